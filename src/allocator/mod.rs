@@ -1,0 +1,1 @@
+//! The pool, the stacks and the ledger put together.

@@ -1,0 +1,1 @@
+//! The real driver, called through a table of our own.

@@ -1,0 +1,1 @@
+//! The CUDA driver entry points, routed to the allocator.

@@ -1,0 +1,1 @@
+//! Live blocks, owners, steps and history; the capture format.

@@ -1,0 +1,1 @@
+//! Size classes, heap and stream order. Safe Rust that knows no CUDA.

@@ -1,0 +1,1 @@
+//! From findings to text, JSON, HTML and PyTorch snapshots.
