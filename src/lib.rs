@@ -13,6 +13,8 @@ pub mod intercept;
 #[doc(hidden)]
 pub mod ledger;
 #[doc(hidden)]
+pub mod options;
+#[doc(hidden)]
 pub mod pool;
 #[doc(hidden)]
 pub mod report;

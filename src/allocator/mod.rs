@@ -1,1 +1,3 @@
 //! The pool, the stacks and the ledger put together.
+
+pub mod record;
