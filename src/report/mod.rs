@@ -1,1 +1,5 @@
 //! From findings to text, JSON, HTML and PyTorch snapshots.
+
+pub mod diff;
+pub mod json;
+pub mod text;

@@ -1,0 +1,133 @@
+//! The report: what analysis makes of captures. These types, serialised, are the JSON report.
+//!
+//! Sizes are bytes, and `None` means unknown.
+
+mod device;
+mod finding;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use device::{DeviceReport, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
+pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, Verdict};
+
+use crate::ledger::capture::{Ending, Way};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Report {
+    pub format: u32,
+    /// Some figure came from the simulated GPU.
+    pub simulated: bool,
+    /// By rank, then host and pid. Empty if nothing was recorded, which is not the same as no leak.
+    pub processes: Vec<ProcessReport>,
+    /// The processes that are alike, those with an alarm first. Every process is in one group.
+    pub groups: Vec<Group>,
+    /// A process passes the gate while its alarms together hold less than this.
+    pub leak_threshold: u64,
+    pub unused_suppressions: Vec<String>,
+}
+
+impl Report {
+    /// Whether `--fail-on-leak` fails the run.
+    pub fn fails_gate(&self) -> bool {
+        self.processes.iter().map(ProcessReport::leaked_bytes).any(|b| b > 0 && b >= self.leak_threshold)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.processes.iter().flat_map(|process| &process.findings)
+    }
+}
+
+/// Processes with the same alarms at the same lines, and about as much memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Group {
+    /// Indices into `Report::processes`. The first stands for them all: in a large group the others have
+    /// no stacks, timelines or segments.
+    pub processes: Vec<usize>,
+    /// How this group differs from the largest one.
+    pub differs: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ProcessReport {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub host: String,
+    pub command: Vec<String>,
+    pub directory: String,
+    #[serde(skip)]
+    pub start_ticks: u64,
+    pub way: Way,
+    pub ending: Ending,
+    pub simulated: bool,
+    pub millis: u64,
+    /// Versions, thread counts and allocator settings.
+    pub facts: BTreeMap<String, String>,
+    /// What was taken for a step. `None` if no loop showed.
+    pub steps: Option<Steps>,
+    /// False if the run was too short to tell a leak from warm-up.
+    pub judged: bool,
+    /// The moments at which each finding's `timeline` is read.
+    pub timeline: Vec<Point>,
+    pub devices: Vec<DeviceReport>,
+    /// Alarms first, then by size.
+    pub findings: Vec<Finding>,
+    /// Parameters that cost a multiple of their size, the dearest first.
+    pub parameters: Vec<ParameterCost>,
+    pub out_of_memory: Vec<OutOfMemoryReport>,
+    pub misuse: Vec<MisuseReport>,
+    /// What makes this report less than complete, and how to get a better one.
+    pub notes: Vec<String>,
+}
+
+impl ProcessReport {
+    /// What the alarms that are not suppressed hold.
+    pub fn leaked_bytes(&self) -> u64 {
+        self.findings.iter().filter(|f| f.is_alarm()).fold(0, |sum, f| sum.saturating_add(f.bytes))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    /// The program called `step()`.
+    Marked,
+    /// A pass of a loop.
+    #[default]
+    Loop,
+    /// No loop showed, so time is counted in allocations and frees.
+    Events,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Steps {
+    pub kind: StepKind,
+    /// The steps completed.
+    pub count: u64,
+    /// The loop statement, or failing that the call that it repeats.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub function: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Point {
+    pub step: u64,
+    /// The process's count of allocations and frees.
+    pub event: u64,
+    pub millis: u64,
+}
+
+/// A parameter with the gradient and the optimizer state that it brings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ParameterCost {
+    pub parameter: String,
+    pub bytes: u64,
+    pub gradient_bytes: u64,
+    pub optimizer_bytes: u64,
+    /// "costs four times its size: weight, gradient, two Adam buffers"
+    pub summary: String,
+}
