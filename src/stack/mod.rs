@@ -1,29 +1,78 @@
 //! Native and Python stacks, as small ids; and symbols for them when a report is made.
+//!
+//! All that a reader remembers belongs to one [`Tracer`]. There is no lock here, so nothing can be left
+//! held by `fork`.
 
+mod lookup;
+mod native;
+mod python;
 mod store;
 pub mod symbols;
+#[cfg(test)]
+mod test_support;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use native::NativeReader;
+use python::PythonReader;
+pub use python::{python_is_ending, python_version};
 pub use store::{ChainId, Module, ModuleId, RawFrame, StackStore, Trace};
 
+/// A chain keeps this many of its innermost frames.
+const MAX_FRAMES: usize = 256;
+
+/// Rises whenever a code address may have changed its meaning. A new tracer, at zero, is out of date.
+static CODE_GENERATION: AtomicU64 = AtomicU64::new(1);
+
 /// One thread's reader of its own stack. It may pass to another thread once its first has ended.
+///
+/// It remembers the ids that its store gave, so it must always be used with the same store. A cold call
+/// allocates: a `malloc` hook must guard against re-entry.
 #[derive(Default)]
-pub struct Tracer {}
+pub struct Tracer {
+    generation: u64,
+    python: Option<Box<PythonReader>>,
+    native: NativeReader,
+}
 
 impl Tracer {
     /// The calling thread's stack. Once warm it makes no system call, takes no lock and does not allocate.
     #[inline]
-    pub fn trace(&mut self, _store: &dyn StackStore) -> Trace {
-        Trace::default()
+    pub fn trace(&mut self, store: &dyn StackStore) -> Trace {
+        let python = self.python(store);
+        Trace { native: self.native.chain(store), python }
     }
 
     /// The Python frames alone.
-    pub fn python(&mut self, _store: &dyn StackStore) -> ChainId {
-        ChainId::NONE
+    #[inline]
+    pub fn python(&mut self, store: &dyn StackStore) -> ChainId {
+        if self.generation != CODE_GENERATION.load(Ordering::Relaxed) {
+            self.start_afresh();
+        }
+        self.python.as_mut().map_or(ChainId::NONE, |reader| reader.chain(store))
     }
 
     /// Call before another thread uses this tracer.
-    pub fn change_thread(&mut self) {}
+    pub fn change_thread(&mut self) {
+        self.native.change_thread();
+        if let Some(reader) = &mut self.python {
+            reader.change_thread();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn start_afresh(&mut self) {
+        self.generation = CODE_GENERATION.load(Ordering::Acquire);
+        let interpreter = python::interpreter();
+        self.native.forget_code(interpreter.map(|found| found.eval_loop));
+        if self.python.is_none() {
+            self.python = interpreter.map(|found| Box::new(PythonReader::new(found)));
+        }
+    }
 }
 
 /// Forgets what is known of loaded code. Call after `dlclose`.
-pub fn code_unloaded() {}
+pub fn code_unloaded() {
+    CODE_GENERATION.fetch_add(1, Ordering::Release);
+}

@@ -1,0 +1,173 @@
+//! The stacks that one thread has had, each as the words that identify it.
+//!
+//! Programs repeat themselves, so the stack that followed the previous one last time is tried first. Failing
+//! that, a trie finds the only other candidate: each fork reads the first word in which its stacks differ.
+
+use rustc_hash::FxHashMap;
+
+use super::{Slot, Start, stack_word};
+use crate::stack::ChainId;
+
+const LANES: usize = 4;
+
+/// The memo starts again when it reaches either limit, which together come to about 4 MiB.
+const MAX_GROUPS: usize = 1 << 16;
+const MAX_STACKS: usize = 1 << 13;
+
+/// Slots are compared a group at a time, with no branch. A last group is filled up with copies.
+#[derive(Clone, Copy)]
+struct Group {
+    offsets: [u32; LANES],
+    values: [usize; LANES],
+}
+
+struct Known {
+    pc: usize,
+    sp: usize,
+    first_group: u32,
+    end_group: u32,
+    chain: ChainId,
+    /// The stack that came next, last time.
+    successor: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    /// A stack at or under this node.
+    stack: u32,
+    /// The index of the slot that this fork reads, or `LEAF`.
+    depth: u32,
+    offset: u32,
+}
+
+const LEAF: u32 = u32::MAX;
+
+/// A root is `(pc, sp)`; any other edge is `(the fork's key, the word read)`.
+type Edge = (usize, usize);
+
+impl Node {
+    /// Each stack makes at most one fork. The top bit keeps these apart from code addresses.
+    fn key(self) -> usize {
+        1 << 63 | self.stack as usize
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Memo {
+    previous: u32,
+    stacks: Vec<Known>,
+    groups: Vec<Group>,
+    trie: FxHashMap<Edge, Node>,
+}
+
+impl Memo {
+    /// # Safety
+    /// `start` is a live frame of the thread whose stacks were inserted.
+    #[inline(always)]
+    pub unsafe fn predicted(&mut self, start: Start) -> Option<ChainId> {
+        let guess = self.stacks.get(self.previous as usize)?.successor;
+        // SAFETY: the caller's promise.
+        let chain = unsafe { self.confirm(guess, start) }?;
+        self.previous = guess;
+        Some(chain)
+    }
+
+    /// # Safety
+    /// As for [`Self::predicted`].
+    #[inline]
+    pub unsafe fn recall(&mut self, start: Start) -> Option<ChainId> {
+        let mut node = *self.trie.get(&(start.pc, start.sp))?;
+        while node.depth != LEAF {
+            // SAFETY: a walk from this same stack pointer read this word.
+            let word = unsafe { stack_word(start.sp, node.offset as usize) };
+            node = *self.trie.get(&(node.key(), word))?;
+        }
+        // SAFETY: the caller's promise.
+        let chain = unsafe { self.confirm(node.stack, start) }?;
+        self.advance_to(node.stack);
+        Some(chain)
+    }
+
+    /// # Safety
+    /// As for [`Self::predicted`].
+    #[inline(always)]
+    unsafe fn confirm(&self, stack: u32, start: Start) -> Option<ChainId> {
+        let known = self.stacks.get(stack as usize)?;
+        if known.sp != start.sp || known.pc != start.pc {
+            return None;
+        }
+        let mut difference = 0;
+        for group in self.groups.get(known.first_group as usize..known.end_group as usize)? {
+            // SAFETY: a walk from this same stack pointer read these words.
+            let differs = |lane: usize| unsafe { stack_word(start.sp, group.offsets[lane] as usize) } ^ group.values[lane];
+            difference |= (differs(0) | differs(1)) | (differs(2) | differs(3));
+        }
+        (difference == 0).then_some(known.chain)
+    }
+
+    fn advance_to(&mut self, stack: u32) {
+        self.stacks[self.previous as usize].successor = stack;
+        self.previous = stack;
+    }
+
+    pub fn insert(&mut self, start: Start, slots: &[Slot], chain: ChainId) {
+        if self.stacks.len() == MAX_STACKS || self.groups.len() + slots.len().div_ceil(LANES) > MAX_GROUPS {
+            self.stacks.clear();
+            self.groups.clear();
+            self.trie.clear();
+            self.previous = 0;
+        }
+        let stack = self.stacks.len() as u32;
+        if self.link(start, slots, stack).is_none() {
+            return;
+        }
+        let first_group = self.groups.len() as u32;
+        self.groups.extend(slots.chunks(LANES).map(|chunk| {
+            let slot = |lane: usize| chunk.get(lane).unwrap_or(&chunk[0]);
+            Group {
+                offsets: std::array::from_fn(|lane| slot(lane).offset),
+                values: std::array::from_fn(|lane| slot(lane).value),
+            }
+        }));
+        let end_group = self.groups.len() as u32;
+        self.stacks.push(Known {
+            pc: start.pc,
+            sp: start.sp,
+            first_group,
+            end_group,
+            chain,
+            successor: stack,
+        });
+        self.advance_to(stack);
+    }
+
+    /// `None` if no word tells the new stack from a known one, which takes a walk that ended on a guess.
+    fn link(&mut self, start: Start, slots: &[Slot], stack: u32) -> Option<()> {
+        let mut edge = (start.pc, start.sp);
+        while let Some(&node) = self.trie.get(&edge) {
+            let (depth, theirs) = self.first_difference(node.stack, slots)?;
+            if depth < node.depth {
+                let ours = slots[depth as usize];
+                let fork = Node { stack, depth, offset: ours.offset };
+                self.trie.insert(edge, fork);
+                self.trie.insert((fork.key(), theirs.value), node);
+                edge = (fork.key(), ours.value);
+                break;
+            }
+            edge = (node.key(), slots[node.depth as usize].value);
+        }
+        self.trie.insert(edge, Node { stack, depth: LEAF, offset: 0 });
+        Some(())
+    }
+
+    fn first_difference(&self, stack: u32, slots: &[Slot]) -> Option<(u32, Slot)> {
+        let known = &self.stacks[stack as usize];
+        let theirs = self.groups[known.first_group as usize..known.end_group as usize]
+            .iter()
+            .flat_map(|group| group.offsets.into_iter().zip(group.values))
+            .map(|(offset, value)| Slot { offset, value });
+        let (depth, (theirs, ours)) =
+            theirs.zip(slots).enumerate().find(|(_, (theirs, ours))| theirs != *ours)?;
+        (theirs.offset == ours.offset).then_some((depth as u32, theirs))
+    }
+}

@@ -1,0 +1,84 @@
+//! The file, function and line of a position in a code object.
+
+use std::borrow::Cow;
+use std::ffi::c_int;
+use std::slice;
+
+use super::frames::Position;
+use super::interpreter::Interpreter;
+use super::layout::{Layout, field};
+
+const INSTRUCTION_BYTES: usize = 2;
+const MAX_NAME_CHARS: usize = 4096;
+
+pub(super) struct Call<'a> {
+    pub file: Cow<'a, str>,
+    pub function: Cow<'a, str>,
+    pub line: u32,
+    /// Tells apart calls on one line. It is the call's columns where Python has them, since the instruction
+    /// that makes a call changes when the interpreter specialises it.
+    pub span: u32,
+}
+
+/// `None` for a frame that Python itself would not show.
+///
+/// # Safety
+/// `at` is the position of one of this thread's frames, which outlives the result.
+pub(super) unsafe fn describe<'a>(interpreter: &Interpreter, at: Position) -> Option<Call<'a>> {
+    let (layout, code) = (interpreter.layout, at.code);
+    // SAFETY: the frame keeps `code` alive, and it is checked to be a code object. The fields read never
+    // change, and the functions called only decode its line table.
+    unsafe {
+        if code == 0 || field::<usize>(code, layout.object_type) != interpreter.code_type {
+            return None;
+        }
+        let offset = match layout.code_instructions {
+            Some(start) => at.instruction.checked_sub(code + start)?,
+            None => at.instruction * INSTRUCTION_BYTES,
+        };
+        let first_shown = layout.code_first_traceable.map_or(0, |place| field::<c_int>(code, place) as usize);
+        if offset < first_shown * INSTRUCTION_BYTES {
+            return None;
+        }
+        let offset = c_int::try_from(offset).ok()?;
+        let (line, span) = match interpreter.location_of {
+            Some(location_of) => {
+                let [mut line, mut column, mut end_line, mut end_column] = [0; 4];
+                location_of(code, offset, &mut line, &mut column, &mut end_line, &mut end_column);
+                let bits = |value: c_int| value as u32 & 0xfff;
+                (line, bits(end_line.wrapping_sub(line)) << 24 | bits(column) << 12 | bits(end_column))
+            }
+            None => ((interpreter.line_of)(code, offset), offset as u32),
+        };
+        Some(Call {
+            file: text(layout, field(code, layout.code_file)),
+            function: text(layout, field(code, layout.code_name)),
+            line: if line < 0 { field::<c_int>(code, layout.code_first_line) } else { line } as u32,
+            span,
+        })
+    }
+}
+
+/// # Safety
+/// `string` is a Python `str` that outlives the result.
+unsafe fn text<'a>(layout: &Layout, string: usize) -> Cow<'a, str> {
+    let decode = |point: u32| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
+    // SAFETY: a string's state says where its characters are and how wide.
+    unsafe {
+        let length = field::<usize>(string, layout.string_length).min(MAX_NAME_CHARS);
+        let state: u8 = field(string, layout.string_state);
+        let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 1 << 5 != 0, state & 1 << 6 != 0);
+        let data = match (is_compact, is_ascii) {
+            (true, true) => string + layout.string_ascii_data,
+            (true, false) => string + layout.string_compact_data,
+            (false, _) => field(string, layout.string_data_pointer),
+        };
+        match width {
+            1 if is_ascii => String::from_utf8_lossy(slice::from_raw_parts(data as *const u8, length)),
+            1 => (0..length).map(|index| char::from(field::<u8>(data, index))).collect(),
+            2 => (0..length).map(|index| decode(field::<u16>(data, index * 2).into())).collect(),
+            4 => (0..length).map(|index| decode(field(data, index * 4))).collect(),
+            _ => Cow::Borrowed("?"),
+        }
+    }
+}

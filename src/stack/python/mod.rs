@@ -1,0 +1,140 @@
+//! The calling thread's Python frames, read from the interpreter's memory without the GIL.
+//!
+//! Taking the GIL in an allocator's hook would deadlock. None is needed: only a thread itself changes its
+//! frames, and each frame keeps its code object alive.
+
+mod code;
+mod deaths;
+mod frames;
+mod interpreter;
+mod layout;
+mod layouts;
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::{ChainId, RawFrame, StackStore};
+use frames::{Frames, Position};
+use interpreter::Interpreter;
+pub use interpreter::python_version;
+pub(super) use interpreter::{interpreter, notice_library};
+
+/// The cache starts again when it holds this many frames, 2 MiB.
+const MAX_CACHED_FRAMES: usize = 1 << 17;
+
+static ENDING: AtomicBool = AtomicBool::new(false);
+static OTHER_THREADS_READING: AtomicUsize = AtomicUsize::new(0);
+
+/// Stops threads other than the main one from reading their Python frames. Call from an `atexit` function of
+/// Python's: finalisation then frees the frames of daemon threads while they may still be running.
+pub fn python_is_ending() {
+    ENDING.store(true, Ordering::SeqCst);
+    // A fork copies the count but not the threads, so the wait has an end.
+    let deadline = Instant::now() + Duration::from_millis(200);
+    while OTHER_THREADS_READING.load(Ordering::SeqCst) != 0 && Instant::now() < deadline {
+        std::thread::yield_now();
+    }
+}
+
+struct Known {
+    positions: Box<[Position]>,
+    chain: ChainId,
+    /// The count of dead code objects when these were last known to be the same ones.
+    checked_at: u64,
+}
+
+pub(super) struct PythonReader {
+    interpreter: &'static Interpreter,
+    is_main_thread: Option<bool>,
+    frames: Frames,
+    /// By the hash of their positions.
+    known: FxHashMap<u64, Known>,
+    cached_frames: usize,
+}
+
+impl PythonReader {
+    pub fn new(interpreter: &'static Interpreter) -> Self {
+        Self {
+            interpreter,
+            is_main_thread: None,
+            frames: Frames::new(),
+            known: FxHashMap::default(),
+            cached_frames: 0,
+        }
+    }
+
+    pub fn change_thread(&mut self) {
+        self.is_main_thread = None;
+    }
+
+    #[inline(never)]
+    pub fn chain(&mut self, store: &dyn StackStore) -> ChainId {
+        let Some(thread) = self.interpreter.thread_state() else { return ChainId::NONE };
+        // SAFETY: neither call has a precondition.
+        let is_main = || unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
+        if *self.is_main_thread.get_or_insert_with(is_main) {
+            return self.read(thread, store);
+        }
+        OTHER_THREADS_READING.fetch_add(1, Ordering::SeqCst);
+        let chain = if ENDING.load(Ordering::SeqCst) { ChainId::NONE } else { self.read(thread, store) };
+        OTHER_THREADS_READING.fetch_sub(1, Ordering::Release);
+        chain
+    }
+
+    #[inline]
+    fn read(&mut self, thread: usize, store: &dyn StackStore) -> ChainId {
+        // SAFETY: this is the calling thread's state, in an interpreter that is not being finalised.
+        let hash = unsafe { self.frames.read(self.interpreter.layout, thread) };
+        let positions = self.frames.positions();
+        if positions.is_empty() {
+            return ChainId::NONE;
+        }
+        let now = deaths::count();
+        if let Some(known) = self.known.get_mut(&hash)
+            && same(&known.positions, positions)
+            && (known.checked_at == now
+                || !positions.iter().any(|at| deaths::since(known.checked_at, at.code)))
+        {
+            known.checked_at = now;
+            return known.chain;
+        }
+        self.learn(hash, now, store)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn learn(&mut self, hash: u64, now: u64, store: &dyn StackStore) -> ChainId {
+        let positions = self.frames.positions();
+        // SAFETY: the positions were just read from this thread's frames, which keep their code alive.
+        let calls: Vec<_> =
+            positions.iter().filter_map(|&at| unsafe { code::describe(self.interpreter, at) }).collect();
+        let frames: Vec<_> = calls
+            .iter()
+            .map(|call| RawFrame::Python {
+                file: &call.file,
+                function: &call.function,
+                line: call.line,
+                instruction: call.span,
+            })
+            .collect();
+        let chain =
+            if frames.is_empty() { ChainId::NONE } else { store.chain(&frames, self.frames.is_cut()) };
+
+        self.cached_frames += positions.len();
+        if self.cached_frames > MAX_CACHED_FRAMES {
+            self.known.clear();
+            self.cached_frames = positions.len();
+        }
+        self.known.insert(hash, Known { positions: positions.into(), chain, checked_at: now });
+        chain
+    }
+}
+
+/// Has no early exit, so that it compiles to vector instructions.
+#[inline]
+fn same(left: &[Position], right: &[Position]) -> bool {
+    let difference = |(a, b): (&Position, &Position)| (a.code ^ b.code) | (a.instruction ^ b.instruction);
+    left.len() == right.len() && left.iter().zip(right).map(difference).fold(0, |all, one| all | one) == 0
+}
