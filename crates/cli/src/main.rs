@@ -1,1 +1,95 @@
-fn main() {}
+//! The `vramtrace` command.
+
+mod commands;
+mod failure;
+mod inputs;
+mod launch;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use commands::{diff, env, report, run, sim};
+use failure::{Failure, Result};
+
+/// Finds what holds a program's GPU memory, and where it was allocated
+#[derive(Parser)]
+#[command(name = "vramtrace", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  vramtrace run -- python train.py           Report on the program when it ends
+  vramtrace run --sim -- python train.py     The same, on a machine with no GPU
+  vramtrace top                              Watch it while it runs
+  vramtrace report -o report.html            Open the details in a browser
+  vramtrace report snapshot.pickle           Analyse a PyTorch memory snapshot";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program, then report on its memory
+    Run(run::Args),
+    /// Report on captures, a running job or a PyTorch snapshot
+    Report(report::Args),
+    /// Show what grew between two runs, or two marks of one
+    Diff(diff::Args),
+    /// Run a program on the simulated GPU, with nothing intercepted
+    Sim(sim::Args),
+    /// Print the variables that trace a program without `vramtrace run`
+    Env(env::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(vramtrace completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    ExitCode::from(parse().and_then(dispatch).unwrap_or_else(|failure| {
+        terminal::say(failure.message);
+        failure.status
+    }))
+}
+
+fn parse() -> Result<Command> {
+    let error = match Cli::try_parse() {
+        Ok(cli) => return Ok(cli.command),
+        Err(error) => error,
+    };
+    // A value that does not parse gets one line, as it would from a variable.
+    let context = (error.get(ContextKind::InvalidArg), error.get(ContextKind::InvalidValue));
+    match (error.kind(), context, std::error::Error::source(&error)) {
+        (ErrorKind::ValueValidation, (Some(option), Some(value)), Some(problem)) => {
+            Err(Failure::new(format_args!("{option}: {:?}: {problem}", value.to_string())))
+        }
+        _ => error.exit(),
+    }
+}
+
+fn dispatch(command: Command) -> Result<u8> {
+    match command {
+        Command::Run(args) => run::main(&args),
+        Command::Report(args) => report::main(&args),
+        Command::Diff(args) => diff::main(&args),
+        Command::Sim(args) => sim::main(&args),
+        Command::Env(args) => env::main(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "vramtrace", &mut script);
+            terminal::print(script).map(|()| 0)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

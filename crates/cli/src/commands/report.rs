@@ -1,0 +1,74 @@
+//! `vramtrace report`
+
+use std::path::PathBuf;
+
+use clap::{ValueEnum, ValueHint};
+use vramtrace::report::text::Style;
+use vramtrace::report::{json, text};
+
+use crate::failure::Result;
+use crate::inputs::{Analysed, DEFAULT_FOLDER, analysis_settings};
+use crate::launch::settings::GateArgs;
+use crate::terminal;
+
+const AFTER_HELP: &str = "\
+A job that is still running is asked for its holders first.
+
+Examples:
+  vramtrace report vramtrace-out --all
+  vramtrace report vramtrace-out -o report.html
+  vramtrace report snapshot.pickle --format json
+  vramtrace report /scratch/job --fail-on-leak --suppressions known-leaks.txt";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// Capture files, folders of them, or PyTorch snapshots
+    #[arg(value_name = "CAPTURE", default_value = DEFAULT_FOLDER, value_hint = ValueHint::AnyPath)]
+    captures: Vec<PathBuf>,
+    /// By default, the one that FILE's extension names (.json, .html, .pickle), or else text
+    #[arg(long)]
+    format: Option<Format>,
+    /// Write here, not to standard output
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+    /// In text, list every finding with its stacks
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    gate: GateArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Args {
+    fn format(&self) -> Format {
+        let extension = self.output.as_ref().and_then(|file| file.extension()?.to_str());
+        self.format.unwrap_or(match extension.map(str::to_ascii_lowercase).as_deref() {
+            Some("json") => Format::Json,
+            _ => Format::Text,
+        })
+    }
+}
+
+pub fn main(args: &Args) -> Result<u8> {
+    let options = args.gate.options()?;
+    let analysed = Analysed::of_paths(&args.captures, &analysis_settings(&options)?)?;
+    let report = &analysed.report;
+    let bytes = match args.format() {
+        Format::Text => {
+            let style = if args.output.is_some() { Style::plain() } else { Style::for_stdout() };
+            text::render(report, &Style { full: args.all, ..style }).into_bytes()
+        }
+        Format::Json => json::render(report).into_bytes(),
+    };
+    match &args.output {
+        Some(file) => terminal::write_file(file, &bytes)?,
+        None => terminal::print(bytes)?,
+    }
+    Ok(if options.fail_on_leak { analysed.gate() } else { 0 })
+}

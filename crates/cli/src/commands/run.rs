@@ -1,0 +1,139 @@
+//! `vramtrace run`
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::ValueHint;
+use vramtrace::ledger;
+use vramtrace::options::write_to_stderr;
+use vramtrace::report::text::{self, Style};
+
+use crate::failure::{Failure, Result};
+use crate::inputs::{Analysed, DEFAULT_FOLDER, analysis_settings};
+use crate::launch::settings::{Settings, TraceArgs, absolute};
+use crate::launch::{child, environment, program};
+use crate::terminal::say;
+
+const AFTER_HELP: &str = "\
+The report goes to standard error. The exit status is the program's; under --fail-on-leak, a program that
+succeeded gets 23 for a leak, or 2 if nothing could be judged.
+
+Examples:
+  vramtrace run -- python train.py --epochs 2
+  vramtrace run -o /scratch/job -- torchrun --nproc-per-node 8 train.py
+  vramtrace run --sim --fail-on-leak --leak-threshold 1MiB -- ./target/debug/server";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    program: Vec<OsString>,
+    #[command(flatten)]
+    trace: TraceArgs,
+}
+
+pub fn main(args: &Args) -> Result<u8> {
+    let mut settings = args.trace.settings()?;
+    let analysis = analysis_settings(&settings.options)?;
+    let is_gate = std::mem::take(&mut settings.options.fail_on_leak);
+    if is_gate && !settings.options.record {
+        return Err(Failure::new("--fail-on-leak has nothing to judge with VRAMTRACE_RECORD=off"));
+    }
+    let folder = Folder::prepare(settings.options.output.take())?;
+    settings.options.output = Some(folder.path.clone());
+
+    // It goes into the captures' names, which tells them from those of any other run that shares the folder.
+    let run = format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
+    let name = &args.program[0];
+    let mut command = Command::new(name);
+    command.args(&args.program[1..]).envs(environment::traced(&settings)?);
+    // The report and the gate are ours: a rank that exited with 23 would bring the others down.
+    command.env("VRAMTRACE_RUN", &run).env("VRAMTRACE_REPORT", "off").env_remove("VRAMTRACE_FAIL_ON_LEAK");
+    let ending = child::supervise(command).map_err(|error| program::failure_to_start(name, &error))?;
+
+    let files = folder.captures_of(&run);
+    let analysed = Analysed::new(&files, &analysis);
+    if files.is_empty() {
+        say(why_nothing_was_recorded(name, &settings));
+    } else {
+        if !analysed.report.processes.is_empty() {
+            write_to_stderr(&format!("\n{}\n", text::render(&analysed.report, &Style::for_stderr())));
+        }
+        analysed.name_failures();
+        say(where_the_captures_are(&folder.path, &files));
+    }
+    drop(folder);
+    child::die_if_interrupted(ending);
+    Ok(if ending.success() && is_gate { analysed.gate() } else { child::status_code(ending) })
+}
+
+struct Folder {
+    path: PathBuf,
+    /// The user did not ask for it, so it is not left behind empty.
+    is_default: bool,
+}
+
+impl Folder {
+    /// Fails now, not after a day's training.
+    fn prepare(named: Option<PathBuf>) -> Result<Self> {
+        let is_default = named.is_none();
+        let path = named.map_or_else(|| absolute(DEFAULT_FOLDER), Ok)?;
+        if path.exists() && !path.is_dir() {
+            return Err(Failure::new(format_args!(
+                "cannot write captures to {}: not a folder",
+                path.display()
+            )));
+        }
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+        match made.and_then(|()| tempfile::tempfile_in(&path)) {
+            Ok(_) => Ok(Self { path, is_default }),
+            Err(error) => Err(Failure::io("write captures to", &path, &error)),
+        }
+    }
+
+    fn captures_of(&self, run: &str) -> Vec<PathBuf> {
+        let mut files = ledger::captures_in(&self.path).unwrap_or_default();
+        files.retain(|file| file.file_name().is_some_and(|name| name.to_string_lossy().contains(run)));
+        files
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.is_default {
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+fn why_nothing_was_recorded(name: &OsStr, settings: &Settings) -> String {
+    if !settings.options.record {
+        return "nothing was recorded, as VRAMTRACE_RECORD is off".into();
+    }
+    let cause = match program::obstacle_to_preloading(name) {
+        Some(obstacle) => format!("{} {obstacle}", name.display()),
+        None => {
+            "either the program allocated no CUDA memory, or LD_PRELOAD did not reach the process that did \
+                 (see `vramtrace doctor`)"
+                .into()
+        }
+    };
+    format!("nothing was intercepted, so nothing is known of the program's memory: {cause}")
+}
+
+fn where_the_captures_are(folder: &Path, files: &[PathBuf]) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let short = |path: &Path| {
+        let relative = path.strip_prefix(&here).ok().filter(|rest| !rest.as_os_str().is_empty());
+        relative.unwrap_or(path).display().to_string()
+    };
+    match files {
+        [file] => format!("the capture is {}", short(file)),
+        _ => format!("{} captures are in {}", files.len(), short(folder)),
+    }
+}

@@ -1,0 +1,120 @@
+//! Runs the program as if nothing stood between it and whoever started the command.
+
+use std::mem::MaybeUninit;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::{io, ptr};
+
+/// Those that people and schedulers send. Stopping and continuing reach the whole process group anyway.
+const PASSED_ON: [i32; 10] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGABRT,
+    libc::SIGURG,
+    libc::SIGWINCH,
+];
+
+/// Starts the program and waits for it, passing signals on. The caller must have no other thread.
+pub fn supervise(mut command: Command) -> io::Result<ExitStatus> {
+    let signals = HeldSignals::hold();
+    let (mask, parent) = (signals.before, std::process::id());
+    // SAFETY: the closure makes only async-signal-safe calls, on its own copies.
+    unsafe {
+        // An ignored SIGCHLD is inherited, and would discard the program's status.
+        let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        command.pre_exec(move || {
+            // SIGKILL cannot be caught and passed on, so the kernel is asked to do it.
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            if libc::getppid() as u32 != parent {
+                libc::raise(libc::SIGKILL);
+            }
+            libc::signal(libc::SIGCHLD, on_child);
+            libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+            Ok(())
+        });
+    }
+    let mut child = command.spawn()?;
+    let pid = child.id() as libc::pid_t;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        if let Some(signal) = signals.next().filter(|signal| is_only_ours(signal, pid)) {
+            // SAFETY: the child has not been waited for, so the pid is still its own.
+            unsafe { libc::kill(pid, signal.si_signo) };
+        }
+    }
+}
+
+/// A terminal signals its whole foreground group, and a second Ctrl-C would cut the program's clean-up short.
+fn is_only_ours(signal: &libc::siginfo_t, child: libc::pid_t) -> bool {
+    // SAFETY: these calls only read ids, and `si_pid` is set in a signal that a process sent.
+    unsafe {
+        match (signal.si_signo, signal.si_code) {
+            (libc::SIGCHLD, _) => false,
+            (libc::SIGHUP, libc::SI_KERNEL) if libc::getsid(0) == libc::getpid() => true,
+            (_, libc::SI_KERNEL) => libc::getpgid(child) != libc::getpgrp(),
+            _ => signal.si_pid() != child,
+        }
+    }
+}
+
+/// The status that a shell would give.
+pub fn status_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// A shell leaves its loop or script only if the command itself died of the interrupt.
+pub fn die_if_interrupted(status: ExitStatus) {
+    if status.signal() == Some(libc::SIGINT) {
+        // SAFETY: the default action ends the process, which has nothing left to do.
+        unsafe {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            libc::raise(libc::SIGINT);
+        }
+    }
+}
+
+/// Signals that wait to be fetched instead of acting.
+struct HeldSignals {
+    held: libc::sigset_t,
+    before: libc::sigset_t,
+}
+
+impl HeldSignals {
+    fn hold() -> Self {
+        let (mut held, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+        // SAFETY: the sets are valid for writing, and the calls fill them in.
+        unsafe {
+            libc::sigemptyset(held.as_mut_ptr());
+            for signal in PASSED_ON.into_iter().chain([libc::SIGCHLD]) {
+                libc::sigaddset(held.as_mut_ptr(), signal);
+            }
+            libc::sigprocmask(libc::SIG_BLOCK, held.as_ptr(), before.as_mut_ptr());
+            Self { held: held.assume_init(), before: before.assume_init() }
+        }
+    }
+
+    fn next(&self) -> Option<libc::siginfo_t> {
+        let mut signal = MaybeUninit::uninit();
+        // SAFETY: the call fills in `signal` when it succeeds.
+        unsafe { (libc::sigwaitinfo(&self.held, signal.as_mut_ptr()) > 0).then(|| signal.assume_init()) }
+    }
+}
+
+impl Drop for HeldSignals {
+    /// The signal that ended the program may be waiting here too, and must not cost the report.
+    fn drop(&mut self) {
+        let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the sets and the time are valid, and the other arguments may be null.
+        unsafe {
+            while libc::sigtimedwait(&self.held, ptr::null_mut(), &now) > 0 {}
+            libc::sigprocmask(libc::SIG_SETMASK, &self.before, ptr::null_mut());
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The variables that put a program under the shim or on the simulated GPU.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::libraries::{HOST, Libraries, SHIM, SIM_DRIVER, SIM_TOOLKIT};
+use super::settings::{Settings, inherited};
+use crate::failure::Result;
+
+pub type Variables = BTreeMap<&'static str, OsString>;
+
+pub fn traced(settings: &Settings) -> Result<Variables> {
+    let options = &settings.options;
+    let hooks: &[&str] = if options.host { &[HOST, SHIM] } else { &[SHIM] };
+    let mut variables = for_loader(hooks, settings.sim)?;
+    let switches = [
+        ("VRAMTRACE_SERVE", options.serve),
+        ("VRAMTRACE_HOST", options.host),
+        ("VRAMTRACE_GUARD", options.guard),
+        ("VRAMTRACE_FAIL_ON_LEAK", options.fail_on_leak),
+    ];
+    variables.extend(switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| (name, "on".into())));
+    let paths = [("VRAMTRACE_OUTPUT", &options.output), ("VRAMTRACE_SUPPRESSIONS", &options.suppressions)];
+    variables.extend(paths.into_iter().filter_map(|(name, path)| Some((name, path.clone()?.into()))));
+    if options.leak_threshold != 0 || inherited("VRAMTRACE_LEAK_THRESHOLD").is_some() {
+        variables.insert("VRAMTRACE_LEAK_THRESHOLD", options.leak_threshold.to_string().into());
+    }
+    if options.serve {
+        // Every PyTorch reads the older name, and those that know both prefer it.
+        let (older, newer) = (inherited("PYTORCH_CUDA_ALLOC_CONF"), inherited("PYTORCH_ALLOC_CONF"));
+        let served = |settings: &OsStr| with_async_backend(&settings.to_string_lossy()).into();
+        variables.insert("PYTORCH_CUDA_ALLOC_CONF", served(&older.or(newer.clone()).unwrap_or_default()));
+        variables.extend(newer.map(|newer| ("PYTORCH_ALLOC_CONF", served(&newer))));
+    }
+    Ok(variables)
+}
+
+pub fn simulated() -> Result<Variables> {
+    for_loader(&[], true)
+}
+
+fn for_loader(hooks: &[&str], sim: bool) -> Result<Variables> {
+    let simulator: &[&str] = if sim { &[SIM_DRIVER, SIM_TOOLKIT] } else { &[] };
+    let libraries = Libraries::unpack(&[hooks, simulator].concat())?;
+    let mut variables = Variables::new();
+    let mut drivers = Vec::new();
+    if sim {
+        let layout = libraries.simulator()?;
+        let mut search = layout.library_path.into_os_string();
+        if let Some(own) = inherited("LD_LIBRARY_PATH") {
+            search.extend([OsStr::new(":"), &own]);
+        }
+        variables.insert("LD_LIBRARY_PATH", search);
+        drivers.extend(layout.preload.into_iter().map(OsString::from));
+    }
+    let hooks: Vec<_> = hooks.iter().map(|name| libraries.path(name).into_os_string()).collect();
+    variables
+        .insert("LD_PRELOAD", preload_list(&hooks, &inherited("LD_PRELOAD").unwrap_or_default(), &drivers));
+    Ok(variables)
+}
+
+/// Our hooks come before the user's libraries, such as another malloc, and all of them before the driver.
+/// Only AddressSanitizer insists on being first. Hooks from an outer run give way to ours.
+fn preload_list(hooks: &[OsString], own: &OsStr, drivers: &[OsString]) -> OsString {
+    let name_of =
+        |entry: &OsStr| Path::new(entry).file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let is_replaced = |entry: &OsStr| {
+        drivers.iter().any(|driver| driver == entry)
+            || (!hooks.is_empty() && [SHIM, HOST].contains(&name_of(entry).as_str()))
+    };
+    let entries = own.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
+    let (first, rest): (Vec<_>, Vec<_>) = entries
+        .filter(|entry| !entry.is_empty() && !is_replaced(entry))
+        .map(OsString::from)
+        .partition(|entry| ["libasan", "libclang_rt.asan"].iter().any(|it| name_of(entry).starts_with(it)));
+    [&first, hooks, &rest, drivers].concat().join(OsStr::new(":"))
+}
+
+fn with_async_backend(settings: &str) -> String {
+    let is_kept = |setting: &&str| !matches!(setting.split(':').next().map(str::trim), Some("backend" | ""));
+    settings.split(',').filter(is_kept).chain(["backend:cudaMallocAsync"]).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn serving_replaces_only_the_backend() {
+        assert_eq!(with_async_backend(""), "backend:cudaMallocAsync");
+        assert_eq!(
+            with_async_backend("roundup_power2_divisions:[256:1,>:4], backend : native,pinned_num:8"),
+            "roundup_power2_divisions:[256:1,>:4],pinned_num:8,backend:cudaMallocAsync"
+        );
+    }
+
+    #[test]
+    fn the_users_libraries_stay_and_an_outer_runs_go() {
+        let own = "/old/libvramtrace_preload.so libjemalloc.so:/lib/libasan.so.8::libcuda.so.1";
+        let list =
+            preload_list(&["/new/libvramtrace_preload.so".into()], own.as_ref(), &["libcuda.so.1".into()]);
+        assert_eq!(list, "/lib/libasan.so.8:/new/libvramtrace_preload.so:libjemalloc.so:libcuda.so.1");
+    }
+}

@@ -1,0 +1,61 @@
+//! What a program's file tells of why it cannot be started, or cannot be intercepted.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::failure::{CANNOT_EXECUTE, Failure, NOT_FOUND, cause};
+
+/// The file that `exec` would take for this name.
+pub fn locate(program: &OsStr) -> Option<PathBuf> {
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(PathBuf::from(program)).filter(|path| path.exists());
+    }
+    let is_executable =
+        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
+}
+
+pub fn failure_to_start(program: &OsStr, error: &io::Error) -> Failure {
+    let name = program.display();
+    let (why, status) = match (error.kind(), locate(program)) {
+        (io::ErrorKind::NotFound, Some(_)) => ("its interpreter was not found".to_owned(), NOT_FOUND),
+        (io::ErrorKind::NotFound, None) if Path::new(program).is_file() => {
+            (format!("not found on PATH; for the file in this folder, write ./{name}"), NOT_FOUND)
+        }
+        (io::ErrorKind::NotFound, None) => ("not found".to_owned(), NOT_FOUND),
+        (_, Some(path)) if path.is_dir() => ("it is a folder".to_owned(), CANNOT_EXECUTE),
+        _ => (cause(error), CANNOT_EXECUTE),
+    };
+    Failure { message: format!("cannot run {name}: {why}"), status }
+}
+
+/// Why the dynamic loader would leave the shim out of this program, where its file shows that.
+pub fn obstacle_to_preloading(program: &OsStr) -> Option<&'static str> {
+    let file = File::open(locate(program)?).ok()?;
+    let metadata = file.metadata().ok()?;
+    // SAFETY: they take no argument and cannot fail.
+    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
+    if (metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != user)
+        || (metadata.mode() & libc::S_ISGID != 0 && metadata.gid() != group)
+    {
+        return Some("is set-user-ID or set-group-ID, so it ignores LD_PRELOAD");
+    }
+
+    let field = |offset: u64, length: usize| {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes[..length], offset).ok().map(|()| u64::from_le_bytes(bytes))
+    };
+    if field(0, 4)? != u64::from(u32::from_le_bytes(*b"\x7fELF")) {
+        return None;
+    }
+    if field(libc::EI_CLASS as u64, 1)? != u64::from(libc::ELFCLASS64) {
+        return Some("is not a 64-bit program");
+    }
+    let (table, entry_size, entries) = (field(32, 8)?, field(54, 2)?, field(56, 2)?);
+    let has_loader = (0..entries)
+        .any(|index| field(table.saturating_add(index * entry_size), 4) == Some(libc::PT_INTERP.into()));
+    (!has_loader).then_some("is statically linked, so it ignores LD_PRELOAD")
+}

@@ -1,0 +1,87 @@
+//! Standard output and error: messages, progress, and files that stand in for them.
+
+use std::fmt::Display;
+use std::fs::OpenOptions;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use vramtrace::options::write_to_stderr;
+use vramtrace::report::text::harmless;
+
+use crate::failure::{Failure, Result, cause};
+
+pub fn can_redraw(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// One line on standard error.
+pub fn say(message: impl Display) {
+    vramtrace::options::say(harmless(&message.to_string()));
+}
+
+/// A reader that has gone away, as `head` does, is no error.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(format_args!("cannot write to standard output: {}", cause(&error))))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Reports quote source code, so a new file is as private as the capture it came from.
+pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(bytes)).map_err(|error| Failure::io("write", path, &error))
+}
+
+/// A count of finished work, which shows only if the work turns out to be long.
+pub struct Progress {
+    work: &'static str,
+    total: usize,
+    redraws: bool,
+    state: Mutex<Shown>,
+}
+
+struct Shown {
+    done: usize,
+    due: Instant,
+    on_screen: bool,
+}
+
+impl Progress {
+    pub fn new(work: &'static str, total: usize) -> Self {
+        let redraws = can_redraw(&io::stderr());
+        let due = Instant::now() + Self::pause(redraws);
+        Self { work, total, redraws, state: Mutex::new(Shown { done: 0, due, on_screen: false }) }
+    }
+
+    /// A log keeps every line, so it gets few.
+    fn pause(redraws: bool) -> Duration {
+        Duration::from_millis(if redraws { 250 } else { 15_000 })
+    }
+
+    pub fn advance(&self) {
+        let Ok(mut state) = self.state.lock() else { return };
+        state.done += 1;
+        if Instant::now() < state.due || state.done == self.total {
+            return;
+        }
+        state.due = Instant::now() + Self::pause(self.redraws);
+        state.on_screen = self.redraws;
+        let end = if self.redraws { '\r' } else { '\n' };
+        write_to_stderr(&format!("vramtrace: {} {} of {}{end}", self.work, state.done, self.total));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.state.get_mut().is_ok_and(|state| state.on_screen) {
+            write_to_stderr("\x1b[K");
+        }
+    }
+}
