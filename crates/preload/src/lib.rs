@@ -1,1 +1,15 @@
 //! The LD_PRELOAD library: the driver hooks of `install!()`, the PyTorch hooks and the bridge to Python.
+
+mod torch;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: extern "C" fn() = start;
+
+extern "C" fn start() {
+    extern "C" fn in_child() {
+        torch::forked();
+    }
+    // SAFETY: the handler only resets this library's own state.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+}

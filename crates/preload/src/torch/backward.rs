@@ -1,0 +1,166 @@
+//! Tells the recorder which node a thread is running, since backward's threads have no Python frames.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use rustc_hash::FxHashMap;
+use vramtrace::allocator::record::{self, Entry};
+use vramtrace::ledger::capture::{Backward, ChainId, OwnerId};
+
+use super::node::Node;
+use super::real::Real;
+use super::{forward, gate};
+
+thread_local! {
+    static RUNNING: Cell<Option<Backward>> = const { Cell::new(None) };
+    /// The frames that called `backward()`, while this thread is inside it.
+    static CALLER: Cell<ChainId> = const { Cell::new(ChainId::NONE) };
+    static OPERATORS: RefCell<FxHashMap<u64, OwnerId>> = RefCell::default();
+}
+
+/// `CALLER` for other threads to read, by PyTorch's number for the calling thread.
+static CALLERS: [AtomicU32; 64] = [const { AtomicU32::new(0) }; 64];
+static LATEST_CALLER: AtomicU32 = AtomicU32::new(0);
+
+fn caller_slot(thread: u64) -> &'static AtomicU32 {
+    &CALLERS[thread as usize % CALLERS.len()]
+}
+
+fn known(chain: ChainId) -> Option<ChainId> {
+    (chain != ChainId::NONE).then_some(chain)
+}
+
+/// The forward frames of the node that this thread is running.
+#[inline]
+pub fn running_forward() -> Option<ChainId> {
+    known(RUNNING.get()?.forward)
+}
+
+pub fn forget() {
+    CALLERS.iter().chain([&LATEST_CALLER]).for_each(|slot| slot.store(0, Relaxed));
+    RUNNING.set(None);
+    CALLER.set(ChainId::NONE);
+    let _ = OPERATORS.try_with(|operators| operators.try_borrow_mut().map(|mut operators| operators.clear()));
+}
+
+fn describe(node: Node, entry: &mut Entry) -> Backward {
+    let operator = OPERATORS.try_with(|operators| {
+        *operators.borrow_mut().entry(node.class()).or_insert_with(|| entry.owner(&node.operator()))
+    });
+    let maker = node.maker();
+    // A device's thread serves every caller. The thread that made a graph is nearly always the one to run it.
+    let caller = known(CALLER.get())
+        .or_else(|| known(ChainId(caller_slot(maker?.0).load(Relaxed))))
+        .unwrap_or_else(|| ChainId(LATEST_CALLER.load(Relaxed)));
+    Backward {
+        operator: operator.unwrap_or(OwnerId::NONE),
+        forward: maker.map_or(ChainId::NONE, |(_, chain)| chain),
+        caller,
+    }
+}
+
+/// Puts back the node that was running, on return or as an exception passes.
+struct InNode(Option<Backward>);
+
+impl InNode {
+    fn begin(node: Node) -> Option<Self> {
+        let mut entry = forward::is_wanted().then(record::enter)??;
+        let backward = Some(describe(node, &mut entry));
+        entry.set_backward(backward);
+        Some(Self(RUNNING.replace(backward)))
+    }
+}
+
+impl Drop for InNode {
+    fn drop(&mut self) {
+        RUNNING.set(self.0);
+        if let Some(mut entry) = record::enter() {
+            entry.set_backward(self.0);
+        }
+    }
+}
+
+/// Puts back the caller of `backward()`.
+struct InBackward {
+    outer: ChainId,
+    slot: &'static AtomicU32,
+}
+
+impl InBackward {
+    fn begin() -> Option<Self> {
+        let mut entry = forward::is_wanted().then(record::enter)??;
+        // Re-entrant checkpointing calls backward from a node; the user's call is the outer one.
+        let caller =
+            RUNNING.get().and_then(|node| known(node.caller)).unwrap_or_else(|| entry.python_chain());
+        let slot = caller_slot(forward::thread_number());
+        slot.store(caller.0, Relaxed);
+        LATEST_CALLER.store(caller.0, Relaxed);
+        Some(Self { outer: CALLER.replace(caller), slot })
+    }
+}
+
+impl Drop for InBackward {
+    fn drop(&mut self) {
+        CALLER.set(self.outer);
+        self.slot.store(self.outer.0, Relaxed);
+    }
+}
+
+/// Defines a hook under each mangled name, with `real` bound to the function that it hides.
+macro_rules! hooks {
+    ([$($name:literal),+ $(,)?] $function:tt) => { $(hooks!($name $function);)+ };
+    ($name:literal { fn($($argument:ident),+) -> $result:ty, |$real:ident| $body:block }) => {
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            extern "C-unwind" fn hook($($argument: usize),+) -> $result {
+                static REAL: Real = match std::ffi::CStr::from_bytes_with_nul(concat!($name, "\0").as_bytes()) {
+                    Ok(name) => Real::new(name),
+                    Err(_) => unreachable!(),
+                };
+                type Function = extern "C-unwind" fn($($argument: usize),+) -> $result;
+                // SAFETY: the mangled name spells out a signature whose arguments each take one word.
+                let $real = unsafe { std::mem::transmute::<usize, Function>(REAL.require()) };
+                $body
+            }
+        };
+    };
+}
+
+hooks!([
+    "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_INS0_10ReadyQueueEE",
+] {
+    fn(engine, task, node, inputs, queue) -> (), |real| {
+        let _busy = gate::enter_node();
+        // SAFETY: the engine holds the node until this call returns.
+        let _node = InNode::begin(unsafe { Node::at(node) });
+        real(engine, task, node, inputs, queue)
+    }
+});
+
+/// A `std::vector`: returned through a hidden pointer, as this is, and safe to move.
+#[repr(C)]
+struct Tensors([usize; 3]);
+
+fn execute(call: impl FnOnce() -> Tensors) -> Tensors {
+    let _idle = gate::rest();
+    let _caller = InBackward::begin();
+    call()
+}
+
+hooks!([
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_",
+] {
+    fn(engine, roots, inputs, keep, create, accumulate, outputs) -> Tensors, |real| {
+        execute(|| real(engine, roots, inputs, keep, create, accumulate, outputs))
+    }
+});
+
+// Newer versions take one more flag.
+hooks!([
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b",
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbbS7_",
+] {
+    fn(engine, roots, inputs, keep, create, accumulate, sixth, seventh) -> Tensors, |real| {
+        execute(|| real(engine, roots, inputs, keep, create, accumulate, sixth, seventh))
+    }
+});

@@ -1,0 +1,89 @@
+//! Remembers the Python frames that made each recent autograd node.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use vramtrace::allocator::record;
+use vramtrace::ledger::capture::ChainId;
+use vramtrace::options::Options;
+
+use super::real::Real;
+use super::{backward, tensors};
+
+/// A node that is older than this many others has lost its forward line.
+const REMEMBERED: usize = 1 << 17;
+
+/// A check on the node's name in the high half, and its chain in the low half.
+static CHAINS: [AtomicU64; REMEMBERED] = [const { AtomicU64::new(0) }; REMEMBERED];
+static USED: AtomicBool = AtomicBool::new(false);
+
+/// Sequence numbers count for each thread, so it takes both to name a node.
+#[derive(Clone, Copy)]
+pub struct NodeId {
+    pub thread: u64,
+    pub sequence: u64,
+}
+
+impl NodeId {
+    fn slot(self) -> &'static AtomicU64 {
+        &CHAINS[self.sequence.wrapping_add(self.thread.wrapping_mul(81_007)) as usize % REMEMBERED]
+    }
+
+    fn check(self) -> u64 {
+        ((self.sequence ^ self.thread.rotate_left(40)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) | 1
+    }
+
+    /// `None` unless this very node was seen being made.
+    pub fn made_at(self) -> Option<ChainId> {
+        let slot = self.slot().load(Relaxed);
+        (slot >> 32 == self.check()).then_some(ChainId(slot as u32))
+    }
+}
+
+/// Whether anything that backward allocates would be recorded. Training on the CPU pays nothing otherwise.
+#[inline]
+pub fn is_wanted() -> bool {
+    (tensors::seen() || Options::get().serve || Options::get().host) && record::is_recording()
+}
+
+/// The number that PyTorch stores in the nodes that this thread makes.
+pub fn thread_number() -> u64 {
+    static REAL: Real = Real::new(c"_ZN2at14RecordFunction15currentThreadIdEv");
+    static MISSING: AtomicBool = AtomicBool::new(false);
+    if !MISSING.load(Relaxed) {
+        match REAL.find() {
+            // SAFETY: this is `static uint64_t at::RecordFunction::currentThreadId()`.
+            Some(real) => return unsafe { std::mem::transmute::<usize, extern "C" fn() -> u64>(real)() },
+            None => MISSING.store(true, Relaxed),
+        }
+    }
+    u64::MAX
+}
+
+pub fn has_seen_nodes() -> bool {
+    USED.load(Relaxed)
+}
+
+pub fn forget() {
+    if USED.swap(false, Relaxed) {
+        CHAINS.iter().filter(|slot| slot.load(Relaxed) != 0).for_each(|slot| slot.store(0, Relaxed));
+    }
+}
+
+#[unsafe(export_name = "_ZN2at15sequence_number17get_and_incrementEv")]
+extern "C-unwind" fn next_sequence_number() -> u64 {
+    static REAL: Real = Real::new(c"_ZN2at15sequence_number17get_and_incrementEv");
+    // SAFETY: this is `uint64_t at::sequence_number::get_and_increment()`.
+    let sequence = unsafe { std::mem::transmute::<usize, extern "C-unwind" fn() -> u64>(REAL.require())() };
+    if is_wanted()
+        && let Some(mut entry) = record::enter()
+    {
+        // A node that backward makes (`create_graph=True`) belongs to the line of the node that made it.
+        let chain = backward::running_forward().unwrap_or_else(|| entry.python_chain());
+        let node = NodeId { thread: thread_number(), sequence };
+        node.slot().store(node.check() << 32 | u64::from(chain.0), Relaxed);
+        if !has_seen_nodes() {
+            USED.store(true, Relaxed);
+        }
+    }
+    sequence
+}

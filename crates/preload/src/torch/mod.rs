@@ -1,0 +1,33 @@
+//! Hooks on functions that PyTorch exports and calls through its PLT. They need none of its headers.
+//!
+//! Each hook calls the real function, and is `C-unwind` so that C++ exceptions pass through it.
+
+mod backward;
+mod forward;
+pub mod gate;
+mod node;
+mod real;
+mod tensors;
+
+use std::ffi::c_int;
+
+use vramtrace::allocator::record;
+
+use real::Real;
+
+/// Notes the sizes of PyTorch's thread pools. Call on the main thread: OpenMP keeps a count for each thread.
+pub fn note_thread_counts() {
+    static THREADS: Real = Real::new(c"_ZN2at15get_num_threadsEv");
+    if let Some(address) = THREADS.find() {
+        // SAFETY: this is `int at::get_num_threads()`.
+        let count = unsafe { std::mem::transmute::<usize, extern "C-unwind" fn() -> c_int>(address)() };
+        record::set_fact("torch threads", &count.to_string());
+    }
+}
+
+/// The child of a fork has one thread, and none of its parent's ids.
+pub fn forked() {
+    forward::forget();
+    backward::forget();
+    gate::reset();
+}
