@@ -60,6 +60,21 @@ pub(super) unsafe fn describe<'a>(interpreter: &Interpreter, at: Position) -> Op
 }
 
 /// # Safety
+/// `at` is the position of one of this thread's frames.
+pub(super) unsafe fn is_import_machinery(interpreter: &Interpreter, at: Position) -> bool {
+    const FILE: &str = "<frozen importlib._bootstrap>";
+    let layout = interpreter.layout;
+    // SAFETY: the frame keeps its code alive, and it is checked to be a code object.
+    unsafe {
+        if at.code == 0 || field::<usize>(at.code, layout.object_type) != interpreter.code_type {
+            return false;
+        }
+        let file = field(at.code, layout.code_file);
+        field::<usize>(file, layout.string_length) == FILE.len() && text(layout, file) == FILE
+    }
+}
+
+/// # Safety
 /// `string` is a Python `str` that outlives the result.
 unsafe fn text<'a>(layout: &Layout, string: usize) -> Cow<'a, str> {
     let decode = |point: u32| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);

@@ -15,6 +15,40 @@ pub(super) struct Position {
     pub instruction: usize,
 }
 
+/// The thread's frames, innermost first.
+///
+/// # Safety
+/// `thread` is the calling thread's live `PyThreadState`, laid out as `layout` says, and no Python code runs
+/// on it while the iterator lasts.
+#[inline]
+pub(super) unsafe fn walk(layout: &Layout, thread: usize) -> impl Iterator<Item = Position> {
+    // SAFETY: only this thread links and unlinks its frames, and it is here.
+    let mut next: usize = unsafe {
+        match (field(thread, layout.thread_frame), layout.cframe_frame) {
+            (cframe @ 1.., Some(offset)) => field(cframe, offset),
+            (frame, _) => frame,
+        }
+    };
+    // SAFETY: as above.
+    std::iter::from_fn(move || unsafe {
+        while next != 0 {
+            let frame = next;
+            next = field(frame, layout.frame_previous);
+            if layout.frame_owner.is_none_or(|offset| field::<u8>(frame, offset) < FIRST_HIDDEN_OWNER) {
+                let instruction = match layout.code_instructions {
+                    Some(_) => field(frame, layout.frame_instruction),
+                    None => field::<i32>(frame, layout.frame_instruction).max(0) as usize,
+                };
+                return Some(Position {
+                    code: field::<usize>(frame, layout.frame_code) & !REFERENCE_TAGS,
+                    instruction,
+                });
+            }
+        }
+        None
+    })
+}
+
 pub(super) struct Frames {
     /// One more than is kept, so that a stack that was cut differs from one that just fits.
     positions: [Position; MAX_FRAMES + 1],
@@ -33,28 +67,12 @@ impl Frames {
     #[inline]
     pub unsafe fn read(&mut self, layout: &Layout, thread: usize) -> u64 {
         let (mut count, mut hash) = (0, 0u64);
-        // SAFETY: only this thread links and unlinks its frames, and it is here.
-        unsafe {
-            let mut frame: usize = field(thread, layout.thread_frame);
-            if let Some(offset) = layout.cframe_frame
-                && frame != 0
-            {
-                frame = field(frame, offset);
-            }
-            while frame != 0 && count <= MAX_FRAMES {
-                if layout.frame_owner.is_none_or(|offset| field::<u8>(frame, offset) < FIRST_HIDDEN_OWNER) {
-                    let code = field::<usize>(frame, layout.frame_code) & !REFERENCE_TAGS;
-                    let instruction = match layout.code_instructions {
-                        Some(_) => field(frame, layout.frame_instruction),
-                        None => field::<i32>(frame, layout.frame_instruction).max(0) as usize,
-                    };
-                    self.positions[count] = Position { code, instruction };
-                    count += 1;
-                    let mixed = (code.rotate_left(24) ^ instruction) as u64;
-                    hash = (hash.rotate_left(23) ^ mixed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                }
-                frame = field(frame, layout.frame_previous);
-            }
+        // SAFETY: the caller's promise.
+        for (place, at) in self.positions.iter_mut().zip(unsafe { walk(layout, thread) }) {
+            *place = at;
+            count += 1;
+            let mixed = (at.code.rotate_left(24) ^ at.instruction) as u64;
+            hash = (hash.rotate_left(23) ^ mixed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         }
         self.count = count;
         hash

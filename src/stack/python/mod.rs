@@ -38,6 +38,54 @@ pub fn python_is_ending() {
     }
 }
 
+/// What Python is doing on the calling thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PythonActivity {
+    /// The process has no Python that we can read.
+    Absent,
+    /// The thread has no Python frames.
+    Idle,
+    Importing,
+    Running,
+}
+
+/// Far cheaper than the first trace of a stack, of which imports have a great many.
+pub fn python_activity() -> PythonActivity {
+    let Some(interpreter) = interpreter() else { return PythonActivity::Absent };
+    let look = |thread| {
+        let mut activity = PythonActivity::Idle;
+        // SAFETY: `with_thread` gives this thread's live state, whose frames keep their code alive.
+        unsafe {
+            for at in frames::walk(interpreter.layout, thread).take(super::MAX_FRAMES) {
+                if code::is_import_machinery(interpreter, at) {
+                    return PythonActivity::Importing;
+                }
+                activity = PythonActivity::Running;
+            }
+        }
+        activity
+    };
+    with_thread(interpreter, false, look).unwrap_or(PythonActivity::Idle)
+}
+
+fn is_main_thread() -> bool {
+    // SAFETY: neither call has a precondition.
+    unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) }
+}
+
+/// Calls `read` with this thread's state, unless it has none or finalisation could free it meanwhile.
+#[inline]
+fn with_thread<T>(interpreter: &Interpreter, is_main: bool, read: impl FnOnce(usize) -> T) -> Option<T> {
+    let thread = interpreter.thread_state()?;
+    if is_main {
+        return Some(read(thread));
+    }
+    OTHER_THREADS_READING.fetch_add(1, Ordering::SeqCst);
+    let result = (!ENDING.load(Ordering::SeqCst)).then(|| read(thread));
+    OTHER_THREADS_READING.fetch_sub(1, Ordering::Release);
+    result
+}
+
 struct Known {
     positions: Box<[Position]>,
     chain: ChainId,
@@ -71,16 +119,8 @@ impl PythonReader {
 
     #[inline(never)]
     pub fn chain(&mut self, store: &dyn StackStore) -> ChainId {
-        let Some(thread) = self.interpreter.thread_state() else { return ChainId::NONE };
-        // SAFETY: neither call has a precondition.
-        let is_main = || unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) };
-        if *self.is_main_thread.get_or_insert_with(is_main) {
-            return self.read(thread, store);
-        }
-        OTHER_THREADS_READING.fetch_add(1, Ordering::SeqCst);
-        let chain = if ENDING.load(Ordering::SeqCst) { ChainId::NONE } else { self.read(thread, store) };
-        OTHER_THREADS_READING.fetch_sub(1, Ordering::Release);
-        chain
+        let is_main = *self.is_main_thread.get_or_insert_with(is_main_thread);
+        with_thread(self.interpreter, is_main, |thread| self.read(thread, store)).unwrap_or(ChainId::NONE)
     }
 
     #[inline]
