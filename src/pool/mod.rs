@@ -1,1 +1,29 @@
-//! Size classes, heap and stream order. Safe Rust that knows no CUDA.
+//! The caching pool of one device. It knows no CUDA: see [`Device`], and `docs/pool.md` for the design.
+//!
+//! Locks are taken in this order: the list of streams, one arena (never two), then the directory or the meter.
+//! None is held while the host waits for the GPU.
+
+#![deny(unsafe_code)]
+
+mod arena;
+mod cell;
+mod device;
+mod gate;
+mod grow;
+mod heap;
+mod inspect;
+#[allow(unsafe_code)]
+mod lock;
+mod meter;
+mod refill;
+mod release;
+mod serve;
+mod size;
+mod space;
+mod streams;
+mod sync;
+mod tier;
+
+pub use device::{AllocateError, Block, Device, FreeError, Mapping, Patience, Usage};
+pub use lock::{SpinGuard, SpinLock};
+pub use serve::{Lane, Pool};

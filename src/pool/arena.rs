@@ -1,0 +1,207 @@
+//! One stream's memory. Whatever is free in an arena may be used at once by work on its stream.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::device::Device;
+use super::lock::SpinLock;
+use super::size::{self, TIERS};
+use super::tier::Tier;
+
+/// Aligned so that two streams never share a cache line, nor a pair that is fetched together.
+#[repr(C, align(128))]
+pub struct Arena<D: Device> {
+    /// Live bytes. Written under the lock, read without it.
+    pub used: AtomicU64,
+    /// While `used` stays at or under this, the device cannot be at a new peak.
+    pub ceiling: AtomicU64,
+    pub books: SpinLock<Books<D>>,
+}
+
+#[repr(C)]
+pub struct Books<D: Device> {
+    /// Counts the streams that have closed here, so that a lane kept past its stream is refused.
+    pub generation: u64,
+    pub tiers: [Tier<D::Memory>; TIERS],
+    pub stream_id: u64,
+    pub stream: D::Stream,
+    pub status: Status<D::Event>,
+    pub pending: Vec<PendingFrees<D>>,
+    pub reserved: u64,
+    pub sharing: Sharing,
+}
+
+pub enum Status<E> {
+    Open,
+    /// Closed, and its work ends at this event.
+    Draining(Arc<E>),
+    /// Closed, and no event could be recorded. Only a wait for its whole context shows its work to be done.
+    Unfenced,
+    /// Closed, and its work is done.
+    Settled,
+}
+
+/// Whether an idle stream's cache is released when another stream grows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    Willing,
+    Gave,
+    /// It had to grow again after giving. Streams that take turns would otherwise thrash the driver.
+    Keeps,
+}
+
+/// Blocks freed on one other stream, oldest first. A queue for each stream keeps a slow one from holding back
+/// the rest.
+pub struct PendingFrees<D: Device> {
+    pub stream_id: u64,
+    pub stream: D::Stream,
+    pub frees: VecDeque<PendingFree<D::Event>>,
+}
+
+pub struct PendingFree<E> {
+    pub event: Arc<E>,
+    pub offset: u32,
+    pub units: u32,
+}
+
+/// Gives an event back, unless another thread is waiting on it: then that thread will.
+pub fn drop_event<D: Device>(device: &D, event: Arc<D::Event>) {
+    if let Some(event) = Arc::into_inner(event) {
+        device.recycle(event);
+    }
+}
+
+impl<D: Device> Arena<D> {
+    pub fn new(stream_id: u64, stream: D::Stream) -> Self {
+        let books = Books {
+            generation: 0,
+            tiers: std::array::from_fn(Tier::new),
+            stream_id,
+            stream,
+            status: Status::Open,
+            pending: Vec::new(),
+            reserved: 0,
+            sharing: Sharing::Willing,
+        };
+        Self { used: AtomicU64::new(0), ceiling: AtomicU64::new(0), books: SpinLock::new(books) }
+    }
+
+    /// Call with the lock held. True if the device may be at a new peak.
+    #[inline]
+    pub fn count_allocation(&self, units: u32) -> bool {
+        let used = self.used.load(Relaxed) + size::bytes(units);
+        self.used.store(used, Relaxed);
+        used > self.ceiling.load(Relaxed)
+    }
+
+    /// Call with the lock held.
+    #[inline]
+    pub fn count_free(&self, units: u32) {
+        self.used.store(self.used.load(Relaxed) - size::bytes(units), Relaxed);
+    }
+}
+
+impl<D: Device> Books<D> {
+    /// The only tier whose first extent could hold `address`, found without a branch.
+    #[inline]
+    pub fn likely_tier(&mut self, address: u64) -> &mut Tier<D::Memory> {
+        let [_, small, large] = self.tiers.each_ref().map(|tier| tier.space.in_first_extent(address));
+        &mut self.tiers[usize::from(small).max(2 * usize::from(large))]
+    }
+
+    /// The tier and the unit that hold `address`.
+    pub fn locate(&self, address: u64) -> Option<(usize, u32)> {
+        self.tiers.iter().enumerate().find_map(|(index, tier)| Some((index, tier.space.offset(address)?)))
+    }
+
+    pub fn defer(&mut self, stream_id: u64, stream: &D::Stream, free: PendingFree<D::Event>) {
+        self.tiers[size::tier(free.units)].make_pending(free.offset, free.units);
+        match self.pending.iter_mut().find(|queue| queue.stream_id == stream_id) {
+            Some(queue) => queue.frees.push_back(free),
+            None => {
+                self.pending.push(PendingFrees { stream_id, stream: stream.clone(), frees: [free].into() })
+            }
+        }
+    }
+
+    pub fn pending_frees(&self) -> impl Iterator<Item = &PendingFree<D::Event>> {
+        self.pending.iter().flat_map(|queue| &queue.frees)
+    }
+
+    /// Reclaims from the front of each queue as many blocks as `passed` says are safe.
+    pub fn reclaim<E>(
+        &mut self,
+        device: &D,
+        mut passed: impl FnMut(&PendingFrees<D>) -> Result<usize, E>,
+    ) -> Result<(), E> {
+        let result = self.pending.iter_mut().try_for_each(|queue| {
+            let count = passed(queue)?;
+            for free in queue.frees.drain(..count) {
+                self.tiers[size::tier(free.units)].recycle(free.offset, free.units);
+                drop_event(device, free.event);
+            }
+            Ok(())
+        });
+        self.pending.retain(|queue| !queue.frees.is_empty());
+        result
+    }
+
+    /// Reclaims the blocks whose frees have been reached. Not while a capture is open.
+    pub fn reclaim_completed(&mut self, device: &D) -> Result<(), D::Error> {
+        self.reclaim(device, |queue| {
+            // A stream's events complete in order, so halving finds the first that has not.
+            let (mut complete, mut unknown_end) = (0, queue.frees.len());
+            while complete < unknown_end {
+                let middle = complete.midpoint(unknown_end);
+                if device.is_complete(&queue.frees[middle].event)? {
+                    complete = middle + 1;
+                } else {
+                    unknown_end = middle;
+                }
+            }
+            Ok(complete)
+        })
+    }
+
+    /// Reclaims every pending block by making this arena's stream, the caller's own, wait for the others.
+    pub fn reclaim_behind_events(&mut self, device: &D) -> Result<(), D::Error> {
+        let stream = self.stream.clone();
+        self.reclaim(device, |queue| {
+            queue.frees.back().map_or(Ok(()), |last| device.order_after(&stream, &last.event))?;
+            Ok(queue.frees.len())
+        })
+    }
+
+    pub fn set_status(&mut self, device: &D, status: Status<D::Event>) {
+        if let Status::Draining(event) = std::mem::replace(&mut self.status, status) {
+            drop_event(device, event);
+        }
+    }
+
+    /// Whether no work can be using the free memory. Not while a capture is open.
+    pub fn is_quiet(&mut self, device: &D) -> bool {
+        match &self.status {
+            Status::Open => device.is_idle(&self.stream),
+            Status::Draining(event) => {
+                let done = device.is_complete(event).unwrap_or(false);
+                if done {
+                    self.set_status(device, Status::Settled);
+                }
+                done
+            }
+            Status::Unfenced => false,
+            Status::Settled => true,
+        }
+    }
+
+    /// An event after which no work uses the free memory, if there can be one. Not while a capture is open.
+    pub fn fence(&self, device: &D) -> Option<Arc<D::Event>> {
+        match &self.status {
+            Status::Open => device.record_from_afar(&self.stream).map(Arc::new),
+            Status::Draining(event) => Some(event.clone()),
+            Status::Unfenced | Status::Settled => None,
+        }
+    }
+}

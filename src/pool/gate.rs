@@ -1,0 +1,56 @@
+//! Keeps the pool's housekeeping and graph capture apart.
+//!
+//! Waiting, querying or unmapping while a capture is open would ruin the capture. Checking a flag is not
+//! enough, since a capture could begin just after the check.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::lock::wait_until;
+use super::sync::AtomicUsize;
+
+/// How many threads are inside some piece of work.
+#[derive(Default)]
+pub struct Headcount(AtomicUsize);
+
+pub struct Inside<'a>(&'a Headcount);
+
+impl Headcount {
+    pub fn enter(&self) -> Inside<'_> {
+        self.0.fetch_add(1, SeqCst);
+        Inside(self)
+    }
+
+    pub fn wait_until_empty(&self) {
+        wait_until(|| self.0.load(SeqCst) == 0);
+    }
+}
+
+impl Drop for Inside<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, SeqCst);
+    }
+}
+
+#[derive(Default)]
+pub struct Gate {
+    captures: AtomicUsize,
+    housekeepers: Headcount,
+}
+
+impl Gate {
+    /// `None` while a capture is open. Otherwise none begins until the result is dropped.
+    pub fn enter(&self) -> Option<Inside<'_>> {
+        // The first look keeps a stream of refused callers from starving `close`.
+        let is_open = || self.captures.load(SeqCst) == 0;
+        is_open().then(|| self.housekeepers.enter()).filter(|_| is_open())
+    }
+
+    pub fn close(&self) {
+        self.captures.fetch_add(1, SeqCst);
+        self.housekeepers.wait_until_empty();
+    }
+
+    pub fn open(&self) {
+        let _ = self.captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
+    }
+}

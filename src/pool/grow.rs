@@ -1,0 +1,139 @@
+//! Taking more memory from the driver.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::{Arena, Books, Sharing};
+use super::device::Device;
+use super::serve::{Listing, Pool};
+use super::size::{self, LARGE, MIB};
+use super::space::Extent;
+use super::tier::Tier;
+
+const SMALLEST_PAGE: u32 = 2 * MIB;
+/// Mapping costs by the handle, but a handle is released only whole, so one live block pins all of it.
+const LARGEST_HANDLE: u32 = 20 * MIB;
+/// A small device can afford less of that, and gets smaller handles.
+const HANDLES_PER_DEVICE: u64 = 1024;
+/// A growth is at least this fraction of the arena, so that a slowly rising need makes few driver calls.
+const GROWTH_DIVISOR: u64 = 256;
+/// Half of what a tier's offsets can reach.
+const LARGEST_RESERVATION: u32 = 1 << 31;
+/// Without virtual memory, large blocks up to half of this share a segment of this size.
+const SHARED_SEGMENT: u32 = 20 * MIB;
+
+impl<D: Device> Pool<D> {
+    /// Adds enough memory for a block of `units`. After a failure, part of it may have been added.
+    pub(super) fn grow(
+        &self,
+        arena: &Arc<Arena<D>>,
+        books: &mut Books<D>,
+        units: u32,
+    ) -> Result<(), D::Error> {
+        if books.sharing == Sharing::Gave {
+            books.sharing = Sharing::Keeps;
+        }
+        let tier = size::tier(units);
+        let units = size::padded(units);
+        let mut place = None;
+        if let Some(page) = self.device.page_size().map(|bytes| size::units(bytes).max(SMALLEST_PAGE)) {
+            let find = |books: &Books<D>| cheapest_hole(&books.tiers[tier], units, page);
+            place = find(books)
+                .or_else(|| self.reserve(arena, books, tier, units, page).and_then(|()| find(books)))
+                .map(|(hole, needed)| (hole, needed, page));
+        }
+        match place {
+            Some((hole, needed, page)) => self.map(books, tier, hole, needed, page)?,
+            None => self.add_segment(arena, books, tier, units)?,
+        }
+        // A growth that fails half way is taken back, and sets no peak.
+        let usage = &mut self.meter.lock().usage;
+        usage.peak_reserved = usage.peak_reserved.max(usage.reserved);
+        Ok(())
+    }
+
+    fn reserve(
+        &self,
+        arena: &Arc<Arena<D>>,
+        books: &mut Books<D>,
+        tier: usize,
+        units: u32,
+        page: u32,
+    ) -> Option<()> {
+        // Addresses are plentiful but not endless, and every stream takes its own. Holes left by releases can
+        // push large blocks past the size of the device.
+        let device = size::units(self.device.total_memory());
+        let roomy = [device / 4, device, device.saturating_mul(2)][tier].min(LARGEST_RESERVATION);
+        let units = roomy.max(units).checked_next_multiple_of(page)?;
+        let offset = books.tiers[tier].space.room_for(units)?;
+        let address = self.device.reserve(size::bytes(units)).ok()?;
+        self.add_extent(arena, &mut books.tiers[tier], Extent { offset, units, address, is_virtual: true });
+        Some(())
+    }
+
+    fn map(
+        &self,
+        books: &mut Books<D>,
+        tier: usize,
+        hole: Range<u32>,
+        needed: u32,
+        page: u32,
+    ) -> Result<(), D::Error> {
+        let handle = size::units(self.device.total_memory() / HANDLES_PER_DEVICE)
+            .min(LARGEST_HANDLE)
+            .next_multiple_of(page);
+        let is_eager = tier == LARGE && !self.is_tight.load(Relaxed);
+        let least =
+            if is_eager { size::units(books.reserved / GROWTH_DIVISOR).min(handle) / page * page } else { 0 };
+        let end = hole.start + needed.max(least).min(hole.end - hole.start);
+        for offset in (hole.start..end).step_by(handle as usize) {
+            let units = handle.min(end - offset);
+            let memory = self.device.map(books.tiers[tier].space.address(offset), size::bytes(units))?;
+            self.add_chunk(books, tier, offset, units, memory);
+        }
+        Ok(())
+    }
+
+    fn add_segment(
+        &self,
+        arena: &Arc<Arena<D>>,
+        books: &mut Books<D>,
+        tier: usize,
+        units: u32,
+    ) -> Result<(), D::Error> {
+        let shares = tier == LARGE && units <= SHARED_SEGMENT / 2 && !self.is_tight.load(Relaxed);
+        let units = if shares { Some(SHARED_SEGMENT) } else { units.checked_next_multiple_of(SMALLEST_PAGE) };
+        let units = units.ok_or_else(D::out_of_memory)?;
+        let offset = books.tiers[tier].space.room_for(units).ok_or_else(D::out_of_memory)?;
+        let (address, memory) = self.device.allocate_segment(size::bytes(units))?;
+        self.add_extent(arena, &mut books.tiers[tier], Extent { offset, units, address, is_virtual: false });
+        self.add_chunk(books, tier, offset, units, memory);
+        Ok(())
+    }
+
+    fn add_extent(&self, arena: &Arc<Arena<D>>, tier: &mut Tier<D::Memory>, extent: Extent) {
+        tier.space.add_extent(extent);
+        let listing = Listing { end: extent.address + size::bytes(extent.units), arena: arena.clone() };
+        self.directory.lock().insert(extent.address, listing);
+    }
+
+    fn add_chunk(&self, books: &mut Books<D>, tier: usize, offset: u32, units: u32, memory: D::Memory) {
+        books.tiers[tier].add_chunk(offset, units, memory);
+        books.reserved += size::bytes(units);
+        let usage = &mut self.meter.lock().usage;
+        usage.reserved += size::bytes(units);
+        usage.driver_allocations += 1;
+    }
+}
+
+/// The hole that makes room for `units` with the least new memory at its front, and how much that is.
+fn cheapest_hole<M>(tier: &Tier<M>, units: u32, page: u32) -> Option<(Range<u32>, u32)> {
+    let priced = tier.space.holes().filter_map(|hole| {
+        let length = hole.end - hole.start;
+        let missing = units.saturating_sub(tier.heap.free_before(hole.start));
+        let fits = missing <= length + tier.heap.free_after(hole.end);
+        fits.then(|| (hole, missing.next_multiple_of(page).min(length)))
+    });
+    priced.min_by_key(|&(_, needed)| needed)
+}

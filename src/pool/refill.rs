@@ -1,0 +1,132 @@
+//! What an allocation does when its stream's cache has no room, from the cheapest step to the dearest.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::{Arena, Books, drop_event};
+use super::device::{AllocateError, Device, Patience};
+use super::lock::SpinGuard;
+use super::serve::{Lane, Pool};
+use super::size;
+
+/// Making one stream wait for another costs their overlap. The pool prefers to grow until the frees it has not
+/// seen complete are this many, or this large and a quarter of the arena.
+const MOST_PENDING_FREES: usize = 1024;
+const MOST_PENDING_BYTES: u64 = 64 << 20;
+
+/// Room for a block: the arena, still locked, and the offset.
+type Room<'a, D> = (&'a Arena<D>, SpinGuard<'a, Books<D>>, u32);
+type Attempt<'a, D> = Result<Room<'a, D>, AllocateError<<D as Device>::Error>>;
+
+impl<D: Device> Pool<D> {
+    /// `lenders` keeps another stream's arena alive for the caller, if the room is found there.
+    pub(super) fn refill<'a>(
+        &self,
+        lane: &'a Lane<D>,
+        units: u32,
+        lenders: &'a mut Vec<Arc<Arena<D>>>,
+    ) -> Attempt<'a, D> {
+        if size::bytes(units) > self.device.total_memory() || units == u32::MAX {
+            return Err(AllocateError::Device(D::out_of_memory()));
+        }
+        if let Some(room) = self.reuse(lane, units, false)? {
+            return Ok(room);
+        }
+        self.release_idle_caches(&lane.arena);
+        let mut attempt = self.take_or_grow(lane, units);
+        if !is_short(&attempt) {
+            return attempt;
+        }
+
+        self.is_tight.store(true, Relaxed);
+        if let Some(room) = self.reuse(lane, units, true)? {
+            return Ok(room);
+        }
+        // Free pages are released wherever they lie and mapped again where the block needs them.
+        for patience in [Patience::NoWait, Patience::Wait] {
+            self.release(0, patience).map_err(AllocateError::Device)?;
+            self.releasers.wait_until_empty();
+            attempt = self.take_or_grow(lane, units);
+            if !is_short(&attempt) {
+                return attempt;
+            }
+        }
+        self.trim(0, Patience::Wait);
+        *lenders = self.arenas();
+        self.borrow(lane, units, lenders).map_or(attempt, Ok)
+    }
+
+    fn lock<'a>(&self, lane: &'a Lane<D>) -> Result<SpinGuard<'a, Books<D>>, AllocateError<D::Error>> {
+        let books = lane.arena.books.lock();
+        if books.generation == lane.generation { Ok(books) } else { Err(AllocateError::StreamClosed) }
+    }
+
+    /// Looks for room among the blocks that were freed on other streams.
+    fn reuse<'a>(
+        &self,
+        lane: &'a Lane<D>,
+        units: u32,
+        is_urgent: bool,
+    ) -> Result<Option<Room<'a, D>>, AllocateError<D::Error>> {
+        let mut books = self.lock(lane)?;
+        if books.pending.is_empty() {
+            return Ok(None);
+        }
+        if let Some(_housekeeping) = self.gate.enter() {
+            books.reclaim_completed(&self.device).map_err(AllocateError::Device)?;
+        }
+        let mut offset = books.tiers[size::tier(units)].take(units);
+        if offset.is_none() && self.allows_dependencies.load(Relaxed) && (is_urgent || has_backlog(&books)) {
+            books.reclaim_behind_events(&self.device).map_err(AllocateError::Device)?;
+            offset = books.tiers[size::tier(units)].take(units);
+        }
+        Ok(offset.map(|offset| (&*lane.arena, books, offset)))
+    }
+
+    fn take_or_grow<'a>(&self, lane: &'a Lane<D>, units: u32) -> Attempt<'a, D> {
+        let mut books = self.lock(lane)?;
+        loop {
+            if let Some(offset) = books.tiers[size::tier(units)].take(units) {
+                return Ok((&lane.arena, books, offset));
+            }
+            self.grow(&lane.arena, &mut books, units).map_err(AllocateError::Device)?;
+        }
+    }
+
+    /// The last resort: free room between another stream's live blocks, behind an event on that stream. The
+    /// block stays in that stream's arena, and goes back there as any block freed on another stream does.
+    fn borrow<'a>(&self, lane: &Lane<D>, units: u32, arenas: &'a [Arc<Arena<D>>]) -> Option<Room<'a, D>> {
+        let _housekeeping = self.gate.enter()?;
+        let stream = self.lock(lane).ok()?.stream.clone();
+        let tier = size::tier(units);
+        arenas.iter().find_map(|arena| {
+            let mut books = arena.books.lock();
+            let offset = books.tiers[tier].take(units)?;
+            if books.is_quiet(&self.device) || self.order_after_arena(&stream, &books) {
+                return Some((&**arena, books, offset));
+            }
+            books.tiers[tier].recycle(offset, units);
+            None
+        })
+    }
+
+    fn order_after_arena(&self, stream: &D::Stream, books: &Books<D>) -> bool {
+        let fence = self.allows_dependencies.load(Relaxed).then(|| books.fence(&self.device)).flatten();
+        fence.is_some_and(|event| {
+            let ordered = self.device.order_after(stream, &event).is_ok();
+            drop_event(&self.device, event);
+            ordered
+        })
+    }
+}
+
+fn is_short<D: Device>(attempt: &Attempt<'_, D>) -> bool {
+    matches!(attempt, Err(AllocateError::Device(error)) if D::is_out_of_memory(error))
+}
+
+fn has_backlog<D: Device>(books: &Books<D>) -> bool {
+    let frees: usize = books.pending.iter().map(|queue| queue.frees.len()).sum();
+    frees >= MOST_PENDING_FREES
+        || books.pending_frees().map(|free| size::bytes(free.units)).sum::<u64>()
+            >= MOST_PENDING_BYTES.max(books.reserved / 4)
+}

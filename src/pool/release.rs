@@ -1,0 +1,200 @@
+//! Giving memory back to the driver.
+//!
+//! Wholly free chunks are first taken out of the heap, under the arena's lock. The wait for their last use and
+//! the unmapping happen with no lock held, and only then can their addresses be mapped again.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::{Arena, Books, Sharing, Status, drop_event};
+use super::device::{Device, Patience};
+use super::serve::Pool;
+use super::size;
+
+/// Less than this in an idle stream's cache is not worth the driver calls.
+const WORTH_SHARING: u64 = 32 << 20;
+
+struct Leaving<M> {
+    tier: usize,
+    offset: u32,
+    units: u32,
+    memory: M,
+}
+
+impl<D: Device> Pool<D> {
+    /// Releases free memory, but not so much that less than `keep` bytes stay reserved. Returns the bytes
+    /// released. Does nothing while a capture is open.
+    pub fn trim(&self, keep: u64, patience: Patience) -> u64 {
+        let reserved = self.usage().reserved;
+        self.release(keep, patience).unwrap_or_else(|_| reserved.saturating_sub(self.usage().reserved))
+    }
+
+    /// How much [`synchronized`](Self::synchronized) keeps. The default is everything.
+    pub fn set_release_threshold(&self, bytes: u64) {
+        self.release_threshold.store(bytes, Relaxed);
+    }
+
+    /// Call after the program has waited for a stream, an event or a context.
+    #[inline]
+    pub fn synchronized(&self) {
+        match self.release_threshold.load(Relaxed) {
+            u64::MAX => {}
+            threshold => drop(self.trim(threshold, Patience::NoWait)),
+        }
+    }
+
+    pub(super) fn release(&self, keep: u64, patience: Patience) -> Result<u64, D::Error> {
+        let Some(_housekeeping) = self.gate.enter() else { return Ok(0) };
+        let _releasing = self.releasers.enter();
+        let mut released = 0;
+        for arena in self.arenas() {
+            let most = self.usage().reserved.saturating_sub(keep);
+            if most > 0 {
+                released += self.release_from(&arena, most, patience)?;
+            }
+        }
+        Ok(released)
+    }
+
+    /// Before `grower` grows, releases what streams that have gone quiet are holding, so that a program which
+    /// moves from one stream to another does not need its memory twice.
+    pub(super) fn release_idle_caches(&self, grower: &Arc<Arena<D>>) {
+        // Freeing a plain segment would stall the whole device.
+        let Some(_housekeeping) = self.device.page_size().and_then(|_| self.gate.enter()) else { return };
+        for arena in self.arenas().iter().filter(|arena| !Arc::ptr_eq(arena, grower)) {
+            let books = arena.books.lock();
+            let cached = books.reserved - arena.used.load(Relaxed);
+            let is_willing = books.sharing != Sharing::Keeps || !matches!(books.status, Status::Open);
+            drop(books);
+            if is_willing && cached >= WORTH_SHARING {
+                let _releasing = self.releasers.enter();
+                if self.release_from(arena, u64::MAX, Patience::NoWait).is_ok_and(|bytes| bytes > 0) {
+                    arena.books.lock().sharing = Sharing::Gave;
+                }
+            }
+        }
+    }
+
+    fn release_from(&self, arena: &Arena<D>, most: u64, patience: Patience) -> Result<u64, D::Error> {
+        if patience == Patience::Wait {
+            self.wait_for_pending_frees(arena)?;
+        }
+        let mut books = arena.books.lock();
+        books.reclaim_completed(&self.device)?;
+        let is_quiet = books.is_quiet(&self.device);
+        if !is_quiet && patience == Patience::NoWait {
+            return Ok(0);
+        }
+        let leaving = detach_free_chunks(&mut books, most);
+        let is_unfenced = matches!(books.status, Status::Unfenced);
+        if is_quiet || (leaving.is_empty() && !is_unfenced) {
+            drop(books);
+        } else {
+            let (fence, stream, generation) =
+                (books.fence(&self.device), books.stream.clone(), books.generation);
+            drop(books);
+            let waited = fence.map_or_else(|| self.device.synchronize(&stream), |event| self.wait(event));
+            let mut books = arena.books.lock();
+            if let Err(error) = waited {
+                for Leaving { tier, offset, units, memory } in leaving {
+                    books.tiers[tier].add_chunk(offset, units, memory);
+                }
+                return Err(error);
+            }
+            if is_unfenced && books.generation == generation && matches!(books.status, Status::Unfenced) {
+                books.status = Status::Settled;
+            }
+        }
+        Ok(leaving.into_iter().map(|chunk| self.release_chunk(arena, chunk)).sum())
+    }
+
+    fn wait(&self, event: Arc<D::Event>) -> Result<(), D::Error> {
+        let waited = self.device.wait(&event);
+        drop_event(&self.device, event);
+        waited
+    }
+
+    fn wait_for_pending_frees(&self, arena: &Arena<D>) -> Result<(), D::Error> {
+        let books = arena.books.lock();
+        let last_frees = books.pending.iter().filter_map(|queue| queue.frees.back());
+        let events: Vec<_> = last_frees.map(|free| free.event.clone()).collect();
+        drop(books);
+        events.into_iter().map(|event| self.wait(event)).fold(Ok(()), Result::and)
+    }
+
+    fn release_chunk(&self, arena: &Arena<D>, chunk: Leaving<D::Memory>) -> u64 {
+        let bytes = size::bytes(chunk.units);
+        let mut books = arena.books.lock();
+        let space = &mut books.tiers[chunk.tier].space;
+        let (address, extent) = (space.address(chunk.offset), space.extent(chunk.offset));
+        if !extent.is_virtual {
+            // The driver may give these addresses to anyone as soon as it has them back.
+            space.remove_segment(extent);
+            self.directory.lock().remove(&address);
+        }
+        drop(books);
+
+        self.device.release(address, bytes, chunk.memory);
+
+        let mut books = arena.books.lock();
+        let tier = &mut books.tiers[chunk.tier];
+        if extent.is_virtual {
+            tier.space.remove_chunk(chunk.offset);
+        }
+        tier.heap.set_top(tier.space.top());
+        books.reserved -= bytes;
+        let usage = &mut self.meter.lock().usage;
+        usage.reserved -= bytes;
+        usage.driver_releases += 1;
+        bytes
+    }
+}
+
+/// Takes up to `most` bytes of wholly free chunks out of the heaps, highest first.
+fn detach_free_chunks<D: Device>(books: &mut Books<D>, mut most: u64) -> Vec<Leaving<D::Memory>> {
+    let mut leaving = Vec::new();
+    for (index, tier) in books.tiers.iter_mut().enumerate().rev() {
+        tier.flush();
+        let mut spans: Vec<_> = tier.heap.spans().collect();
+        spans.sort_unstable_by_key(|span| std::cmp::Reverse(span.start));
+        for mut span in spans {
+            for (&offset, chunk) in tier.space.chunks.range_mut(span.clone()).rev() {
+                let units = chunk.units;
+                if offset + units <= span.end
+                    && size::bytes(units) <= most
+                    && let Some(memory) = chunk.memory.take()
+                {
+                    tier.heap.remove(span.clone(), offset..offset + units);
+                    span.end = offset;
+                    most -= size::bytes(units);
+                    leaving.push(Leaving { tier: index, offset, units, memory });
+                }
+            }
+        }
+    }
+    leaving
+}
+
+impl<D: Device> Drop for Pool<D> {
+    fn drop(&mut self) {
+        for arena in self.arenas() {
+            let mut books = arena.books.lock();
+            books.generation += 1;
+            let streams = books.pending.iter().map(|queue| &queue.stream).chain([&books.stream]);
+            let is_done = streams.into_iter().all(|stream| self.device.synchronize(stream).is_ok());
+            let _ = books.reclaim::<()>(&self.device, |queue| Ok(queue.frees.len()));
+            books.set_status(&self.device, Status::Settled);
+            // Memory that work may still be using is better leaked than unmapped.
+            for space in books.tiers.iter_mut().map(|tier| &mut tier.space).filter(|_| is_done) {
+                for (offset, chunk) in std::mem::take(&mut space.chunks) {
+                    if let Some(memory) = chunk.memory {
+                        self.device.release(space.address(offset), size::bytes(chunk.units), memory);
+                    }
+                }
+                for extent in space.extents().filter(|extent| extent.is_virtual) {
+                    self.device.unreserve(extent.address, size::bytes(extent.units));
+                }
+            }
+        }
+    }
+}

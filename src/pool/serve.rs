@@ -1,0 +1,214 @@
+//! The pool, and the calls that allocate and free.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::arena::{Arena, Books, PendingFree, Status};
+use super::device::{AllocateError, Block, Device, FreeError};
+use super::gate::{Gate, Headcount};
+use super::lock::SpinLock;
+use super::meter::Meter;
+use super::size;
+use super::streams::Streams;
+
+/// Stream-ordered memory of one device. Dropping it waits for the device and releases everything.
+pub struct Pool<D: Device> {
+    pub(super) device: D,
+    pub(super) streams: SpinLock<Streams<D>>,
+    /// Every reservation and segment, by its first address.
+    pub(super) directory: SpinLock<BTreeMap<u64, Listing<D>>>,
+    pub(super) meter: SpinLock<Meter<D>>,
+    pub(super) gate: Gate,
+    /// Threads that are giving memory back to the driver.
+    pub(super) releasers: Headcount,
+    pub(super) release_threshold: AtomicU64,
+    pub(super) allows_dependencies: AtomicBool,
+    /// The device has run out of memory before, so growth is by the smallest steps.
+    pub(super) is_tight: AtomicBool,
+}
+
+pub(super) struct Listing<D: Device> {
+    pub end: u64,
+    pub arena: Arc<Arena<D>>,
+}
+
+/// One stream's way into the pool that made it. Keep it: finding it is the slow part of a call.
+pub struct Lane<D: Device> {
+    pub(super) arena: Arc<Arena<D>>,
+    pub(super) generation: u64,
+}
+
+impl<D: Device> Clone for Lane<D> {
+    fn clone(&self) -> Self {
+        Self { arena: self.arena.clone(), generation: self.generation }
+    }
+}
+
+impl<D: Device> Pool<D> {
+    pub fn new(device: D) -> Self {
+        Self {
+            device,
+            streams: SpinLock::new(Streams::new()),
+            directory: SpinLock::new(BTreeMap::new()),
+            meter: SpinLock::new(Meter::new()),
+            gate: Gate::default(),
+            releasers: Headcount::default(),
+            release_threshold: AtomicU64::new(u64::MAX),
+            allows_dependencies: AtomicBool::new(true),
+            is_tight: AtomicBool::new(false),
+        }
+    }
+
+    pub fn device(&self) -> &D {
+        &self.device
+    }
+
+    /// Allocates memory that work on the lane's stream may use from now on. The stream must not be capturing.
+    ///
+    /// `ticket` is given the address, under the stream's lock, and its answer comes back at the free.
+    #[inline]
+    pub fn allocate(
+        &self,
+        lane: &Lane<D>,
+        bytes: u64,
+        ticket: impl FnOnce(u64) -> u32,
+    ) -> Result<u64, AllocateError<D::Error>> {
+        let units = size::units(bytes);
+        let mut books = lane.arena.books.lock();
+        if books.generation == lane.generation
+            && let Some(offset) = books.tiers[size::tier(units)].take(units)
+        {
+            return Ok(self.hand_out(&lane.arena, &mut books, offset, units, ticket));
+        }
+        drop(books);
+        self.allocate_slowly(lane, units, ticket)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn allocate_slowly(
+        &self,
+        lane: &Lane<D>,
+        units: u32,
+        ticket: impl FnOnce(u64) -> u32,
+    ) -> Result<u64, AllocateError<D::Error>> {
+        let mut lenders = Vec::new();
+        let (arena, mut books, offset) = self.refill(lane, units, &mut lenders)?;
+        Ok(self.hand_out(arena, &mut books, offset, units, ticket))
+    }
+
+    #[inline(always)]
+    fn hand_out(
+        &self,
+        arena: &Arena<D>,
+        books: &mut Books<D>,
+        offset: u32,
+        units: u32,
+        ticket: impl FnOnce(u64) -> u32,
+    ) -> u64 {
+        let address = books.tiers[size::tier(units)].make_live(offset, units, ticket);
+        if arena.count_allocation(units) {
+            self.note_peak(arena);
+        }
+        address
+    }
+
+    /// Frees a block once the lane's stream, which must not be capturing, has done its work so far.
+    ///
+    /// `freed` is called under a lock, before the address can be handed out again.
+    #[inline]
+    pub fn free(
+        &self,
+        lane: &Lane<D>,
+        address: u64,
+        freed: impl FnOnce(Block),
+    ) -> Result<(), FreeError<D::Error>> {
+        let mut books = lane.arena.books.lock();
+        if books.generation == lane.generation
+            && let Some((units, ticket)) = books.likely_tier(address).cache(address)
+        {
+            lane.arena.count_free(units);
+            freed(Block { address, bytes: size::bytes(units), ticket });
+            return Ok(());
+        }
+        drop(books);
+        self.free_from_afar(lane, address, freed)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn free_from_afar(
+        &self,
+        lane: &Lane<D>,
+        address: u64,
+        freed: impl FnOnce(Block),
+    ) -> Result<(), FreeError<D::Error>> {
+        let books = lane.arena.books.lock();
+        if books.generation != lane.generation {
+            return Err(FreeError::StreamClosed);
+        }
+        let (stream_id, stream) = (books.stream_id, books.stream.clone());
+        drop(books);
+        self.free_after(address, stream_id, &stream, freed)
+    }
+
+    /// As [`free`](Self::free), on a stream that needs no lane, such as another device's.
+    pub fn free_after(
+        &self,
+        address: u64,
+        stream_id: u64,
+        stream: &D::Stream,
+        freed: impl FnOnce(Block),
+    ) -> Result<(), FreeError<D::Error>> {
+        self.free_anywhere(address, Some((stream_id, stream)), freed)
+    }
+
+    /// Frees a block that no work is using.
+    pub fn free_now(&self, address: u64, freed: impl FnOnce(Block)) -> Result<(), FreeError<D::Error>> {
+        self.free_anywhere(address, None, freed)
+    }
+
+    fn free_anywhere(
+        &self,
+        address: u64,
+        order: Option<(u64, &D::Stream)>,
+        freed: impl FnOnce(Block),
+    ) -> Result<(), FreeError<D::Error>> {
+        let arena = self.arena_of(address).ok_or(FreeError::NotOurs)?;
+        let mut books = arena.books.lock();
+        let (tier, offset) = books.locate(address).ok_or(FreeError::NotOurs)?;
+        let entry = books.tiers[tier].live_entry_at(offset).ok_or(FreeError::NotLive)?;
+        let block = books.tiers[tier].block(entry);
+        if block.address != address {
+            return Err(FreeError::Interior { block: block.address, ticket: block.ticket });
+        }
+        let is_home = |stream_id| matches!(books.status, Status::Open) && books.stream_id == stream_id;
+        match order.filter(|&(stream_id, _)| !is_home(stream_id)) {
+            Some((stream_id, stream)) => {
+                let event = Arc::new(self.device.record(stream).map_err(FreeError::Device)?);
+                books.defer(stream_id, stream, PendingFree { event, offset, units: entry.units });
+            }
+            None => books.tiers[tier].recycle(offset, entry.units),
+        }
+        arena.count_free(entry.units);
+        freed(block);
+        Ok(())
+    }
+
+    pub(super) fn arena_of(&self, address: u64) -> Option<Arc<Arena<D>>> {
+        let directory = self.directory.lock();
+        let (_, listing) = directory.range(..=address).next_back()?;
+        (address < listing.end).then(|| listing.arena.clone())
+    }
+
+    /// Call before a capture begins. Until the matching [`thaw`](Self::thaw) the pool does not wait, query,
+    /// unmap, or touch a stream other than the caller's.
+    pub fn freeze(&self) {
+        self.gate.close();
+    }
+
+    pub fn thaw(&self) {
+        self.gate.open();
+    }
+}

@@ -1,0 +1,108 @@
+//! Streams opening and closing. A closed stream's arena, with its cache, goes to the next new stream.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::arena::{Arena, Sharing, Status};
+use super::device::Device;
+use super::serve::{Lane, Pool};
+
+/// With this many closed streams still at work, a new one queues behind the oldest rather than add a cache.
+const MOST_DRAINING: usize = 4;
+
+pub struct Streams<D: Device> {
+    open: BTreeMap<u64, Lane<D>>,
+    /// Oldest first.
+    closed: VecDeque<Arc<Arena<D>>>,
+}
+
+impl<D: Device> Streams<D> {
+    pub fn new() -> Self {
+        Self { open: BTreeMap::new(), closed: VecDeque::new() }
+    }
+}
+
+impl<D: Device> Pool<D> {
+    /// The lane of a stream that the caller is using and that is not capturing. No two streams share an id.
+    pub fn lane(&self, stream_id: u64, stream: D::Stream) -> Lane<D> {
+        let mut streams = self.streams.lock();
+        if let Some(lane) = streams.open.get(&stream_id) {
+            return lane.clone();
+        }
+        let adopted = self.adoptable(&streams.closed, &stream).and_then(|index| streams.closed.remove(index));
+        let arena = adopted.unwrap_or_else(|| {
+            let arena = Arc::new(Arena::new(stream_id, stream.clone()));
+            self.meter.lock().arenas.push(arena.clone());
+            arena
+        });
+        let mut books = arena.books.lock();
+        books.set_status(&self.device, Status::Open);
+        (books.stream_id, books.stream, books.sharing) = (stream_id, stream, Sharing::Willing);
+        let lane = Lane { arena: arena.clone(), generation: books.generation };
+        streams.open.insert(stream_id, lane.clone());
+        lane
+    }
+
+    /// A closed arena whose free memory `stream` may use from now on.
+    fn adoptable(&self, closed: &VecDeque<Arc<Arena<D>>>, stream: &D::Stream) -> Option<usize> {
+        let _housekeeping = self.gate.enter()?;
+        closed.iter().position(|arena| arena.books.lock().is_quiet(&self.device)).or_else(|| {
+            if closed.len() < MOST_DRAINING || !self.allows_dependencies.load(Relaxed) {
+                return None;
+            }
+            closed.iter().position(|arena| match &arena.books.lock().status {
+                Status::Draining(event) => self.device.order_after(stream, event).is_ok(),
+                _ => false,
+            })
+        })
+    }
+
+    /// Call just before a stream is destroyed, on a thread that can name it. Its blocks stay live.
+    pub fn close_stream(&self, stream_id: u64) {
+        self.close(stream_id, true);
+    }
+
+    /// As [`close_stream`](Self::close_stream), for a stream that can take no event: one that is capturing, or
+    /// whose thread has gone. Its cache is not reused until the pool has waited for its context.
+    pub fn abandon_stream(&self, stream_id: u64) {
+        self.close(stream_id, false);
+    }
+
+    fn close(&self, stream_id: u64, can_record: bool) {
+        let mut streams = self.streams.lock();
+        let Some(Lane { arena, .. }) = streams.open.remove(&stream_id) else { return };
+        let mut books = arena.books.lock();
+        let event = can_record.then(|| self.device.record(&books.stream).ok()).flatten();
+        books.status = event.map_or(Status::Unfenced, |event| Status::Draining(Arc::new(event)));
+        books.generation += 1;
+        drop(books);
+        streams.closed.push_back(arena);
+    }
+
+    /// Call when a context is about to be destroyed, after waiting for it. `doomed` picks out its streams. They
+    /// are closed and their events given back. Their blocks stay live.
+    pub fn forget_streams(&self, mut doomed: impl FnMut(&D::Stream) -> bool) {
+        let mut streams = self.streams.lock();
+        for arena in self.arenas() {
+            let mut books = arena.books.lock();
+            let Ok(()) = books.reclaim::<Infallible>(&self.device, |queue| {
+                Ok(if doomed(&queue.stream) { queue.frees.len() } else { 0 })
+            });
+            if doomed(&books.stream) {
+                if matches!(books.status, Status::Open) {
+                    streams.open.remove(&books.stream_id);
+                    streams.closed.push_back(arena.clone());
+                    books.generation += 1;
+                }
+                books.set_status(&self.device, Status::Settled);
+            }
+        }
+    }
+
+    /// Whether one stream may be made to wait for another so as to reuse its memory. The default is yes.
+    pub fn allow_dependencies(&self, allow: bool) {
+        self.allows_dependencies.store(allow, Relaxed);
+    }
+}
