@@ -3,3 +3,4 @@
 pub mod diff;
 pub mod json;
 pub mod text;
+pub mod torch;
