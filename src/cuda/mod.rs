@@ -1,1 +1,16 @@
-//! The real driver, called through a table of our own.
+//! The real CUDA driver, called through a table of our own, and the pool's view of it.
+//!
+//! cudarc's look-ups would return our hooks, and its `CudaContext` retains the context, which a shim must not.
+
+mod calls;
+mod context;
+mod gpu;
+pub mod loader;
+mod status;
+mod table;
+pub mod types;
+
+pub use context::{Context, Queue};
+pub use gpu::{Gpu, PageLog};
+pub use status::Status;
+pub use table::{Driver, NoDriver};

@@ -1,1 +1,90 @@
-//! The CUDA driver entry points, routed to the allocator.
+//! The driver's entry points, taken over: by export, through `dlsym`, and through `cuGetProcAddress`.
+//!
+//! Nothing here runs until the program calls the driver or looks up one of the names in [`names`].
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+pub mod hooks;
+pub mod linker;
+mod lookup;
+mod names;
+mod serve;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+use crate::allocator::engine::Engine;
+use crate::allocator::record;
+pub use crate::ledger::capture::Way;
+
+/// Serves and records this program's CUDA allocations, as `#[global_allocator]` does for the heap.
+///
+/// Write it once, outside any function, in a binary, example or test. Whatever then allocates through the CUDA
+/// driver, cudarc and candle included, is served from vramtrace's pool, and a report is printed at exit. It has
+/// no effect in a `cdylib`, whose symbols the loader does not prefer to the driver's.
+///
+/// ```
+/// vramtrace::install!();
+///
+/// fn main() {
+///     // Use cudarc or candle as before.
+/// }
+/// ```
+#[macro_export]
+macro_rules! install {
+    () => {
+        $crate::__interpose!(Installed);
+    };
+}
+
+/// Defines the hooked symbols in the calling crate. A library that defined them itself would take them over in
+/// every program that links it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __interpose {
+    ($way:ident) => {
+        const _: () = {
+            $crate::__hooked_names!($crate::__export_hooks);
+
+            // A wrapper with a frame of its own would change what `RTLD_NEXT` means to its callers.
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlsym() {
+                $crate::__dlsym_stub!($crate::intercept::linker::answer_dlsym)
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlclose() {
+                $crate::__jump!($crate::intercept::linker::close_library)
+            }
+
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static AT_LOAD: extern "C" fn() = {
+                extern "C" fn at_load() {
+                    $crate::intercept::at_load($crate::intercept::Way::$way);
+                }
+                at_load
+            };
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export_hooks {
+    ($($symbol:ident = $name:literal since $version:literal $stream:ident;)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $symbol() {
+            $crate::__jump!($crate::intercept::hooks::$symbol)
+        }
+    )*};
+}
+
+/// Runs as the program or the shim is loaded, in every process, so it starts nothing.
+pub fn at_load(way: Way) {
+    record::arrive(way);
+    Engine::expect_hooks();
+    serve::choose_pytorch_backend();
+}

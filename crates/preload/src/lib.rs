@@ -2,6 +2,8 @@
 
 mod torch;
 
+vramtrace::__interpose!(Shim);
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static START: extern "C" fn() = start;

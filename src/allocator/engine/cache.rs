@@ -1,0 +1,193 @@
+//! The bookkeeping of the synchronous cache: whole driver allocations, by context and size class.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::contexts::Orphan;
+use super::notes;
+use crate::allocator::record::Ticket;
+use crate::cuda::Context;
+use crate::cuda::types::Ordinal;
+
+/// The most that a device's idle blocks may add up to, and the share of a small device.
+const MOST_IDLE_BYTES: u64 = 1 << 30;
+const MOST_IDLE_SHARE: u64 = 16;
+const MOST_IDLE_BLOCKS: usize = 4096;
+
+pub(super) fn idle_limit(total_memory: u64) -> u64 {
+    MOST_IDLE_BYTES.min(total_memory / MOST_IDLE_SHARE)
+}
+
+/// The size of the driver allocation for a request: at most an eighth more, and never a 2 MiB page more.
+pub(super) fn class_of(bytes: u64) -> Option<u64> {
+    let step = (1 << bytes.checked_ilog2()?) / 8;
+    bytes.checked_next_multiple_of(u64::clamp(step, 512, 2 << 20))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Live {
+        bytes: u64,
+        ticket: Ticket,
+    },
+    /// Freed, and waiting for the work that may still use it.
+    Draining,
+    Idle {
+        since: u64,
+    },
+}
+
+pub(super) struct Segment {
+    pub address: u64,
+    pub class: u64,
+    pub context: Arc<Context>,
+    pub pages: Ticket,
+    pub state: State,
+    /// Something outside knows this allocation by more than its address, so it may not be handed out again.
+    pub exposed: bool,
+}
+
+#[derive(Default)]
+struct Idle {
+    /// Addresses, oldest first.
+    by_age: BTreeMap<u64, u64>,
+    bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    segments: BTreeMap<u64, Segment>,
+    /// Idle addresses by context id and class, oldest first.
+    shelves: FxHashMap<(u64, u64), Vec<u64>>,
+    idle: FxHashMap<Ordinal, Idle>,
+    open_to_peers: FxHashSet<u64>,
+    clock: u64,
+}
+
+impl Cache {
+    pub fn insert(&mut self, segment: Segment) {
+        // The driver has reused the address, so what had it was freed where we could not see.
+        if let Some(stale) = self.remove(segment.address) {
+            stale.forget();
+        }
+        self.segments.insert(segment.address, segment);
+    }
+
+    pub fn around(&mut self, address: u64) -> Option<&mut Segment> {
+        self.segments
+            .range_mut(..=address)
+            .next_back()
+            .map(|(_, segment)| segment)
+            .filter(|segment| address - segment.address < segment.class)
+    }
+
+    /// Takes the block that was freed last off its shelf. The caller makes it live.
+    pub fn reuse(&mut self, context: &Context, class: u64) -> Option<&mut Segment> {
+        let address = *self.shelves.get(&(context.id, class))?.last()?;
+        self.unshelve(address);
+        self.segments.get_mut(&address)
+    }
+
+    /// Makes a drained block idle, and removes the oldest blocks that are then over the limit.
+    pub fn shelve(&mut self, address: u64, limit: u64) -> Vec<Segment> {
+        let Some(segment) =
+            self.segments.get_mut(&address).filter(|segment| segment.state == State::Draining)
+        else {
+            return Vec::new();
+        };
+        self.clock += 1;
+        segment.state = State::Idle { since: self.clock };
+        self.shelves.entry((segment.context.id, segment.class)).or_default().push(address);
+        let device = segment.context.device;
+        let idle = self.idle.entry(device).or_default();
+        idle.by_age.insert(self.clock, address);
+        idle.bytes += segment.class;
+        self.evict(device, limit)
+    }
+
+    pub fn evict(&mut self, device: Ordinal, keep: u64) -> Vec<Segment> {
+        std::iter::from_fn(|| {
+            let idle = self
+                .idle
+                .get(&device)
+                .filter(|idle| idle.bytes > keep || idle.by_age.len() > MOST_IDLE_BLOCKS)?;
+            self.remove(*idle.by_age.first_key_value()?.1)
+        })
+        .collect()
+    }
+
+    pub fn remove(&mut self, address: u64) -> Option<Segment> {
+        self.unshelve(address);
+        self.segments.remove(&address)
+    }
+
+    fn unshelve(&mut self, address: u64) -> Option<()> {
+        let segment = self.segments.get_mut(&address)?;
+        let State::Idle { since } = segment.state else { return None };
+        segment.state = State::Draining;
+        let idle = self.idle.get_mut(&segment.context.device)?;
+        idle.by_age.remove(&since);
+        idle.bytes -= segment.class;
+        let shelf = self.shelves.get_mut(&(segment.context.id, segment.class))?;
+        shelf.remove(shelf.iter().rposition(|&other| other == address)?);
+        Some(())
+    }
+
+    pub fn idle_bytes(&self, device: Ordinal) -> u64 {
+        self.idle.get(&device).map_or(0, |idle| idle.bytes)
+    }
+
+    pub fn open_to_peers(&mut self, context: &Context) {
+        self.open_to_peers.insert(context.id);
+    }
+
+    pub fn is_open_to_peers(&self, context: &Context) -> bool {
+        self.open_to_peers.contains(&context.id)
+    }
+
+    pub fn forget_context(&mut self, context: &Context) -> Vec<Orphan> {
+        let dead = self.segments.values().filter(|segment| segment.context.id == context.id);
+        let addresses: Vec<_> = dead.map(|segment| segment.address).collect();
+        let mut orphans = Vec::new();
+        for segment in addresses.into_iter().filter_map(|address| self.remove(address)) {
+            match segment.state {
+                State::Live { ticket, .. } => {
+                    orphans.push(Orphan { device: context.device, ticket, pages: segment.pages })
+                }
+                _ => segment.forget(),
+            }
+        }
+        self.shelves.retain(|&(id, _), _| id != context.id);
+        self.open_to_peers.remove(&context.id);
+        orphans
+    }
+}
+
+impl Segment {
+    /// Takes it out of the ledger.
+    pub fn forget(&self) {
+        if let State::Live { ticket, .. } = self.state {
+            notes::freed(ticket);
+        }
+        notes::freed(self.pages);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::class_of;
+
+    #[test]
+    fn a_class_fits_and_wastes_little() {
+        for bytes in (0..44).flat_map(|shift| [1u64 << shift, (1 << shift) + 1, (3 << shift) - 1]) {
+            let class = class_of(bytes).unwrap();
+            assert!(class >= bytes && class.is_multiple_of(512), "{bytes}");
+            assert!(class - bytes < (bytes / 8).max(512), "{bytes}");
+            assert_eq!(class.div_ceil(2 << 20), bytes.div_ceil(2 << 20), "{bytes}");
+            assert_eq!(class_of(class), Some(class));
+        }
+        assert_eq!((class_of(0), class_of(u64::MAX)), (None, None));
+    }
+}

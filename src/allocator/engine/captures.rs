@@ -1,0 +1,90 @@
+//! Stream captures. While one is open, a wait for the GPU would spoil it, and any stream may have joined it.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::streams::{self, StreamKey};
+use crate::cuda::types::{ContextHandle, StreamHandle};
+use crate::cuda::{Context, Status};
+
+/// How long a capture waits for our own waits to end. One that lasts longer is by then inside the driver, where
+/// it does no harm, and may be waiting for a kernel that waits for the capturing thread.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Captures {
+    /// The stream that each began on, and its context.
+    open: Mutex<Vec<(StreamKey, ContextHandle)>>,
+    any_open: AtomicBool,
+    waits: AtomicUsize,
+}
+
+impl Captures {
+    pub fn any_open(&self) -> bool {
+        self.any_open.load(SeqCst)
+    }
+
+    /// Runs `wait` unless a capture is open, and holds new captures back meanwhile.
+    pub fn unless_open<T>(&self, wait: impl FnOnce() -> T) -> Option<T> {
+        self.waits.fetch_add(1, SeqCst);
+        let result = (!self.any_open()).then(wait);
+        self.waits.fetch_sub(1, SeqCst);
+        result
+    }
+
+    fn let_waits_end(&self) {
+        let start = Instant::now();
+        while self.waits.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+}
+
+impl Engine {
+    /// `cuStreamBeginCapture` in all its forms.
+    pub fn begin_capture(&self, handle: StreamHandle, forward: impl FnOnce() -> Status) -> Status {
+        let key = StreamKey::new(self.driver.current_context(), handle);
+        let context = self.driver.stream_context(handle).unwrap_or_default();
+        self.change_captures(|open| open.push((key, context)));
+        self.captures.let_waits_end();
+        let status = forward();
+        if !status.is_success() {
+            self.forget_capture(key);
+        }
+        status
+    }
+
+    /// `cuStreamEndCapture`. Some of its errors end the capture and some do not.
+    pub fn end_capture(&self, handle: StreamHandle, forward: impl FnOnce() -> Status) -> Status {
+        let status = forward();
+        if status.is_success() || self.driver.is_capturing(handle) == Ok(false) {
+            self.forget_capture(StreamKey::new(self.driver.current_context(), handle));
+        }
+        status
+    }
+
+    pub(super) fn forget_capture(&self, key: StreamKey) {
+        self.change_captures(|open| {
+            if let Some(index) = open.iter().position(|(stream, _)| *stream == key) {
+                open.swap_remove(index);
+            }
+        });
+    }
+
+    pub(super) fn forget_captures_of(&self, context: &Context) {
+        self.change_captures(|open| open.retain(|(_, owner)| *owner != context.handle));
+    }
+
+    fn change_captures(&self, change: impl FnOnce(&mut Vec<(StreamKey, ContextHandle)>)) {
+        let mut open = self.captures.open.lock();
+        change(&mut open);
+        let any_open = !open.is_empty();
+        if self.captures.any_open.swap(any_open, SeqCst) != any_open {
+            streams::invalidate();
+            self.pools.set_frozen(any_open);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The contexts that have allocated, and what becomes of their memory when they end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+
+use super::{Engine, notes, streams};
+use crate::allocator::record::{self, Ticket};
+use crate::cuda::types::{ContextHandle, Ordinal};
+use crate::cuda::{Context, Status};
+
+#[derive(Default)]
+pub(super) struct Contexts {
+    by_id: FxHashMap<u64, Arc<Context>>,
+    orphans: Vec<Orphan>,
+}
+
+/// A block that was still live when its context ended. It stays in the ledger, to be reported as never freed,
+/// unless the program goes on to allocate on that device, where it would count twice.
+pub(super) struct Orphan {
+    pub device: Ordinal,
+    pub ticket: Ticket,
+    /// The cache's pages under it, if any.
+    pub pages: Ticket,
+}
+
+impl Engine {
+    pub(super) fn context(&self, handle: ContextHandle) -> Result<Arc<Context>, Status> {
+        if handle == ContextHandle::NONE {
+            return Err(Status::INVALID_CONTEXT);
+        }
+        let id = self.driver.context_id(handle)?;
+        if let Some(known) = self.contexts.lock().by_id.get(&id) {
+            return Ok(Arc::clone(known));
+        }
+        let context = Arc::new(Context::new(self.driver, handle, id)?);
+        self.forget_orphans(context.device);
+        Ok(Arc::clone(self.contexts.lock().by_id.entry(id).or_insert(context)))
+    }
+
+    pub(super) fn current_context(&self) -> Result<Arc<Context>, Status> {
+        self.context(self.driver.current_context())
+    }
+
+    /// `cuCtxDestroy`
+    pub fn destroy_context(&self, handle: ContextHandle, forward: impl FnOnce() -> Status) -> Status {
+        self.end_context(Some(handle), forward, || true)
+    }
+
+    /// `cuDevicePrimaryCtxReset`
+    pub fn reset_primary(&self, device: Ordinal, forward: impl FnOnce() -> Status) -> Status {
+        self.end_context(self.known_primary(device), forward, || true)
+    }
+
+    /// `cuDevicePrimaryCtxRelease`. Only the last release ends the context, and only the driver has the count.
+    pub fn release_primary(&self, device: Ordinal, forward: impl FnOnce() -> Status) -> Status {
+        self.end_context(self.known_primary(device), forward, || !self.driver.primary_is_active(device))
+    }
+
+    fn known_primary(&self, device: Ordinal) -> Option<ContextHandle> {
+        let is_used = self.contexts.lock().by_id.values().any(|context| context.device == device);
+        is_used.then(|| self.driver.active_primary(device))?
+    }
+
+    fn end_context(
+        &self,
+        handle: Option<ContextHandle>,
+        forward: impl FnOnce() -> Status,
+        is_gone: impl FnOnce() -> bool,
+    ) -> Status {
+        let known =
+            self.contexts.lock().by_id.values().find(|context| Some(context.handle) == handle).cloned();
+        let Some(context) = known else { return forward() };
+        let mut status = Status::SUCCESS;
+        let ended = context.end(|| {
+            status = forward();
+            status.is_success() && is_gone()
+        });
+        if ended {
+            self.forget_context(&context);
+        }
+        status
+    }
+
+    /// The driver has freed the context's plain allocations, streams and events. Pool memory lives on.
+    fn forget_context(&self, context: &Context) {
+        self.contexts.lock().by_id.remove(&context.id);
+        self.forget_streams_of(context);
+        self.forget_captures_of(context);
+        let mut orphans = self.cache.lock().forget_context(context);
+        orphans.extend(self.passed.lock().forget_context(context));
+        self.contexts.lock().orphans.extend(orphans);
+        self.faulted.store(false, Relaxed);
+    }
+
+    pub(super) fn forget_orphans(&self, device: Ordinal) {
+        let orphans: Vec<_> =
+            self.contexts.lock().orphans.extract_if(.., |orphan| orphan.device == device).collect();
+        for orphan in &orphans {
+            notes::freed(orphan.ticket);
+            notes::freed(orphan.pages);
+        }
+        if orphans.iter().any(|orphan| orphan.ticket != 0) {
+            record::warn(&format!(
+                "a context on cuda:{device} was destroyed with blocks still allocated; the driver freed them"
+            ));
+        }
+    }
+
+    /// `cuCtxEnablePeerAccess` has let another context use `peer`'s allocations.
+    pub fn opened_to_peers(&self, peer: ContextHandle) {
+        if let Ok(context) = self.context(peer) {
+            self.cache.lock().open_to_peers(&context);
+        }
+    }
+
+    /// A call that waits for the GPU has returned `status`.
+    #[inline]
+    pub fn synchronized(&self, status: Status) -> Status {
+        if status.is_success() {
+            self.trim_to_thresholds();
+        } else if status.is_sticky() {
+            self.faulted.store(true, Relaxed);
+            streams::invalidate();
+        }
+        status
+    }
+}

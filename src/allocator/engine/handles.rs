@@ -1,0 +1,127 @@
+//! The program's own `cuMemCreate` memory, which lasts until its last mapping and its last reference have gone.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::passed::Request;
+use super::{Engine, notes};
+use crate::allocator::record::Ticket;
+use crate::cuda::Status;
+use crate::cuda::types::{Location, MemoryHandle};
+use crate::ledger::capture::{Kind, OriginId, OwnerId};
+
+struct Memory {
+    bytes: u64,
+    origin: Option<OriginId>,
+    references: u32,
+    mapped_at: Vec<u64>,
+    ticket: Ticket,
+    /// Where the ledger has it: at its first mapping, or at 0 while it has none.
+    recorded_at: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Handles {
+    /// By a number of our own, since the driver may reuse a released handle while its memory is still mapped.
+    memories: FxHashMap<u64, Memory>,
+    by_handle: FxHashMap<MemoryHandle, u64>,
+    by_address: BTreeMap<u64, u64>,
+    last_number: u64,
+}
+
+impl Handles {
+    /// Changes a memory's references or mappings, and brings the ledger into line.
+    fn change(&mut self, number: u64, change: impl FnOnce(&mut Memory)) {
+        let Some(memory) = self.memories.get_mut(&number) else { return };
+        change(memory);
+        let address = memory.mapped_at.first().copied().unwrap_or(0);
+        if memory.references == 0 && memory.mapped_at.is_empty() {
+            notes::freed(memory.ticket);
+            self.memories.remove(&number);
+        } else if address != memory.recorded_at {
+            notes::freed(memory.ticket);
+            memory.ticket = notes::allocated(memory.origin, address, memory.bytes, 0);
+            memory.recorded_at = address;
+        }
+    }
+}
+
+impl Engine {
+    /// `cuMemCreate`
+    pub fn create_memory(
+        &self,
+        bytes: u64,
+        location: Location,
+        forward: impl Fn() -> Result<MemoryHandle, Status>,
+    ) -> Status {
+        let kind = if location.device().is_some() { Kind::FrameworkPages } else { Kind::Pinned };
+        let device = location.device().unwrap_or(0);
+        let handle = match self.insist(Request::on_device(kind, bytes, device), &forward) {
+            Ok(handle) => handle,
+            Err(status) => return status,
+        };
+        let origin = notes::origin(notes::space(kind, device), OwnerId::NONE);
+        let ticket = notes::allocated(origin, 0, bytes, 0);
+        {
+            let mut handles = self.handles.lock();
+            handles.last_number += 1;
+            let number = handles.last_number;
+            handles.memories.insert(
+                number,
+                Memory { bytes, origin, references: 1, mapped_at: Vec::new(), ticket, recorded_at: 0 },
+            );
+            handles.by_handle.insert(handle, number);
+        }
+        self.describe(device);
+        Status::SUCCESS
+    }
+
+    /// `cuMemMap` has succeeded. A handle imported from another process is that process's memory.
+    pub fn memory_was_mapped(&self, address: u64, handle: MemoryHandle) {
+        let mut handles = self.handles.lock();
+        if let Some(&number) = handles.by_handle.get(&handle) {
+            handles.by_address.insert(address, number);
+            handles.change(number, |memory| memory.mapped_at.push(address));
+        }
+    }
+
+    /// `cuMemUnmap`, which may cover several mappings. The addresses stay the program's, so none is reused yet.
+    pub fn unmap_memory(&self, address: u64, bytes: u64, forward: impl FnOnce() -> Status) -> Status {
+        let range = address..address.saturating_add(bytes);
+        let mappings: Vec<_> =
+            self.handles.lock().by_address.range(range).map(|(&at, &number)| (at, number)).collect();
+        let status = forward();
+        if status.is_success() {
+            let mut handles = self.handles.lock();
+            for (at, number) in mappings {
+                handles.by_address.remove(&at);
+                handles.change(number, |memory| memory.mapped_at.retain(|&other| other != at));
+            }
+        }
+        status
+    }
+
+    /// `cuMemRetainAllocationHandle` has succeeded.
+    pub fn memory_was_retained(&self, handle: MemoryHandle, address: u64) {
+        let mut handles = self.handles.lock();
+        let Some((&start, &number)) = handles.by_address.range(..=address).next_back() else { return };
+        if handles.memories.get(&number).is_some_and(|memory| address - start < memory.bytes) {
+            handles.by_handle.insert(handle, number);
+            handles.change(number, |memory| memory.references += 1);
+        }
+    }
+
+    /// `cuMemRelease`. The lock is kept, since the driver may give another thread the same handle at once.
+    pub fn release_memory(&self, handle: MemoryHandle, forward: impl FnOnce() -> Status) -> Status {
+        let mut handles = self.handles.lock();
+        let status = forward();
+        if let Some(&number) = handles.by_handle.get(&handle).filter(|_| status.is_success()) {
+            handles.change(number, |memory| memory.references = memory.references.saturating_sub(1));
+            if handles.memories.get(&number).is_none_or(|memory| memory.references == 0) {
+                handles.by_handle.remove(&handle);
+            }
+        }
+        status
+    }
+}

@@ -1,0 +1,156 @@
+//! What `Allocator` and `Buffer<T>` call. They may run with no hooks, so nothing here relies on one.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaStream};
+use rustc_hash::FxHashMap;
+
+use super::passed::Request;
+use super::streams::{self, Stream, StreamKey};
+use super::{Allocation, Engine, Usage};
+use crate::cuda::Status;
+use crate::cuda::types::{ContextHandle, Ordinal, StreamHandle};
+use crate::ledger::capture::{Kind, OwnerId};
+use crate::pool::Patience;
+
+/// What the pool may still name to the driver, so must not be destroyed behind its back.
+#[derive(Default)]
+pub(super) struct Kept {
+    /// Until we are the last holder.
+    streams: FxHashMap<StreamHandle, Arc<CudaStream>>,
+    /// For good: our events and segments are in them.
+    contexts: FxHashMap<ContextHandle, Arc<CudaContext>>,
+}
+
+#[inline]
+fn handles(stream: &CudaStream) -> (ContextHandle, StreamHandle) {
+    let handle = StreamHandle(stream.cu_stream() as usize).or(StreamHandle::LEGACY);
+    (ContextHandle(stream.context().cu_ctx() as usize), handle)
+}
+
+impl Engine {
+    /// Allocates in the order of `stream`, whose context it makes current. No bytes give address 0.
+    #[inline]
+    pub fn allocate(
+        &self,
+        stream: &Arc<CudaStream>,
+        bytes: u64,
+        owner: OwnerId,
+    ) -> Result<Allocation, Status> {
+        if bytes == 0 {
+            return Ok(Allocation::default());
+        }
+        let (context, handle) = handles(stream);
+        self.driver.make_current(context)?;
+        if self.driver.is_capturing(handle)? {
+            return self.pass(Request::on_stream(self, bytes, handle, owner), &|| {
+                self.driver.allocate_async(bytes, handle)
+            });
+        }
+        match streams::with_recent(context, handle, |stream| stream.serve(bytes, owner)) {
+            Some(Ok(block)) => Ok(block),
+            served => self.allocate_slowly(stream, bytes, owner, served.and_then(Result::err)),
+        }
+    }
+
+    #[cold]
+    fn allocate_slowly(
+        &self,
+        stream: &Arc<CudaStream>,
+        bytes: u64,
+        owner: OwnerId,
+        refusal: Option<Status>,
+    ) -> Result<Allocation, Status> {
+        let stream = self.adopt(stream)?;
+        let mut served = refusal.map_or_else(|| stream.serve(bytes, owner), Err);
+        if served == Err(Status::OUT_OF_MEMORY) && self.make_room_for_pool(stream.home) {
+            served = stream.serve(bytes, owner);
+        }
+        let handle = stream.queue.handle;
+        match served {
+            Err(Status::OUT_OF_MEMORY) => self.note_out_of_memory(Kind::Pooled, stream.home.ordinal, bytes),
+            // The pool could reserve no addresses.
+            Err(Status::NOT_SUPPORTED) => {
+                return self.pass(Request::on_stream(self, bytes, handle, owner), &|| {
+                    self.driver.allocate_async(bytes, handle)
+                });
+            }
+            _ => {}
+        }
+        served
+    }
+
+    /// Frees in the order of `stream`, which may be any stream, and makes its context current.
+    #[inline]
+    pub fn free(&self, stream: &Arc<CudaStream>, address: u64) -> Result<(), Status> {
+        if address == 0 {
+            return Ok(());
+        }
+        let (context, handle) = handles(stream);
+        self.driver.make_current(context)?;
+        if !self.driver.is_capturing(handle)? {
+            match streams::with_recent(context, handle, |stream| {
+                stream.take_back(stream.home, address).is_ok()
+            }) {
+                Some(true) => return Ok(()),
+                Some(false) => {}
+                None => _ = self.adopt(stream)?,
+            }
+        }
+        self.free_async_slowly(context, address, handle, &|| self.driver.free_async(address, handle).into())
+    }
+
+    /// Opens the stream's lane, and keeps the stream alive for as long as that is open.
+    #[cold]
+    fn adopt(&self, stream: &Arc<CudaStream>) -> Result<Arc<Stream>, Status> {
+        self.destroy_abandoned_streams();
+        let (context, handle) = handles(stream);
+        {
+            let mut kept = self.kept.lock();
+            kept.contexts.entry(context).or_insert_with(|| Arc::clone(stream.context()));
+            if !handle.is_implicit() {
+                kept.streams.entry(handle).or_insert_with(|| Arc::clone(stream));
+            }
+        }
+        self.driver.make_current(context)?;
+        let generation = streams::generation();
+        let capture_is_open = self.captures.any_open();
+        let opened = self.open_stream(context, handle)?;
+        // Hooks read what this thread remembers too, so with hooks it may hold only what they would serve.
+        if !capture_is_open && (self.stands_in(opened.home) || !self.is_hooked()) {
+            streams::remember(generation, context, &opened);
+        }
+        Ok(opened)
+    }
+
+    fn destroy_abandoned_streams(&self) {
+        let abandoned: Vec<_> =
+            self.kept.lock().streams.extract_if(|_, stream| Arc::strong_count(stream) == 1).collect();
+        for (handle, stream) in abandoned {
+            let key = StreamKey::new(ContextHandle::NONE, handle);
+            self.close_streams(|other, _| *other == key);
+            // cudarc makes the stream's context current to destroy it.
+            let current = self.driver.current_context();
+            drop(stream);
+            let _ = self.driver.make_current(current);
+        }
+    }
+
+    /// Waits for pending frees, then releases cached memory until the pool holds at most `keep` bytes.
+    /// Returns how many it released.
+    pub fn trim(&self, device: usize, keep: u64) -> u64 {
+        self.destroy_abandoned_streams();
+        self.pools.get(device as Ordinal).map_or(0, |home| home.pool.trim(keep, Patience::Wait))
+    }
+
+    pub fn usage(&self, device: usize) -> Usage {
+        self.pools.get(device as Ordinal).map(|home| home.pool.usage()).unwrap_or_default()
+    }
+
+    pub fn reset_peaks(&self, device: usize) {
+        if let Some(home) = self.pools.get(device as Ordinal) {
+            home.pool.reset_peak_used();
+            home.pool.reset_peak_reserved();
+        }
+    }
+}

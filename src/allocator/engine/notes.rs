@@ -1,0 +1,87 @@
+//! What the engine tells the recorder.
+
+use super::Engine;
+use crate::allocator::record::{self, Ticket};
+use crate::cuda::PageLog;
+use crate::cuda::types::Ordinal;
+use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId, Space};
+
+pub(super) const PAGE_LOG: PageLog = PageLog { taken: pages_taken, returned: freed };
+
+#[inline]
+pub(super) fn space(kind: Kind, device: Ordinal) -> Space {
+    Space { kind, device: if kind.is_host() { 0 } else { device as u8 } }
+}
+
+/// Reads this thread's stack; call it holding no lock. `None` if nothing is being recorded.
+///
+/// The recorder is left again at once, since serving the block may take pages, which are recorded too.
+#[inline]
+pub(super) fn origin(space: Space, owner: OwnerId) -> Option<OriginId> {
+    record::enter().map(|mut entry| entry.origin(space, owner))
+}
+
+#[inline]
+pub(super) fn allocated(origin: Option<OriginId>, address: u64, bytes: u64, stream: u64) -> Ticket {
+    origin.and_then(|origin| Some(record::enter()?.allocated(origin, address, bytes, stream))).unwrap_or(0)
+}
+
+#[inline]
+pub(super) fn freed(ticket: Ticket) {
+    if ticket != 0
+        && let Some(mut entry) = record::enter()
+    {
+        entry.freed(ticket);
+    }
+}
+
+pub(super) fn origin_of(ticket: Ticket) -> Option<OriginId> {
+    (ticket != 0).then(record::enter)??.block(ticket).map(|block| block.origin)
+}
+
+pub(super) fn pages_taken(device: Ordinal, address: u64, bytes: u64) -> Ticket {
+    let origin = record::enter().map(|mut entry| entry.bare_origin(space(Kind::PoolPages, device)));
+    let ticket = allocated(origin, address, bytes, 0);
+    if let Some(engine) = Engine::running() {
+        engine.describe(device);
+    }
+    ticket
+}
+
+#[cold]
+pub(super) fn bad_free(fault: Fault, space: Space, pointer: u64) {
+    if record::is_recording()
+        && let Some(mut entry) = record::enter()
+    {
+        entry.bad_free(fault, space, pointer);
+    }
+}
+
+impl Engine {
+    /// Free and total bytes. The driver tells them only of the current context's device.
+    fn memory_of(&self, device: Ordinal) -> Option<(u64, u64)> {
+        let driver = self.driver;
+        (driver.current_device() == Ok(device))
+            .then(|| driver.despite_captures(|| driver.memory_info()).ok())?
+    }
+
+    /// Passes on how full the device is. For paths that have just been to the driver for memory anyway.
+    pub(super) fn describe(&self, device: Ordinal) {
+        if record::is_recording()
+            && let Some((free, total)) = self.memory_of(device)
+            && let Some(mut entry) = record::enter()
+        {
+            entry.describe_device(device as u8, &self.driver.device_name(device), total, free);
+        }
+    }
+
+    #[cold]
+    pub(super) fn note_out_of_memory(&self, kind: Kind, device: Ordinal, bytes: u64) {
+        let Some(mut entry) = record::enter() else { return };
+        let memory = self.memory_of(device).filter(|_| !kind.is_host());
+        if let Some((free, total)) = memory {
+            entry.describe_device(device as u8, &self.driver.device_name(device), total, free);
+        }
+        entry.out_of_memory(space(kind, device), bytes, memory.map(|(free, _)| free));
+    }
+}

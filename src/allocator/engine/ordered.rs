@@ -1,0 +1,167 @@
+//! Stream-ordered memory: `cuMemAllocAsync` and `cuMemFreeAsync`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::passed::Request;
+use super::pools::DevicePool;
+use super::streams::{self, Stream};
+use super::{Engine, notes};
+use crate::allocator::record::Ticket;
+use crate::cuda::Status;
+use crate::cuda::types::{ContextHandle, StreamHandle};
+use crate::ledger::capture::{Fault, Kind, OwnerId};
+use crate::pool::{AllocateError, FreeError};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Allocation {
+    pub address: u64,
+    pub ticket: Ticket,
+}
+
+/// Every block of the pool comes and goes through these two, from a hook or from the library.
+impl Stream {
+    #[inline(always)]
+    pub(super) fn serve(&self, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
+        let origin = notes::origin(notes::space(Kind::Pooled, self.home.ordinal), owner);
+        let mut ticket = 0;
+        let served = self.home.pool.allocate(&self.lane, bytes, |address| {
+            ticket = notes::allocated(origin, address, bytes, self.queue.id);
+            ticket
+        });
+        match served {
+            Ok(address) => Ok(Allocation { address, ticket }),
+            Err(AllocateError::Device(status)) => Err(status),
+            Err(AllocateError::StreamClosed) => Err(Status::INVALID_HANDLE),
+        }
+    }
+
+    /// Frees a block of `home`, which may be another device's pool, in this stream's order.
+    #[inline(always)]
+    pub(super) fn take_back(&self, home: &DevicePool, address: u64) -> Result<(), FreeError<Status>> {
+        if std::ptr::eq(home, self.home) {
+            home.pool.free(&self.lane, address, |block| notes::freed(block.ticket))
+        } else {
+            home.pool.free_after(address, self.serial, &self.queue, |block| notes::freed(block.ticket))
+        }
+    }
+}
+
+impl DevicePool {
+    /// The driver's error for a free that the pool refused. It is never forwarded, as it might free our pages.
+    #[cold]
+    pub(super) fn refuse(&self, address: u64, error: FreeError<Status>) -> Status {
+        let fault = match error {
+            FreeError::NotOurs | FreeError::NotLive => Fault::DoubleFree,
+            FreeError::Interior { .. } => Fault::InteriorFree,
+            FreeError::StreamClosed => return Status::INVALID_HANDLE,
+            FreeError::Device(status) => return status,
+        };
+        notes::bad_free(fault, notes::space(Kind::Pooled, self.ordinal), address);
+        Status::INVALID_VALUE
+    }
+}
+
+impl Engine {
+    /// `cuMemAllocAsync`. Stream 0 has been replaced by what it stands for.
+    #[inline(always)]
+    pub fn allocate_async(
+        &self,
+        bytes: u64,
+        handle: StreamHandle,
+        forward: impl Fn() -> Result<u64, Status>,
+    ) -> Result<u64, Status> {
+        let current = self.driver.current_context();
+        if bytes == 0 {
+            return forward();
+        }
+        let served = streams::with_recent(current, handle, |stream| stream.serve(bytes, OwnerId::NONE));
+        match served {
+            Some(Ok(block)) => Ok(block.address),
+            _ => self.allocate_async_slowly(current, bytes, handle, served.and_then(Result::err), &forward),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn allocate_async_slowly(
+        &self,
+        current: ContextHandle,
+        bytes: u64,
+        handle: StreamHandle,
+        refusal: Option<Status>,
+        forward: &dyn Fn() -> Result<u64, Status>,
+    ) -> Result<u64, Status> {
+        if let Some(stream) = self.servable_stream(current, handle) {
+            let mut served = refusal.map_or_else(|| stream.serve(bytes, OwnerId::NONE), Err);
+            if served == Err(Status::OUT_OF_MEMORY) && self.make_room_for_pool(stream.home) {
+                served = stream.serve(bytes, OwnerId::NONE);
+            }
+            if let Ok(block) = served {
+                return Ok(block.address);
+            }
+        }
+        // Whatever stopped the pool, the driver either gets past it or gives the error that the program expects.
+        self.pass_async(bytes, handle, forward)
+    }
+
+    /// `cuMemAllocFromPoolAsync`, and any other stream-ordered allocation that the driver serves.
+    pub fn pass_async(
+        &self,
+        bytes: u64,
+        handle: StreamHandle,
+        forward: &dyn Fn() -> Result<u64, Status>,
+    ) -> Result<u64, Status> {
+        self.pass(Request::on_stream(self, bytes, handle, OwnerId::NONE), forward).map(|block| block.address)
+    }
+
+    /// The stream, if its allocations are ours to serve. This thread remembers it if that can only change
+    /// through a hook.
+    fn servable_stream(&self, current: ContextHandle, handle: StreamHandle) -> Option<Arc<Stream>> {
+        let generation = streams::generation();
+        // A stream joins a capture by waiting on an event, which we do not see, so ask on each call.
+        let capture_is_open = self.captures.any_open();
+        if current == ContextHandle::NONE
+            || self.faulted.load(SeqCst)
+            || self.driver.is_capturing(handle).ok()?
+        {
+            return None;
+        }
+        let stream = self.open_stream(current, handle).ok().filter(|stream| self.stands_in(stream.home))?;
+        if !capture_is_open {
+            streams::remember(generation, current, &stream);
+        }
+        Some(stream)
+    }
+
+    /// `cuMemFreeAsync`
+    #[inline(always)]
+    pub fn free_async(&self, address: u64, handle: StreamHandle, forward: impl Fn() -> Status) -> Status {
+        let current = self.driver.current_context();
+        match streams::with_recent(current, handle, |stream| stream.take_back(stream.home, address).is_ok()) {
+            Some(true) => Status::SUCCESS,
+            _ => self.free_async_slowly(current, address, handle, &forward).into(),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn free_async_slowly(
+        &self,
+        current: ContextHandle,
+        address: u64,
+        handle: StreamHandle,
+        forward: &dyn Fn() -> Status,
+    ) -> Result<(), Status> {
+        let Some(home) = self.pools.owner_of(address) else {
+            return self.free_unpooled(address, false, forward);
+        };
+        let stream = match self.servable_stream(current, handle) {
+            Some(stream) => stream,
+            // A graph can free only memory that it owns.
+            None if self.driver.is_capturing(handle)? => return Err(Status::INVALID_VALUE),
+            None => self.open_stream(current, handle)?,
+        };
+        stream.take_back(home, address).map_err(|error| home.refuse(address, error))
+    }
+}

@@ -1,0 +1,194 @@
+//! Memory that the driver serves itself, which we only record.
+
+use std::collections::BTreeMap;
+
+use super::contexts::Orphan;
+use super::pools::DevicePool;
+use super::{Allocation, Engine, notes};
+use crate::allocator::record::{self, Ticket};
+use crate::cuda::types::{Ordinal, StreamHandle};
+use crate::cuda::{Context, Status, loader};
+use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
+use crate::pool::Patience;
+
+/// An allocation that is about to be passed to the driver.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub kind: Kind,
+    pub bytes: u64,
+    pub device: Ordinal,
+    /// The id of the context that the block dies with. Stream-ordered memory has none.
+    context: Option<u64>,
+    stream: u64,
+    owner: OwnerId,
+}
+
+impl Request {
+    pub fn on_device(kind: Kind, bytes: u64, device: Ordinal) -> Self {
+        Self { kind, bytes, device, context: None, stream: 0, owner: OwnerId::NONE }
+    }
+
+    pub fn in_current_context(engine: &Engine, kind: Kind, bytes: u64) -> Self {
+        match engine.current_context() {
+            Ok(context) => Self { context: Some(context.id), ..Self::on_device(kind, bytes, context.device) },
+            Err(_) => Self::on_device(kind, bytes, engine.driver.current_device().unwrap_or(0)),
+        }
+    }
+
+    pub fn on_stream(engine: &Engine, bytes: u64, handle: StreamHandle, owner: OwnerId) -> Self {
+        let driver = engine.driver;
+        let device = driver
+            .stream_context(handle)
+            .and_then(|context| driver.in_context(context, || driver.current_device()));
+        // The header does not say that a capturing stream may be asked for its id.
+        let stream =
+            if driver.is_capturing(handle) == Ok(false) { driver.stream_id(handle).unwrap_or(0) } else { 0 };
+        Self { stream, owner, ..Self::on_device(Kind::Direct, bytes, device.unwrap_or(0)) }
+    }
+}
+
+struct Block {
+    request: Request,
+    origin: Option<OriginId>,
+    ticket: Ticket,
+}
+
+#[derive(Default)]
+pub(super) struct Passed {
+    blocks: BTreeMap<u64, Block>,
+}
+
+impl Passed {
+    fn insert(&mut self, address: u64, request: Request, origin: Option<OriginId>) -> Ticket {
+        // The driver has reused the address, so the block that had it was freed where we could not see.
+        self.take(address);
+        let ticket = notes::allocated(origin, address, request.bytes, request.stream);
+        if ticket != 0 {
+            self.blocks.insert(address, Block { request, origin, ticket });
+        }
+        ticket
+    }
+
+    fn take(&mut self, address: u64) -> Option<Block> {
+        self.blocks.remove(&address).inspect(|block| notes::freed(block.ticket))
+    }
+
+    fn around(&self, address: u64) -> Option<Request> {
+        let (start, block) = self.blocks.range(..address).next_back()?;
+        (address - start < block.request.bytes).then_some(block.request)
+    }
+
+    pub fn forget_context(&mut self, context: &Context) -> Vec<Orphan> {
+        let mut orphans = Vec::new();
+        self.blocks.retain(|_, block| {
+            let dies = block.request.context == Some(context.id);
+            if dies {
+                orphans.push(Orphan { device: context.device, ticket: block.ticket, pages: 0 });
+            }
+            !dies
+        });
+        orphans
+    }
+}
+
+impl Engine {
+    pub(super) fn pass(
+        &self,
+        request: Request,
+        forward: &dyn Fn() -> Result<u64, Status>,
+    ) -> Result<Allocation, Status> {
+        let address = self.insist(request, forward)?;
+        Ok(Allocation { address, ticket: self.track(address, request) })
+    }
+
+    /// Managed and pinned memory.
+    pub fn pass_through(&self, kind: Kind, bytes: u64, forward: impl Fn() -> Result<u64, Status>) -> Status {
+        self.pass(Request::in_current_context(self, kind, bytes), &forward).map(drop).into()
+    }
+
+    /// `cuMemAllocPitch`. `forward` gives the address and the pitch.
+    pub fn pass_pitched(
+        &self,
+        width: u64,
+        height: u64,
+        forward: impl Fn() -> Result<(u64, u64), Status>,
+    ) -> Status {
+        let request = Request::in_current_context(self, Kind::Direct, width.saturating_mul(height));
+        let allocated = self.insist(request, &forward);
+        allocated
+            .map(|(address, pitch)| _ = self.track(address, Request { bytes: pitch * height, ..request }))
+            .into()
+    }
+
+    fn track(&self, address: u64, request: Request) -> Ticket {
+        if address == 0 {
+            return 0;
+        }
+        self.forget_orphans(request.device);
+        let origin = notes::origin(notes::space(request.kind, request.device), request.owner);
+        let ticket = self.passed.lock().insert(address, request, origin);
+        if request.context.is_some() && !request.kind.is_host() {
+            self.describe(request.device);
+        }
+        ticket
+    }
+
+    /// Calls `forward`, and again if it ran out of memory and we had some to give back.
+    pub(super) fn insist<T>(
+        &self,
+        request: Request,
+        forward: &dyn Fn() -> Result<T, Status>,
+    ) -> Result<T, Status> {
+        let is_short = |result: &Result<T, Status>| matches!(result, Err(Status::OUT_OF_MEMORY));
+        let mut result = forward();
+        if is_short(&result) && !request.kind.is_host() && self.make_room(request.device) {
+            result = forward();
+        }
+        // PyTorch's cache frees segments and tries again, and tells its own hook if that fails.
+        if is_short(&result) && !(request.kind == Kind::FrameworkPages && loader::pytorch_is_loaded()) {
+            let kind = if request.kind == Kind::FrameworkPages { Kind::Direct } else { request.kind };
+            self.note_out_of_memory(kind, request.device, request.bytes);
+        }
+        result
+    }
+
+    /// Gives the driver all that we cache on a device. Returns whether there was any.
+    pub(super) fn make_room(&self, device: Ordinal) -> bool {
+        let trimmed = self.pools.get(device).map_or(0, |home| home.pool.trim(0, Patience::Wait));
+        self.release_cache(device) | (trimmed > 0)
+    }
+
+    /// For a pool that has already released its own cache. Returns whether trying again may help.
+    pub(super) fn make_room_for_pool(&self, home: &DevicePool) -> bool {
+        let trim = |pool| self.captures.unless_open(|| self.driver.trim_pool(pool, 0).is_ok());
+        self.release_cache(home.ordinal) | (home.default.and_then(trim) == Some(true))
+    }
+
+    /// Frees memory that is none of ours: `cuMemFreeHost`, and the last resort of the other frees.
+    pub fn pass_free(&self, address: u64, forward: &dyn Fn() -> Status) -> Result<(), Status> {
+        // Recorded first, because another thread may be given the address as soon as the driver has it.
+        let block = self.passed.lock().take(address);
+        let status = forward();
+        match block {
+            Some(block) if !status.is_success() => {
+                _ = self.passed.lock().insert(address, block.request, block.origin)
+            }
+            None if status == Status::INVALID_VALUE && address != 0 && record::is_recording() => {
+                self.note_refusal(address)
+            }
+            _ => {}
+        }
+        status.result()
+    }
+
+    #[cold]
+    fn note_refusal(&self, address: u64) {
+        let around = self.passed.lock().around(address);
+        let (fault, kind, device) = match around {
+            Some(request) => (Fault::InteriorFree, request.kind, request.device),
+            None => (Fault::DoubleFree, Kind::Direct, self.driver.current_device().unwrap_or(0)),
+        };
+        let kind = if kind == Kind::FrameworkPages { Kind::Direct } else { kind };
+        notes::bad_free(fault, notes::space(kind, device), address);
+    }
+}

@@ -1,0 +1,36 @@
+//! What the program may learn of a pointer, and what it may do with one behind our back.
+
+use super::Engine;
+use super::cache::State;
+use crate::cuda::types::PoolHandle;
+
+/// A block as the program should see it, where the driver would describe our pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub address: u64,
+    pub bytes: u64,
+    /// The driver's pool that it would have come from.
+    pub pool: Option<PoolHandle>,
+}
+
+impl Engine {
+    /// The live block of ours around `address`.
+    pub fn extent(&self, address: u64) -> Option<Extent> {
+        if let Some(home) = self.pools.owner_of(address) {
+            let block = home.pool.block_at(address)?;
+            return Some(Extent { address: block.address, bytes: block.bytes, pool: home.default });
+        }
+        let mut cache = self.cache.lock();
+        let segment = cache.around(address)?;
+        let State::Live { bytes, .. } = segment.state else { return None };
+        Some(Extent { address: segment.address, bytes, pool: None })
+    }
+
+    /// The allocation around `address` is about to be exported, registered or identified. Its free will be real,
+    /// so that a later block at that address is a new allocation to whoever was told of this one.
+    pub fn expose(&self, address: u64) {
+        if let Some(segment) = self.cache.lock().around(address) {
+            segment.exposed = true;
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Each device's pool, which stands in for the driver's default pool and follows its settings.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{Engine, notes, streams};
+use crate::cuda::types::{Ordinal, PoolHandle, device_attribute, pool_attribute};
+use crate::cuda::{Gpu, Status};
+use crate::pool::{Device, Patience, Pool};
+
+/// The ledger numbers devices with a byte.
+const MOST_DEVICES: usize = 256;
+
+pub(super) struct DevicePool {
+    pub ordinal: Ordinal,
+    pub pool: Pool<Gpu>,
+    /// The driver's default pool, where it has pools.
+    pub default: Option<PoolHandle>,
+    has_threshold: AtomicBool,
+}
+
+/// What the program has set on one of the driver's pools.
+#[derive(Clone, Copy, Debug)]
+pub enum Setting {
+    ReleaseThreshold(u64),
+    InternalDependencies(bool),
+    ResetPeakUsed,
+    ResetPeakReserved,
+}
+
+pub(super) struct Pools {
+    by_device: [OnceLock<&'static DevicePool>; MOST_DEVICES],
+    /// No later device has a pool.
+    end: AtomicUsize,
+    /// Held to make a pool, so that it misses no change.
+    inherited: Mutex<Inherited>,
+}
+
+/// What a pool made later must start with.
+#[derive(Default)]
+struct Inherited {
+    frozen: bool,
+    settings: Vec<(PoolHandle, Setting)>,
+}
+
+impl Default for Pools {
+    fn default() -> Self {
+        Self {
+            by_device: [const { OnceLock::new() }; MOST_DEVICES],
+            end: AtomicUsize::new(0),
+            inherited: Mutex::default(),
+        }
+    }
+}
+
+impl Pools {
+    pub fn get(&self, device: Ordinal) -> Option<&'static DevicePool> {
+        self.by_device.get(device as usize)?.get().copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &'static DevicePool> {
+        self.by_device[..self.end.load(Ordering::Acquire)].iter().filter_map(|slot| slot.get().copied())
+    }
+
+    pub fn owner_of(&self, address: u64) -> Option<&'static DevicePool> {
+        self.iter().find(|home| home.pool.owns(address))
+    }
+
+    fn standing_for(&self, pool: PoolHandle) -> Option<&'static DevicePool> {
+        self.iter().find(|home| home.default == Some(pool))
+    }
+
+    pub fn set_frozen(&self, frozen: bool) {
+        let mut inherited = self.inherited.lock();
+        inherited.frozen = frozen;
+        self.iter().for_each(|home| if frozen { home.pool.freeze() } else { home.pool.thaw() });
+    }
+}
+
+impl DevicePool {
+    fn apply(&self, setting: Setting) {
+        match setting {
+            Setting::ReleaseThreshold(bytes) => {
+                self.pool.set_release_threshold(bytes);
+                self.has_threshold.store(true, Ordering::Relaxed);
+            }
+            Setting::InternalDependencies(allowed) => self.pool.allow_dependencies(allowed),
+            Setting::ResetPeakUsed => self.pool.reset_peak_used(),
+            Setting::ResetPeakReserved => self.pool.reset_peak_reserved(),
+        }
+    }
+
+    /// Gives back what the driver's pool would have given back by now. It keeps nothing unless told to.
+    pub fn shed_unasked_cache(&self) {
+        if !self.has_threshold.load(Ordering::Relaxed) {
+            self.pool.trim(0, Patience::NoWait);
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn device_pool(&self, ordinal: Ordinal) -> Result<&'static DevicePool, Status> {
+        let slot = self.pools.by_device.get(ordinal as usize).ok_or(Status::INVALID_DEVICE)?;
+        let inherited = self.pools.inherited.lock();
+        if let Some(home) = slot.get() {
+            return Ok(home);
+        }
+        let has_pools = self.driver.device_supports(ordinal, device_attribute::MEMORY_POOLS);
+        let default = has_pools.then(|| self.driver.default_pool(ordinal)).transpose()?;
+        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG)?;
+        default.map_or(Ok(()), |pool| gpu.mirror_access(pool))?;
+        let home =
+            DevicePool { ordinal, pool: Pool::new(gpu), default, has_threshold: AtomicBool::new(false) };
+        if inherited.frozen {
+            home.pool.freeze();
+        }
+        inherited
+            .settings
+            .iter()
+            .filter(|(pool, _)| default == Some(*pool))
+            .for_each(|&(_, setting)| home.apply(setting));
+        self.pools.end.fetch_max(ordinal as usize + 1, Ordering::Release);
+        Ok(slot.get_or_init(|| Box::leak(Box::new(home))))
+    }
+
+    /// Whether `cuMemAllocAsync` on this device means the default pool, and ours can do all that it does.
+    pub(super) fn stands_in(&self, home: &DevicePool) -> bool {
+        home.pool.device().page_size().is_some()
+            && home.default.is_some_and(|default| self.driver.current_pool(home.ordinal) == Ok(default))
+    }
+
+    /// `cuDeviceSetMemPool` has succeeded.
+    pub fn current_pool_changed(&self) {
+        streams::invalidate();
+    }
+
+    /// `cuMemPoolSetAttribute` has succeeded.
+    pub fn pool_was_set(&self, pool: PoolHandle, setting: Setting) {
+        let settings = &mut self.pools.inherited.lock().settings;
+        if let Some(home) = self.pools.standing_for(pool) {
+            return home.apply(setting);
+        }
+        let kind = std::mem::discriminant(&setting);
+        settings.retain(|(other, old)| *other != pool || std::mem::discriminant(old) != kind);
+        settings.push((pool, setting));
+    }
+
+    /// What to add to the driver's answer to `cuMemPoolGetAttribute`, if it is a count of bytes.
+    pub fn pool_share(&self, pool: PoolHandle, attribute: u32) -> Option<u64> {
+        let usage = self.pools.standing_for(pool)?.pool.usage();
+        match attribute {
+            pool_attribute::USED => Some(usage.used),
+            pool_attribute::PEAK_USED => Some(usage.peak_used),
+            pool_attribute::RESERVED => Some(usage.reserved),
+            pool_attribute::PEAK_RESERVED => Some(usage.peak_reserved),
+            _ => None,
+        }
+    }
+
+    /// `cuMemPoolSetAccess` has succeeded.
+    pub fn pool_access_changed(&self, pool: PoolHandle) -> Result<(), Status> {
+        let _no_new_pool = self.pools.inherited.lock();
+        self.pools.standing_for(pool).map_or(Ok(()), |home| home.pool.device().mirror_access(pool))
+    }
+
+    /// `cuMemPoolTrimTo` has succeeded. Like the driver's, ours does not wait for the GPU.
+    pub fn pool_was_trimmed(&self, pool: PoolHandle, keep: u64) {
+        if let Some(home) = self.pools.standing_for(pool) {
+            home.pool.trim(keep, Patience::NoWait);
+            self.describe(home.ordinal);
+        }
+    }
+
+    #[inline]
+    pub(super) fn trim_to_thresholds(&self) {
+        for home in self.pools.iter() {
+            home.pool.synchronized();
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Synchronous memory: `cuMemAlloc` and `cuMemFree`, and so `cudaMalloc`.
+//!
+//! Programs export these pointers and rely on the wait in the free. So a block is always a whole driver
+//! allocation, and a free still waits: only the trips to the driver's allocator are saved.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::cache::{Segment, State, class_of, idle_limit};
+use super::passed::Request;
+use super::{Engine, notes};
+use crate::cuda::types::Ordinal;
+use crate::cuda::{Context, Status, loader};
+use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
+
+impl Engine {
+    /// `cuMemAlloc`
+    pub fn allocate_now(&self, bytes: u64, forward: impl Fn() -> Result<u64, Status>) -> Result<u64, Status> {
+        if let Some(address) = self.serve_whole(bytes) {
+            return Ok(address);
+        }
+        self.pass(Request::in_current_context(self, Kind::FrameworkPages, bytes), &forward)
+            .map(|block| block.address)
+    }
+
+    fn serve_whole(&self, bytes: u64) -> Option<u64> {
+        // During a capture, or after a fault, a hit would succeed where the driver fails.
+        if self.captures.any_open() || self.faulted.load(Relaxed) {
+            return None;
+        }
+        let context = self.current_context().ok()?;
+        let class = class_of(bytes).filter(|&class| class <= self.idle_limit(context.device))?;
+        // PyTorch caches its own segments, and frees one only when it wants the memory back.
+        if loader::pytorch_is_loaded() || self.cache.lock().is_open_to_peers(&context) {
+            return None;
+        }
+        let origin = notes::origin(notes::space(Kind::Pooled, context.device), OwnerId::NONE);
+        if let Some(segment) = self.cache.lock().reuse(&context, class) {
+            segment.state = live(origin, segment.address, bytes);
+            return Some(segment.address);
+        }
+        let address = self.driver.allocate(class).ok()?;
+        self.forget_orphans(context.device);
+        let pages = notes::pages_taken(context.device, address, class);
+        let state = live(origin, address, bytes);
+        self.cache.lock().insert(Segment { address, class, context, pages, state, exposed: false });
+        Some(address)
+    }
+
+    fn idle_limit(&self, device: Ordinal) -> u64 {
+        idle_limit(self.driver.total_memory(device).unwrap_or(0))
+    }
+
+    /// `cuMemFree`
+    pub fn free_now(&self, address: u64, forward: impl Fn() -> Status) -> Status {
+        let Some(home) = self.pools.owner_of(address) else {
+            return self.free_unpooled(address, true, &forward).into();
+        };
+        // The driver does not wait for stream-ordered memory either.
+        let freed = home.pool.free_now(address, |block| notes::freed(block.ticket));
+        freed.map_err(|error| home.refuse(address, error)).into()
+    }
+
+    /// Frees what is no block of a pool. Only a free that may wait can keep the block for reuse.
+    pub(super) fn free_unpooled(
+        &self,
+        address: u64,
+        may_wait: bool,
+        forward: &dyn Fn() -> Status,
+    ) -> Result<(), Status> {
+        let mut cache = self.cache.lock();
+        let Some(segment) = cache.around(address) else {
+            drop(cache);
+            return self.pass_free(address, forward);
+        };
+        let (context, exposed) = (Arc::clone(&segment.context), segment.exposed);
+        let (bytes, ticket) = match segment.state {
+            State::Live { bytes, ticket } if segment.address == address => (bytes, ticket),
+            state => {
+                drop(cache);
+                let fault =
+                    if matches!(state, State::Live { .. }) { Fault::InteriorFree } else { Fault::DoubleFree };
+                notes::bad_free(fault, notes::space(Kind::Pooled, context.device), address);
+                return Err(Status::INVALID_VALUE);
+            }
+        };
+        segment.state = State::Draining;
+        // Our wait does not cover a peer's work; the driver's own free is left to deal with that.
+        let may_keep = may_wait && !exposed && !cache.is_open_to_peers(&context);
+        drop(cache);
+        if may_keep && self.drain(&context) {
+            notes::freed(ticket);
+            let limit = self.idle_limit(context.device);
+            let evicted = self.cache.lock().shelve(address, limit);
+            self.release_segments(evicted);
+            return Ok(());
+        }
+        self.really_free(address, bytes, ticket, forward)
+    }
+
+    /// The wait that the driver's free would have made, with no lock held. False if it could not be made.
+    fn drain(&self, context: &Context) -> bool {
+        let waited = self.captures.unless_open(|| context.synchronize());
+        waited.is_some_and(|waited| self.synchronized(waited.into()).is_success())
+    }
+
+    fn really_free(
+        &self,
+        address: u64,
+        bytes: u64,
+        ticket: u32,
+        forward: &dyn Fn() -> Status,
+    ) -> Result<(), Status> {
+        let Some(mut segment) = self.cache.lock().remove(address) else { return forward().result() };
+        let origin = notes::origin_of(ticket);
+        segment.state = State::Live { bytes, ticket };
+        segment.forget();
+        forward().result().inspect_err(|_| {
+            segment.pages = notes::pages_taken(segment.context.device, address, segment.class);
+            segment.state = live(origin, address, bytes);
+            self.cache.lock().insert(segment);
+        })
+    }
+
+    /// Frees a device's idle blocks, unless a capture is open. Returns whether it freed any.
+    pub(super) fn release_cache(&self, device: Ordinal) -> bool {
+        let released = self.captures.unless_open(|| {
+            let idle = self.cache.lock().evict(device, 0);
+            self.release_segments(idle)
+        });
+        released == Some(true)
+    }
+
+    fn release_segments(&self, segments: Vec<Segment>) -> bool {
+        for segment in &segments {
+            segment.forget();
+            segment.context.enter(|| self.driver.despite_captures(|| self.driver.free(segment.address)));
+        }
+        !segments.is_empty()
+    }
+
+    /// `cuMemGetInfo`. Returns what to add to the free bytes: memory that we give back when it is wanted.
+    pub fn memory_info(&self, forward: impl FnOnce() -> Status) -> Result<u64, Status> {
+        let device = self.driver.current_device().ok();
+        if let Some(home) = device.and_then(|device| self.pools.get(device)) {
+            home.shed_unasked_cache();
+        }
+        // Releasing these instead would wait for the GPU, which this call never does.
+        forward().result().map(|()| device.map_or(0, |device| self.cache.lock().idle_bytes(device)))
+    }
+}
+
+fn live(origin: Option<OriginId>, address: u64, bytes: u64) -> State {
+    State::Live { bytes, ticket: notes::allocated(origin, address, bytes, 0) }
+}

@@ -1,0 +1,114 @@
+//! Contexts and streams that the program may destroy while we still remember them.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::types::{ContextHandle, EventHandle, Ordinal, StreamHandle};
+use super::{Driver, Status};
+
+/// One life of a context. A primary context that is reset comes back as another, perhaps with the same handle.
+pub struct Context {
+    pub handle: ContextHandle,
+    pub id: u64,
+    pub device: Ordinal,
+    driver: &'static Driver,
+    /// Read-locked for each use of the context or its events, so that none overlaps its destruction.
+    alive: RwLock<bool>,
+    spare_events: Mutex<Vec<EventHandle>>,
+}
+
+impl Context {
+    pub fn new(driver: &'static Driver, handle: ContextHandle, id: u64) -> Result<Self, Status> {
+        let device = driver.in_context(handle, || driver.current_device())?;
+        Ok(Self { handle, id, device, driver, alive: RwLock::new(true), spare_events: Mutex::default() })
+    }
+
+    /// Runs `work` with this context current. `None` if it has been destroyed, and its work has ended with it.
+    pub fn enter<T>(&self, work: impl FnOnce() -> Result<T, Status>) -> Option<Result<T, Status>> {
+        let alive = self.alive.read_recursive();
+        alive.then(|| self.driver.in_context(self.handle, work))
+    }
+
+    /// Runs `destroy`, which says whether the context is then gone, while nothing of ours is using it.
+    pub fn end(&self, destroy: impl FnOnce() -> bool) -> bool {
+        let mut alive = self.alive.write();
+        let gone = destroy();
+        *alive &= !gone;
+        gone
+    }
+
+    /// Waits for all the context's work.
+    pub fn synchronize(&self) -> Result<(), Status> {
+        // The lock is not kept: a kernel may be waiting for a thread that is about to release its retain.
+        if !*self.alive.read_recursive() {
+            return Ok(());
+        }
+        let waited = self.driver.in_context(self.handle, || self.driver.synchronize_current());
+        if waited.is_err() && !*self.alive.read_recursive() { Ok(()) } else { waited }
+    }
+}
+
+/// A stream, with all that is needed to name it to the driver later.
+#[derive(Clone)]
+pub struct Queue {
+    pub context: Arc<Context>,
+    pub handle: StreamHandle,
+    /// The driver's id, which unlike the handle is never repeated.
+    pub id: u64,
+    /// The thread whose per-thread stream it is.
+    thread: Option<usize>,
+}
+
+impl Queue {
+    pub fn new(context: Arc<Context>, handle: StreamHandle, id: u64) -> Self {
+        Self { context, handle, id, thread: Self::thread_of(handle) }
+    }
+
+    /// The calling thread, if what `handle` names depends on it.
+    pub fn thread_of(handle: StreamHandle) -> Option<usize> {
+        // SAFETY: no preconditions. Unlike Rust's thread id, it also works in a thread's last destructors.
+        (handle == StreamHandle::PER_THREAD).then(|| unsafe { libc::pthread_self() } as usize)
+    }
+
+    /// Whether the handle means this very stream to this thread, and the stream is not capturing.
+    pub fn is_reachable(&self) -> bool {
+        self.reach(|| Ok(())).is_some()
+    }
+
+    /// Runs `work` if the stream is reachable.
+    pub(super) fn reach<T>(&self, work: impl FnOnce() -> Result<T, Status>) -> Option<T> {
+        if self.thread != Self::thread_of(self.handle) {
+            return None;
+        }
+        let driver = self.context.driver;
+        let reached = self.context.enter(|| {
+            if driver.is_capturing(self.handle)? || driver.stream_id(self.handle)? != self.id {
+                return Err(Status::INVALID_HANDLE);
+            }
+            work()
+        });
+        reached?.ok()
+    }
+
+    /// Records an event. The caller has entered the context.
+    pub(super) fn record(&self) -> Result<Event, Status> {
+        let context = &self.context;
+        let spare = context.spare_events.lock().pop();
+        let handle = spare.map_or_else(|| context.driver.create_event(), Ok)?;
+        let event = Event { context: Arc::clone(context), handle };
+        context.driver.record_event(handle, self.handle).map(|()| event)
+    }
+}
+
+/// An event of ours. It goes back to its context's spares when dropped, and dies with the context.
+pub struct Event {
+    pub(super) context: Arc<Context>,
+    pub(super) handle: EventHandle,
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.context.spare_events.lock().push(self.handle);
+    }
+}

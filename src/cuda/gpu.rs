@@ -1,0 +1,191 @@
+//! One GPU, as the pool sees it.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::context::Event;
+use super::types::*;
+use super::{Driver, Queue, Status};
+use crate::pool::Device;
+
+/// Who is told of the physical memory that the pool takes and gives back.
+#[derive(Clone, Copy)]
+pub struct PageLog {
+    /// Given the device, address and size; returns a ticket for `returned`.
+    pub taken: fn(Ordinal, u64, u64) -> u32,
+    pub returned: fn(u32),
+}
+
+pub struct Gpu {
+    driver: &'static Driver,
+    ordinal: Ordinal,
+    total_memory: u64,
+    properties: MemoryProperties,
+    page_size: Option<u64>,
+    mappings: Mutex<Mappings>,
+    log: PageLog,
+}
+
+/// Under one lock, so that no mapping misses a change of access.
+struct Mappings {
+    sizes: BTreeMap<u64, u64>,
+    /// This device first, then its peers.
+    access: Vec<Access>,
+}
+
+pub struct Pages {
+    /// `None` for a plain segment.
+    handle: Option<MemoryHandle>,
+    ticket: u32,
+}
+
+impl Gpu {
+    pub fn new(driver: &'static Driver, ordinal: Ordinal, log: PageLog) -> Result<Self, Status> {
+        let supports = |attribute| driver.device_supports(ordinal, attribute);
+        let properties =
+            MemoryProperties::on_device(ordinal, supports(device_attribute::RDMA_WITH_VIRTUAL_MEMORY));
+        let page_size = supports(device_attribute::VIRTUAL_MEMORY)
+            .then(|| driver.page_size(&properties).ok())
+            .flatten()
+            .filter(|size| size.is_power_of_two());
+        let access = vec![Access { location: Location::of(ordinal), flags: Access::READ_WRITE }];
+        let mappings = Mutex::new(Mappings { sizes: BTreeMap::new(), access });
+        Ok(Self {
+            driver,
+            ordinal,
+            total_memory: driver.total_memory(ordinal)?,
+            properties,
+            page_size,
+            mappings,
+            log,
+        })
+    }
+
+    /// Gives old and new mappings the access that other devices have to the driver's `pool`.
+    pub fn mirror_access(&self, pool: PoolHandle) -> Result<(), Status> {
+        let mut mappings = self.mappings.lock();
+        for peer in (0..self.driver.device_count()).filter(|&peer| peer != self.ordinal) {
+            let Ok(wanted) = self.driver.pool_access(pool, Location::of(peer)) else { continue };
+            let granted = mappings.access.iter().find(|access| access.location == wanted.location);
+            if granted.map_or(Access::NONE, |access| access.flags) == wanted.flags {
+                continue;
+            }
+            for (&address, &bytes) in &mappings.sizes {
+                self.driver.despite_captures(|| self.driver.set_access(address, bytes, &[wanted]))?;
+            }
+            mappings.access.retain(|access| access.location != wanted.location);
+            if wanted.flags != Access::NONE {
+                mappings.access.push(wanted);
+            }
+        }
+        Ok(())
+    }
+
+    fn create_and_map(&self, address: u64, bytes: u64) -> Result<MemoryHandle, Status> {
+        let driver = self.driver;
+        let handle = driver.create_memory(bytes, &self.properties)?;
+        let mut mappings = self.mappings.lock();
+        let mapped = driver.map(address, bytes, handle).and_then(|()| {
+            driver
+                .set_access(address, bytes, &mappings.access)
+                .inspect_err(|_| _ = driver.unmap(address, bytes))
+        });
+        mapped.inspect_err(|_| _ = driver.release_memory(handle))?;
+        mappings.sizes.insert(address, bytes);
+        Ok(handle)
+    }
+}
+
+impl Device for Gpu {
+    type Stream = Queue;
+    type Event = Event;
+    type Memory = Pages;
+    type Error = Status;
+
+    fn is_out_of_memory(error: &Status) -> bool {
+        *error == Status::OUT_OF_MEMORY
+    }
+
+    fn out_of_memory() -> Status {
+        Status::OUT_OF_MEMORY
+    }
+
+    fn total_memory(&self) -> u64 {
+        self.total_memory
+    }
+
+    fn page_size(&self) -> Option<u64> {
+        self.page_size
+    }
+
+    fn reserve(&self, bytes: u64) -> Result<u64, Status> {
+        self.driver.despite_captures(|| self.driver.reserve_addresses(bytes))
+    }
+
+    fn unreserve(&self, address: u64, bytes: u64) {
+        let _ = self.driver.despite_captures(|| self.driver.free_addresses(address, bytes));
+    }
+
+    fn map(&self, address: u64, bytes: u64) -> Result<Pages, Status> {
+        let handle = self.driver.despite_captures(|| self.create_and_map(address, bytes))?;
+        Ok(Pages { handle: Some(handle), ticket: (self.log.taken)(self.ordinal, address, bytes) })
+    }
+
+    fn allocate_segment(&self, bytes: u64) -> Result<(u64, Pages), Status> {
+        // A segment dies with its context, which stream-ordered memory must outlive. Only the library, which
+        // keeps its contexts alive, uses a pool on a device with no virtual memory.
+        if self.page_size.is_some() {
+            return Err(Status::NOT_SUPPORTED);
+        }
+        let address = self.driver.despite_captures(|| self.driver.allocate(bytes))?;
+        Ok((address, Pages { handle: None, ticket: (self.log.taken)(self.ordinal, address, bytes) }))
+    }
+
+    fn release(&self, address: u64, bytes: u64, pages: Pages) {
+        (self.log.returned)(pages.ticket);
+        self.mappings.lock().sizes.remove(&address);
+        // These fail only once the context has faulted or the driver is shutting down.
+        let _ = self.driver.despite_captures(|| match pages.handle {
+            Some(handle) => self.driver.unmap(address, bytes).and(self.driver.release_memory(handle)),
+            None => self.driver.free(address),
+        });
+    }
+
+    fn record(&self, stream: &Queue) -> Result<Event, Status> {
+        stream.context.enter(|| stream.record()).unwrap_or(Err(Status::INVALID_CONTEXT))
+    }
+
+    fn record_from_afar(&self, stream: &Queue) -> Option<Event> {
+        stream.reach(|| stream.record())
+    }
+
+    fn is_idle(&self, stream: &Queue) -> bool {
+        stream.reach(|| self.driver.despite_captures(|| self.driver.stream_is_idle(stream.handle)))
+            == Some(true)
+    }
+
+    fn is_complete(&self, event: &Event) -> Result<bool, Status> {
+        let query = || self.driver.despite_captures(|| self.driver.event_is_complete(event.handle));
+        event.context.enter(query).unwrap_or(Ok(true))
+    }
+
+    fn order_after(&self, stream: &Queue, event: &Event) -> Result<(), Status> {
+        // The outer call keeps the event alive; the inner one gives an implicit handle its meaning.
+        let wait = || self.driver.stream_wait(stream.handle, event.handle);
+        event.context.enter(|| self.driver.in_context(stream.context.handle, wait)).unwrap_or(Ok(()))
+    }
+
+    fn wait(&self, event: &Event) -> Result<(), Status> {
+        let wait = || self.driver.despite_captures(|| self.driver.wait_for_event(event.handle));
+        event.context.enter(wait).unwrap_or(Ok(()))
+    }
+
+    fn synchronize(&self, stream: &Queue) -> Result<(), Status> {
+        stream.context.synchronize()
+    }
+
+    fn recycle(&self, event: Event) {
+        drop(event);
+    }
+}

@@ -1,0 +1,79 @@
+//! The C library's own `dlsym`, which our hook of that name hides, and what else we ask of the loader.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+/// The address of glibc's `dlsym`. A look-up by version passes over every hook, as hooks have none.
+pub fn real_dlsym() -> usize {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    let first_version = if cfg!(target_arch = "aarch64") { c"GLIBC_2.17" } else { c"GLIBC_2.2.5" };
+    if ADDRESS.load(Relaxed) == 0 {
+        // With the older version first, no glibc fails a look-up, which would allocate its message.
+        let found = [first_version, c"GLIBC_2.34"].iter().find_map(|version| {
+            // SAFETY: both strings are terminated.
+            let address = unsafe { libc::dlvsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr(), version.as_ptr()) };
+            (!address.is_null()).then_some(address as usize)
+        });
+        ADDRESS.store(found.unwrap_or(0), Relaxed);
+    }
+    ADDRESS.load(Relaxed)
+}
+
+/// Looks a symbol up with no hook in the way. A failure leaves nothing for the program's `dlerror`.
+///
+/// # Safety
+/// `library` is from `dlopen`, or is one of the `RTLD_` handles.
+pub unsafe fn symbol(library: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the address is that of `dlsym`, or 0, which is `None`.
+    let dlsym = unsafe { std::mem::transmute::<usize, Option<Dlsym>>(real_dlsym()) }?;
+    // SAFETY: the caller vouches for the handle.
+    let address = unsafe { dlsym(library, name.as_ptr()) };
+    if address.is_null() {
+        take_error();
+        return None;
+    }
+    Some(address as usize)
+}
+
+/// The loader's last complaint on this thread, which it then forgets.
+pub fn take_error() -> String {
+    // SAFETY: `dlerror` gives null or a string that lasts until this thread's next call to the loader.
+    unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()) }
+        .unwrap_or_default()
+}
+
+/// Whether PyTorch's CUDA allocator has been loaded. It looks again only when some library has been.
+pub fn pytorch_is_loaded() -> bool {
+    static FOUND: AtomicBool = AtomicBool::new(false);
+    static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
+
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, loads: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `loads` is the local below.
+        let (info, loads) = unsafe { (&*info, &mut *loads.cast::<u64>()) };
+        *loads = info.dlpi_adds;
+        if *loads == LOADS_SEEN.load(Relaxed) {
+            return 1;
+        }
+        if info.dlpi_name.is_null() {
+            return 0;
+        }
+        // SAFETY: a name that is not null is terminated.
+        let path = unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes();
+        let is_pytorch =
+            path.rsplit(|&byte| byte == b'/').next().is_some_and(|file| file.starts_with(b"libc10_cuda"));
+        if is_pytorch {
+            FOUND.store(true, Relaxed);
+        }
+        is_pytorch.into()
+    }
+
+    if !FOUND.load(Relaxed) {
+        let mut loads = 0u64;
+        // SAFETY: `visit` has the signature that the loader calls, and `loads` outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut loads).cast()) };
+        LOADS_SEEN.store(loads, Relaxed);
+    }
+    FOUND.load(Relaxed)
+}

@@ -1,0 +1,34 @@
+//! The functions that stand in for the driver's. Each turns raw arguments into a call to the engine.
+
+#![allow(non_snake_case)]
+
+/// Defines hooks. A body gets the engine, and a closure that makes the very same call to the real driver. It
+/// may rely on the pointers that the driver would rely on: those that are not null, or after a success, all.
+macro_rules! hooks {
+    ($(fn $names:tt $arguments:tt |$engine:ident, $forward:ident| $body:block)*) => {
+        $(hooks!(@define $names $arguments $engine, $forward, $body);)*
+    };
+    (@define [$($name:ident),*] $arguments:tt $engine:ident, $forward:ident, $body:block) => {
+        $(hooks!(@define $name $arguments $engine, $forward, $body);)*
+    };
+    (@define $name:ident ($($argument:ident: $type:ty),*) $engine:ident, $forward:ident, $body:block) => {
+        /// # Safety
+        /// As for the driver's function of this name.
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
+            let Ok($engine) = Engine::get() else { return Status::NOT_INITIALIZED };
+            // SAFETY: the arguments are the program's own, and it keeps the driver's rules for them.
+            unsafe {
+                let $forward = move || $engine.driver().$name($($argument),*);
+                $body
+            }
+        }
+    };
+}
+
+mod lifecycle;
+mod memory;
+mod queries;
+
+pub use lifecycle::*;
+pub use memory::*;
+pub use queries::*;

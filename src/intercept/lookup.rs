@@ -1,0 +1,102 @@
+//! Which hook answers a look-up.
+
+use std::ffi::{CStr, c_int};
+
+use super::hooks;
+use crate::cuda::Driver;
+
+/// The newest CUDA whose headers the list of names was checked against.
+const NEWEST_KNOWN: c_int = 13000;
+const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DefaultStream {
+    Any,
+    Legacy,
+    PerThread,
+}
+
+struct Hook {
+    /// With a zero at its end.
+    symbol: &'static str,
+    name: &'static str,
+    since: c_int,
+    stream: DefaultStream,
+    function: *const (),
+}
+
+macro_rules! table {
+    ($($symbol:ident = $name:literal since $version:literal $stream:ident;)*) => {
+        const HOOKS: &[Hook] = &[$(Hook {
+            symbol: concat!(stringify!($symbol), "\0"),
+            name: $name,
+            since: $version,
+            stream: DefaultStream::$stream,
+            function: hooks::$symbol as *const (),
+        }),*];
+    };
+}
+
+crate::__hooked_names!(table);
+
+/// The hook for an exported symbol.
+pub fn by_symbol(symbol: &CStr) -> Option<usize> {
+    let symbol = symbol.to_bytes_with_nul();
+    if !symbol.starts_with(b"cu") {
+        return None;
+    }
+    HOOKS.iter().find(|hook| hook.symbol.as_bytes() == symbol).map(|hook| hook.function as usize)
+}
+
+/// The hook to give in place of `real`, which is `cuGetProcAddress`'s answer to these arguments.
+pub fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, real: usize) -> Option<usize> {
+    let hook = newest_abi(name, version, flags)?;
+    driver.address_of(CStr::from_bytes_with_nul(hook.symbol.as_bytes()).ok()?)?;
+    // A later CUDA may have given the name another ABI. If not, it gives one function for both versions.
+    if version > NEWEST_KNOWN {
+        let mut known = 0;
+        // SAFETY: the name is terminated, and `known` is a local.
+        unsafe { driver.cuGetProcAddress(name.as_ptr(), &mut known, NEWEST_KNOWN, flags) };
+        if known != real {
+            return None;
+        }
+    }
+    Some(hook.function as usize)
+}
+
+fn newest_abi(name: &CStr, version: c_int, flags: u64) -> Option<&'static Hook> {
+    let wants_per_thread = flags & PER_THREAD_DEFAULT_STREAM != 0;
+    let offered =
+        HOOKS.iter().filter(|hook| hook.name.as_bytes() == name.to_bytes() && hook.since <= version);
+    offered
+        .filter(|hook| wants_per_thread || hook.stream != DefaultStream::PerThread)
+        .max_by_key(|hook| (hook.since, hook.stream == DefaultStream::PerThread))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_gets_the_abi_of_its_version() {
+        for (name, version, flags, symbol) in [
+            (c"cuGetProcAddress", 11030, 0, Some("cuGetProcAddress")),
+            (c"cuGetProcAddress", 12000, 0, Some("cuGetProcAddress_v2")),
+            (c"cuMemAlloc", 2000, 0, None),
+            (c"cuMemAlloc", 13000, 2, Some("cuMemAlloc_v2")),
+            (c"cuMemAlloc_v2", 13000, 0, None),
+            (c"cuDevicePrimaryCtxRelease", 7000, 0, Some("cuDevicePrimaryCtxRelease")),
+            (c"cuCtxSynchronize", 12090, 0, Some("cuCtxSynchronize")),
+            (c"cuCtxSynchronize", 13000, 0, Some("cuCtxSynchronize_v2")),
+            (c"cuMemAllocAsync", 11020, 1, Some("cuMemAllocAsync")),
+            (c"cuMemAllocAsync", 11020, 2, Some("cuMemAllocAsync_ptsz")),
+            (c"cuStreamBeginCapture", 10000, 2, Some("cuStreamBeginCapture_ptsz")),
+            (c"cuStreamBeginCapture", 10010, 0, Some("cuStreamBeginCapture_v2")),
+            (c"cuStreamSynchronize", 2000, 2, Some("cuStreamSynchronize")),
+            (c"cuStreamSynchronize", 7000, 2, Some("cuStreamSynchronize_ptsz")),
+        ] {
+            let found = newest_abi(name, version, flags).map(|hook| hook.symbol.trim_end_matches('\0'));
+            assert_eq!(found, symbol, "{name:?} {version} {flags}");
+        }
+    }
+}
