@@ -25,6 +25,9 @@ pub enum Gauge {
     ResidentOurs,
     /// The part of `Resident` that is the simulated GPU's device memory.
     ResidentSimulated,
+    /// The part of `Resident` that no other process shares. Read only in the child of a fork.
+    ResidentPrivate,
+    /// By malloc's own count, less vramtrace's.
     HeapInUse,
     /// Freed, but kept by malloc.
     HeapKept,

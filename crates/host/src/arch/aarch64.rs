@@ -1,0 +1,47 @@
+//! Thread-local storage that never allocates, and entry points that know their caller.
+
+use std::arch::{asm, global_asm};
+
+use crate::thread::Thread;
+
+// Rust's `thread_local!` in a shared library may go through `__tls_get_addr`, which may call malloc.
+global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 8",
+    ".globl vramtrace_host_thread",
+    ".hidden vramtrace_host_thread",
+    "vramtrace_host_thread: .zero {size}",
+    ".popsection",
+    size = const size_of::<Thread>(),
+);
+
+#[inline(always)]
+pub fn thread() -> *mut Thread {
+    let thread;
+    // SAFETY: the initial-exec sequence of the ABI, for a library loaded at start-up.
+    unsafe {
+        asm!(
+            "adrp {0}, :gottprel:vramtrace_host_thread",
+            "ldr {0}, [{0}, #:gottprel_lo12:vramtrace_host_thread]",
+            "mrs {1}, tpidr_el0",
+            "add {0}, {0}, {1}",
+            out(reg) thread,
+            out(reg) _,
+            options(pure, nomem, nostack),
+        );
+    }
+    thread
+}
+
+/// Exports `$name`, a function of `$count` arguments that calls `$body` with its return address as one more.
+macro_rules! export_with_caller {
+    ($name:literal, $count:literal, $body:path) => {
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            #[unsafe(naked)]
+            unsafe extern "C" fn entry() {
+                std::arch::naked_asm!(".cfi_startproc", concat!("mov x", $count, ", x30"), "b {}", ".cfi_endproc", sym $body)
+            }
+        };
+    };
+}

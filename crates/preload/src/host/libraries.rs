@@ -1,0 +1,79 @@
+//! Where each library's code lies.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::interface::Span;
+
+#[derive(Clone, Default)]
+pub struct Library {
+    /// Of the file itself: the simulated GPU is loaded through links with NVIDIA's names.
+    pub name: String,
+    pub span: Span,
+}
+
+pub struct Libraries(Vec<Library>);
+
+impl Libraries {
+    pub fn loaded() -> Self {
+        unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+            // SAFETY: the loader passes a valid record, and `all` is the vector below.
+            let (info, all) = unsafe { (&*info, &mut *all.cast::<Vec<Library>>()) };
+            // SAFETY: the record's name and headers are valid during the call.
+            let (path, headers) = unsafe {
+                (CStr::from_ptr(info.dlpi_name), std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
+            };
+            let segments = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+            let start = segments().map(|header| header.p_vaddr).min().unwrap_or(0);
+            let end = segments().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
+            let path = PathBuf::from(OsStr::from_bytes(path.to_bytes()));
+            all.push(Library {
+                name: path.canonicalize().unwrap_or(path).file_name().unwrap_or_default().to_string_lossy().into(),
+                span: Span { start: info.dlpi_addr.wrapping_add(start) as usize, size: (end - start) as usize },
+            });
+            0
+        }
+        let mut all = Vec::<Library>::new();
+        // SAFETY: `note` expects this vector, which outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+        Self(all)
+    }
+
+    pub fn holding(&self, address: usize) -> Library {
+        self.0.iter().find(|library| library.span.holds(address)).cloned().unwrap_or_default()
+    }
+
+    /// The shim and the simulated GPU.
+    pub fn ours(&self) -> impl Iterator<Item = Span> {
+        let here = Self::loaded as *const () as usize;
+        let is_ours = move |library: &&Library| library.span.holds(here) || library.name.starts_with("libvramtrace_sim");
+        self.0.iter().filter(is_ours).map(|library| library.span)
+    }
+
+    pub fn loader(&self) -> Span {
+        self.named("ld-")
+    }
+
+    pub fn c_library(&self) -> Span {
+        self.holding(libc::gnu_get_libc_version as *const () as usize).span
+    }
+
+    fn named(&self, prefix: &str) -> Span {
+        self.0.iter().find(|library| library.name.starts_with(prefix)).map(|library| library.span).unwrap_or_default()
+    }
+}
+
+/// # Safety
+/// `F` is the type of a pointer to the function called `name`.
+pub unsafe fn symbol<F>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise. The program's next `dlerror` must not report our failure.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        if address.is_null() {
+            libc::dlerror();
+            return None;
+        }
+        Some(std::mem::transmute_copy(&address))
+    }
+}
