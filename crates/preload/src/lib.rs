@@ -1,5 +1,6 @@
 //! The LD_PRELOAD library: the driver hooks of `install!()`, the PyTorch hooks and the bridge to Python.
 
+mod host;
 mod torch;
 
 vramtrace::__interpose!(Shim);
@@ -11,7 +12,9 @@ static START: extern "C" fn() = start;
 extern "C" fn start() {
     extern "C" fn in_child() {
         torch::forked();
+        host::forked();
     }
     // SAFETY: the handler only resets this library's own state.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    host::start();
 }

@@ -14,6 +14,7 @@ use vramtrace::report::text::{self, Style};
 
 use crate::failure::{Failure, Result};
 use crate::inputs::{Analysed, DEFAULT_FOLDER, analysis_settings};
+use crate::launch::resident::Resident;
 use crate::launch::settings::{Settings, TraceArgs, absolute};
 use crate::launch::{child, environment, program};
 use crate::terminal::say;
@@ -54,7 +55,9 @@ pub fn main(args: &Args) -> Result<u8> {
     command.args(&args.program[1..]).envs(environment::traced(&settings)?);
     // The report and the gate are ours: a rank that exited with 23 would bring the others down.
     command.env("VRAMTRACE_RUN", &run).env("VRAMTRACE_REPORT", "off").env_remove("VRAMTRACE_FAIL_ON_LEAK");
-    let ending = child::supervise(command).map_err(|error| program::failure_to_start(name, &error))?;
+    let mut resident = Resident::default();
+    let ending = child::supervise(command, |pid| resident.look(pid))
+        .map_err(|error| program::failure_to_start(name, &error))?;
 
     let files = folder.captures_of(&run);
     let analysed = Analysed::new(&files, &analysis);
@@ -66,6 +69,13 @@ pub fn main(args: &Args) -> Result<u8> {
         }
         analysed.name_failures();
         say(where_the_captures_are(&folder.path, &files));
+    }
+    // A capture tells of its own process, by steps and without the simulated GPU's memory.
+    let is_uncaptured = |pid| analysed.report.processes.iter().all(|process| process.pid != pid);
+    if let Some(growth) =
+        resident.largest_growth(is_uncaptured).filter(|_| !settings.options.host && settings.options.record)
+    {
+        say(growth);
     }
     drop(folder);
     child::die_if_interrupted(ending);

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 use std::{io, ptr};
 
 /// Those that people and schedulers send. Stopping and continuing reach the whole process group anyway.
@@ -20,7 +21,9 @@ const PASSED_ON: [i32; 10] = [
 ];
 
 /// Starts the program and waits for it, passing signals on. The caller must have no other thread.
-pub fn supervise(mut command: Command) -> io::Result<ExitStatus> {
+///
+/// `look` is given the program's pid now and then, and says how long to leave it.
+pub fn supervise(mut command: Command, mut look: impl FnMut(u32) -> Duration) -> io::Result<ExitStatus> {
     let signals = HeldSignals::hold();
     let (mask, parent) = (signals.before, std::process::id());
     // SAFETY: the closure makes only async-signal-safe calls, on its own copies.
@@ -44,7 +47,7 @@ pub fn supervise(mut command: Command) -> io::Result<ExitStatus> {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        if let Some(signal) = signals.next().filter(|signal| is_only_ours(signal, pid)) {
+        if let Some(signal) = signals.next(look(child.id())).filter(|signal| is_only_ours(signal, pid)) {
             // SAFETY: the child has not been waited for, so the pid is still its own.
             unsafe { libc::kill(pid, signal.si_signo) };
         }
@@ -100,10 +103,14 @@ impl HeldSignals {
         }
     }
 
-    fn next(&self) -> Option<libc::siginfo_t> {
+    fn next(&self, patience: Duration) -> Option<libc::siginfo_t> {
+        let patience =
+            libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
         let mut signal = MaybeUninit::uninit();
         // SAFETY: the call fills in `signal` when it succeeds.
-        unsafe { (libc::sigwaitinfo(&self.held, signal.as_mut_ptr()) > 0).then(|| signal.assume_init()) }
+        unsafe {
+            (libc::sigtimedwait(&self.held, signal.as_mut_ptr(), &patience) > 0).then(|| signal.assume_init())
+        }
     }
 }
 

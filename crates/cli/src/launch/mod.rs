@@ -4,4 +4,5 @@ pub mod child;
 pub mod environment;
 pub mod libraries;
 pub mod program;
+pub mod resident;
 pub mod settings;

@@ -52,7 +52,8 @@ fn read(gauges: &mut Vec<(Gauge, u64)>) {
     let ours = (hooks.our_heap_bytes)();
     gauges.push((Gauge::ResidentOurs, ours as u64));
     if let Some((in_use, kept)) = malloc.as_ref().and_then(Malloc::in_use_and_kept) {
-        gauges.extend([(Gauge::HeapInUse, in_use.saturating_sub(ours) as u64), (Gauge::HeapKept, kept as u64)]);
+        gauges
+            .extend([(Gauge::HeapInUse, in_use.saturating_sub(ours) as u64), (Gauge::HeapKept, kept as u64)]);
     }
     if IS_FORKED.load(Relaxed) {
         gauges.extend(private_bytes().map(|bytes| (Gauge::ResidentPrivate, bytes)));
@@ -71,10 +72,17 @@ impl Malloc {
                 }
                 Self::Jemalloc(mallctl) => {
                     let mut epoch = 1u64;
-                    mallctl(c"epoch".as_ptr(), null_mut(), null_mut(), (&raw mut epoch).cast(), size_of::<u64>());
+                    mallctl(
+                        c"epoch".as_ptr(),
+                        null_mut(),
+                        null_mut(),
+                        (&raw mut epoch).cast(),
+                        size_of::<u64>(),
+                    );
                     let read = |name: &CStr| {
                         let (mut value, mut size) = (0usize, size_of::<usize>());
-                        (mallctl(name.as_ptr(), (&raw mut value).cast(), &mut size, null_mut(), 0) == 0).then_some(value)
+                        (mallctl(name.as_ptr(), (&raw mut value).cast(), &mut size, null_mut(), 0) == 0)
+                            .then_some(value)
                     };
                     let in_use = read(c"stats.allocated")?;
                     Some((in_use, read(c"stats.resident")?.saturating_sub(in_use)))
@@ -85,7 +93,8 @@ impl Malloc {
                         (property(name.as_ptr(), &mut value) != 0).then_some(value)
                     };
                     let in_use = read(c"generic.current_allocated_bytes")?;
-                    let mapped = read(c"generic.heap_size")?.saturating_sub(read(c"tcmalloc.pageheap_unmapped_bytes")?);
+                    let mapped = read(c"generic.heap_size")?
+                        .saturating_sub(read(c"tcmalloc.pageheap_unmapped_bytes")?);
                     Some((in_use, mapped.saturating_sub(in_use)))
                 }
             }

@@ -36,7 +36,9 @@ static LATEST_ORIGIN: AtomicUsize = AtomicUsize::new(0);
 
 pub fn start(c_library: Span) {
     let program = std::env::current_exe().unwrap_or_default();
-    let is_tool = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/libexec"].iter().any(|it| program.starts_with(it));
+    let is_tool = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/libexec"]
+        .iter()
+        .any(|it| program.starts_with(it));
     if is_tool && python_activity() == PythonActivity::Absent {
         ALLOWANCE.store(TOOL_ALLOWANCE, Relaxed);
     }

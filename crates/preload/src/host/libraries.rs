@@ -22,15 +22,27 @@ impl Libraries {
             let (info, all) = unsafe { (&*info, &mut *all.cast::<Vec<Library>>()) };
             // SAFETY: the record's name and headers are valid during the call.
             let (path, headers) = unsafe {
-                (CStr::from_ptr(info.dlpi_name), std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()))
+                (
+                    CStr::from_ptr(info.dlpi_name),
+                    std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                )
             };
             let segments = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
             let start = segments().map(|header| header.p_vaddr).min().unwrap_or(0);
             let end = segments().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
             let path = PathBuf::from(OsStr::from_bytes(path.to_bytes()));
             all.push(Library {
-                name: path.canonicalize().unwrap_or(path).file_name().unwrap_or_default().to_string_lossy().into(),
-                span: Span { start: info.dlpi_addr.wrapping_add(start) as usize, size: (end - start) as usize },
+                name: path
+                    .canonicalize()
+                    .unwrap_or(path)
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into(),
+                span: Span {
+                    start: info.dlpi_addr.wrapping_add(start) as usize,
+                    size: (end - start) as usize,
+                },
             });
             0
         }
@@ -47,7 +59,9 @@ impl Libraries {
     /// The shim and the simulated GPU.
     pub fn ours(&self) -> impl Iterator<Item = Span> {
         let here = Self::loaded as *const () as usize;
-        let is_ours = move |library: &&Library| library.span.holds(here) || library.name.starts_with("libvramtrace_sim");
+        let is_ours = move |library: &&Library| {
+            library.span.holds(here) || library.name.starts_with("libvramtrace_sim")
+        };
         self.0.iter().filter(is_ours).map(|library| library.span)
     }
 
@@ -60,7 +74,11 @@ impl Libraries {
     }
 
     fn named(&self, prefix: &str) -> Span {
-        self.0.iter().find(|library| library.name.starts_with(prefix)).map(|library| library.span).unwrap_or_default()
+        self.0
+            .iter()
+            .find(|library| library.name.starts_with(prefix))
+            .map(|library| library.span)
+            .unwrap_or_default()
     }
 }
 

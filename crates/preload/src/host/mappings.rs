@@ -52,7 +52,9 @@ pub extern "C" fn unmapped(address: usize, size: usize) -> bool {
     let Some(mut entry) = enter() else { return false };
     let Ok(mut ends) = ends().lock() else { return false };
     let (cut_end, mut any) = (end_of(address, size), false);
-    while let Some((&start, &end)) = ends.range(..cut_end).next_back().filter(|&(_, &end)| size != 0 && end > address) {
+    while let Some((&start, &end)) =
+        ends.range(..cut_end).next_back().filter(|&(_, &end)| size != 0 && end > address)
+    {
         any = true;
         ends.remove(&start);
         if let Some(block) = entry.untrack(Kind::Mapping, start as u64) {

@@ -35,7 +35,8 @@ pub fn start() {
 
 fn attach() -> Result<(), &'static str> {
     // SAFETY: the symbol, if there is one, has this type in every version.
-    let attach = unsafe { symbol::<Attach>(interface::ATTACH) }.ok_or("libvramtrace_host.so is not in LD_PRELOAD")?;
+    let attach =
+        unsafe { symbol::<Attach>(interface::ATTACH) }.ok_or("libvramtrace_host.so is not in LD_PRELOAD")?;
     let libraries = Libraries::loaded();
     let mut ours = [Span::default(); 8];
     ours.iter_mut().zip(libraries.ours()).for_each(|(place, span)| *place = span);
@@ -51,14 +52,18 @@ fn attach() -> Result<(), &'static str> {
         loader: libraries.loader(),
     }));
     // SAFETY: the table is never freed.
-    let hooks = unsafe { attach(interface::VERSION, recorder) }.ok_or("libvramtrace_host.so is from another version")?;
+    let hooks = unsafe { attach(interface::VERSION, recorder) }
+        .ok_or("libvramtrace_host.so is from another version")?;
     let _ = HOOKS.set(hooks);
     if !(hooks.sees_malloc)() {
         return Err("the program has a malloc of its own");
     }
     let malloc = libraries.holding((hooks.real_malloc)());
     (hooks.set_malloc_code)(malloc.span);
-    record::set_fact("malloc", if malloc.span.start == libraries.c_library().start { "glibc" } else { &malloc.name });
+    record::set_fact(
+        "malloc",
+        if malloc.span.start == libraries.c_library().start { "glibc" } else { &malloc.name },
+    );
     record::set_fact("host heap", "sampled");
     gauges::read_heap_too(hooks);
     heap::start(libraries.c_library());

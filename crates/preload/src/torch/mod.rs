@@ -6,8 +6,8 @@ mod backward;
 mod forward;
 pub mod gate;
 mod node;
-mod real;
-mod tensors;
+pub mod real;
+pub mod tensors;
 
 use std::ffi::c_int;
 
