@@ -51,6 +51,8 @@ pub struct Process {
     pub facts: BTreeMap<String, String>,
     /// What the report should pass on, such as an unknown Python.
     pub warnings: Vec<String>,
+    /// Its frames have been given their symbols and source lines.
+    pub resolved: bool,
 }
 
 /// What was left out at the ledger's limits.

@@ -1,0 +1,91 @@
+//! The end of a process that exits: the last capture, and the report where no `vramtrace run` will print it.
+//!
+//! Static destructors free memory, so this runs after all of them. Our own finaliser is called among them,
+//! and registers an exit handler, which glibc then calls once they are all done. It makes no CUDA call.
+
+use std::ffi::{c_int, c_void};
+
+use super::recording::{self, Recording};
+use super::thread;
+use crate::analysis::{self, Settings};
+use crate::ledger::capture::{Ending, Way};
+use crate::ledger::{self, lock};
+use crate::options::{LEAK_STATUS, Options, say, write_to_stderr};
+use crate::report::text::{self, Style};
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINALISER: extern "C" fn() = finaliser;
+
+extern "C" fn finaliser() {
+    // SAFETY: once recording has started this code is never unloaded, so the handler stays valid.
+    if recording::current().is_some() && unsafe { on_exit(exiting, std::ptr::null_mut()) } != 0 {
+        exiting(1, std::ptr::null_mut());
+    }
+}
+
+/// Keeps `dlclose` from unloading the code that our thread and our handlers run.
+pub(super) fn stay_loaded() {
+    // SAFETY: zeros are a valid `Dl_info`, and `dladdr` gives a name that lives as long as this code does.
+    unsafe {
+        let mut place = std::mem::zeroed::<libc::Dl_info>();
+        // Naming the finaliser also makes the linker keep it.
+        if libc::dladdr(std::ptr::from_ref(std::hint::black_box(&FINALISER)).cast(), &mut place) != 0
+            && libc::dlopen(place.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE).is_null()
+        {
+            // An executable cannot be opened by name, and need not be.
+            libc::dlerror();
+        }
+    }
+}
+
+extern "C" fn exiting(status: c_int, _: *mut c_void) {
+    let recording = recording::current().filter(|recording| recording.pid == std::process::id());
+    // A thread that exits from a signal handler may be inside the ledger. The mapping then has to do.
+    let has_leaked = recording.and_then(|recording| thread::inside(|| finish(recording))).unwrap_or(false);
+    if has_leaked && status == 0 {
+        // SAFETY: flushing every stream is all that `exit` had left to do.
+        unsafe {
+            libc::fflush(std::ptr::null_mut());
+            libc::_exit(LEAK_STATUS);
+        }
+    }
+}
+
+/// Returns whether the run should fail for a leak.
+fn finish(recording: &Recording) -> bool {
+    let options = Options::get();
+    let mut saving = lock(&recording.saving);
+    saving.is_final = true;
+    // Frees go unrecorded once recording has stopped, so what is live then was not "never freed".
+    let ending = if recording::is_off() { Ending::Cut } else { Ending::Exited };
+    recording.ledger.update_process(|process| process.ending = ending);
+    let mut capture = recording.ledger.capture();
+    let is_saved = recording.save(&mut saving, &capture);
+    if is_saved || !recording.path.as_ref().is_some_and(|path| path.exists()) {
+        recording.ledger.mapping().give_up();
+    }
+
+    let prints = options.report && capture.process.way != Way::Library;
+    if !prints && !options.fail_on_leak {
+        return false;
+    }
+    ledger::resolve(&mut capture);
+    if is_saved {
+        recording.save(&mut saving, &capture);
+    }
+    let settings = Settings::new(options.leak_threshold, options.suppressions.as_deref()).unwrap_or_else(|error| {
+        say(format_args!("{error}; nothing is suppressed"));
+        Settings::new(options.leak_threshold, None).unwrap_or_default()
+    });
+    let report = analysis::analyse(&[capture], &settings);
+    let fails = options.fail_on_leak && report.fails_gate();
+    if prints || fails {
+        write_to_stderr(&text::render(&report, &Style::for_stderr()));
+    }
+    fails
+}

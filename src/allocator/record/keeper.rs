@@ -1,0 +1,101 @@
+//! Our one thread. Off the hot path, it writes the capture file, answers readers and keeps walks coming.
+
+use std::time::{Duration, Instant};
+
+use super::recording::{self, Recording};
+use super::{observers, thread};
+use crate::ledger::capture::WalkReason;
+use crate::ledger::{self, lock};
+
+const TICK: Duration = Duration::from_secs(1);
+const SAVE_EVERY: Duration = Duration::from_secs(30);
+/// With no shared mapping, the file is all that SIGKILL leaves.
+const SAVE_UNSHARED_EVERY: Duration = Duration::from_secs(2);
+const WALK_EVERY: Duration = Duration::from_secs(9 * 60);
+const WALK_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) fn spawn(recording: &'static Recording) {
+    let keep = move || {
+        thread::inside(|| keep(recording));
+    };
+    let spawned = with_signals_blocked(|| std::thread::Builder::new().name("vramtrace".into()).spawn(keep));
+    if let Err(error) = spawned {
+        recording::warn(&format!("cannot start a thread ({error}), so the capture is written only at exit"));
+    }
+}
+
+/// A new thread inherits the mask, and ours must never take a signal that is meant for the program.
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: zeros are a valid signal set, and each call is given valid pointers.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}
+
+fn keep(recording: &Recording) {
+    ledger::sweep();
+    let (ledger, mapping) = (&recording.ledger, recording.ledger.mapping());
+    let mut growth = GrowthWatch { since: Instant::now(), walks: 0, bytes: 0 };
+    let (mut saved, mut save_took) = (Instant::now(), Duration::ZERO);
+    while recording::is_recording() {
+        let question = mapping.await_question(TICK);
+        ledger.tick();
+        ledger.refresh();
+        if question.is_some() {
+            await_walk();
+        }
+        if growth.wants_walk(|| ledger.all_live_bytes()) {
+            observers::schedule_walk(WalkReason::Step);
+        }
+        let interval = if mapping.name().is_some() { SAVE_EVERY } else { SAVE_UNSHARED_EVERY };
+        if question.is_some() || saved.elapsed() >= interval.max(50 * save_took).min(SAVE_EVERY) {
+            let (mut saving, start) = (lock(&recording.saving), Instant::now());
+            if saving.is_final {
+                return;
+            }
+            recording.save(&mut saving, &ledger.capture());
+            (saved, save_took) = (Instant::now(), start.elapsed());
+        }
+        if let Some(question) = question {
+            mapping.answer(question);
+        }
+    }
+}
+
+fn await_walk() {
+    let (before, start) = (observers::walks_done(), Instant::now());
+    if observers::schedule_walk(WalkReason::Asked) {
+        while observers::walks_done() == before && start.elapsed() < WALK_PATIENCE {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+/// Walks by step grow ever further apart. This keeps them under ten minutes apart while memory grows.
+struct GrowthWatch {
+    since: Instant,
+    walks: u64,
+    /// The least that was live since then, which the ups and downs within a step do not move.
+    bytes: u64,
+}
+
+impl GrowthWatch {
+    fn wants_walk(&mut self, live_bytes: impl Fn() -> u64) -> bool {
+        let walks = observers::walks_done();
+        if walks != self.walks {
+            *self = Self { since: Instant::now(), walks, bytes: u64::MAX };
+        }
+        let live = live_bytes();
+        self.bytes = self.bytes.min(live);
+        let is_due = self.since.elapsed() >= WALK_EVERY && live > self.bytes;
+        if is_due {
+            self.since = Instant::now();
+        }
+        is_due
+    }
+}

@@ -1,0 +1,81 @@
+//! What other parts of the process add to the recording: holder walks and gauges.
+
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+
+use super::recording;
+use crate::ledger::capture::{Gauge, WalkReason};
+use crate::ledger::{Observers, process};
+
+type ReadGauges = fn(&mut Vec<(Gauge, u64)>);
+
+static SCHEDULE_WALK: OnceLock<fn(WalkReason) -> bool> = OnceLock::new();
+static READ_GAUGES: OnceLock<ReadGauges> = OnceLock::new();
+static SIMULATED_RESIDENT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+static WALKS: AtomicU64 = AtomicU64::new(0);
+static PYTHON_HAS_ALLOCATED: AtomicBool = AtomicBool::new(false);
+
+/// Sets what is called when holders should be found: at Python's first allocation, at geometrically spaced
+/// steps, at most ten minutes apart while something grows, on out of memory, and when a reader asks. It is
+/// called inside hooks and from our own thread, so it must only schedule the walk. It returns whether one
+/// will come.
+pub fn on_walk_due(schedule: fn(WalkReason) -> bool) {
+    let _ = SCHEDULE_WALK.set(schedule);
+}
+
+/// Sets what adds gauges to a sample, beyond the resident sizes that the recorder reads.
+pub fn on_gauges(read: ReadGauges) {
+    let _ = READ_GAUGES.set(read);
+}
+
+pub(super) fn schedule_walk(reason: WalkReason) -> bool {
+    SCHEDULE_WALK.get().is_some_and(|schedule| schedule(reason))
+}
+
+/// A program with no loop gives the walker no other cue to arrange its walk at exit.
+pub(super) fn python_allocated() {
+    if !PYTHON_HAS_ALLOCATED.swap(true, Relaxed) {
+        schedule_walk(WalkReason::Step);
+    }
+}
+
+pub(super) fn count_walk() {
+    WALKS.fetch_add(1, Release);
+}
+
+pub(super) fn walks_done() -> u64 {
+    WALKS.load(Acquire)
+}
+
+/// Call holding no lock: the look-up takes the loader's.
+pub(super) fn for_ledger() -> Observers {
+    // SAFETY: the name is a C string.
+    let resident = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"vramtraceSimResidentBytes".as_ptr()) };
+    if resident.is_null() {
+        // SAFETY: it has no preconditions. The program must not find our failure in its own `dlerror`.
+        unsafe { libc::dlerror() };
+    }
+    SIMULATED_RESIDENT.store(resident, Relaxed);
+    Observers {
+        read_gauges,
+        walk_due: |reason| {
+            schedule_walk(reason);
+        },
+    }
+}
+
+fn read_gauges(gauges: &mut Vec<(Gauge, u64)>) {
+    process::read_resident(gauges);
+    gauges.extend(recording::current().map(|recording| (Gauge::ResidentOurs, recording.ledger.mapped_bytes())));
+    let simulated = SIMULATED_RESIDENT.load(Relaxed);
+    if !simulated.is_null() {
+        // SAFETY: the simulated driver, which is preloaded and stays, defines it with this type.
+        let read = unsafe { std::mem::transmute::<*mut c_void, extern "C" fn() -> u64>(simulated) };
+        gauges.push((Gauge::ResidentSimulated, read()));
+    }
+    if let Some(read) = READ_GAUGES.get() {
+        read(gauges);
+    }
+}

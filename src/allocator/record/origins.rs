@@ -1,0 +1,88 @@
+//! A thread's memory of origin ids, so that a known stack needs no lock.
+
+use rustc_hash::FxHashMap;
+
+use super::observers;
+use super::thread::Local;
+use crate::ledger::capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
+
+const MAX_REMEMBERED: usize = 1 << 17;
+
+#[derive(Default)]
+pub struct KnownOrigins {
+    /// By native chain: the last origin of a stack with no Python frames, which is the case that must be fastest.
+    native: Vec<(OwnerId, Space, OriginId)>,
+    all: FxHashMap<Origin, OriginId>,
+    kinds: Vec<Option<Kind>>,
+}
+
+impl Local {
+    #[inline]
+    pub fn origin_here(&mut self, space: Space, owner: OwnerId) -> OriginId {
+        let trace = self.tracer.trace(&**self.writer.ledger().catalog());
+        let owner = if owner == OwnerId::NONE { self.scope } else { owner };
+        let is_native = trace.python == ChainId::NONE && self.backward.is_none();
+        if is_native
+            && let Some(&(known_owner, known_space, id)) = self.origins.native.get(trace.native.0 as usize)
+            && (known_owner, known_space) == (owner, space)
+            && id != OriginId::NONE
+        {
+            return id;
+        }
+        let origin = Origin { space, native: trace.native, python: trace.python, backward: self.backward, owner };
+        self.look_up(origin, is_native)
+    }
+
+    pub fn bare_origin(&mut self, space: Space) -> OriginId {
+        self.look_up(Origin { space, ..Origin::default() }, false)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, origin: Origin, is_native: bool) -> OriginId {
+        let id = self.origins.all.get(&origin).copied().unwrap_or_else(|| self.learn(origin));
+        if is_native {
+            *grown_to(&mut self.origins.native, origin.native.0) = (origin.owner, origin.space, id);
+        }
+        id
+    }
+
+    #[cold]
+    fn learn(&mut self, asked: Origin) -> OriginId {
+        let mut catalog = self.writer.ledger().catalog().lock();
+        let mut origin = asked;
+        if origin.space.kind == Kind::FrameworkPages
+            && !(catalog.passes_through(origin.native, "libc10_cuda") && pytorch_caches())
+        {
+            origin.space.kind = Kind::Direct;
+        }
+        let id = catalog.origin(origin);
+        drop(catalog);
+        if self.origins.all.len() == MAX_REMEMBERED {
+            self.origins.all.clear();
+        }
+        self.origins.all.insert(asked, id);
+        if origin.python != ChainId::NONE && !matches!(origin.space.kind, Kind::Heap | Kind::Mapping) {
+            observers::python_allocated();
+        }
+        id
+    }
+
+    #[inline]
+    pub fn kind_of(&mut self, id: OriginId) -> Kind {
+        let catalog = self.writer.ledger().catalog();
+        *grown_to(&mut self.origins.kinds, id.0).get_or_insert_with(|| catalog.lock().origin_of(id).space.kind)
+    }
+}
+
+fn grown_to<T: Clone + Default>(table: &mut Vec<T>, index: u32) -> &mut T {
+    let index = index as usize;
+    if index >= table.len() {
+        table.resize(index + 1, T::default());
+    }
+    &mut table[index]
+}
+
+/// Without its cache PyTorch reports no tensors, and each driver allocation is one.
+fn pytorch_caches() -> bool {
+    std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_none_or(|value| value == "0")
+}

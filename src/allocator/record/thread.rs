@@ -1,0 +1,135 @@
+//! Each thread's part of the recorder, and the re-entry guard.
+//!
+//! The thread-local has no destructor, so it still works when other destructors free memory. A pthread key
+//! hands the part back when the thread ends, for the next thread to use.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+
+use super::origins::KnownOrigins;
+use super::recording::{self, Recording};
+use super::Entry;
+use crate::ledger::capture::{Backward, OwnerId};
+use crate::ledger::{Writer, lock};
+use crate::stack::Tracer;
+
+pub struct Local {
+    pub writer: Writer,
+    pub tracer: Tracer,
+    pub origins: KnownOrigins,
+    pub scope: OwnerId,
+    pub backward: Option<Backward>,
+}
+
+pub struct Presence {
+    local: Cell<Option<NonNull<Local>>>,
+    pub is_inside: Cell<bool>,
+    is_ours: Cell<bool>,
+}
+
+thread_local! {
+    static PRESENCE: Presence =
+        const { Presence { local: Cell::new(None), is_inside: Cell::new(false), is_ours: Cell::new(false) } };
+}
+
+/// `None` when recording is off or has stopped, or this thread is already inside the recorder.
+/// The first call starts recording, which makes the capture file.
+#[inline]
+pub fn enter() -> Option<Entry> {
+    if recording::is_off() {
+        return None;
+    }
+    PRESENCE.with(|presence| {
+        if presence.is_inside.replace(true) {
+            return None;
+        }
+        let Some(local) = presence.local.get().or_else(|| join(presence)) else {
+            presence.is_inside.set(false);
+            return None;
+        };
+        // SAFETY: both are this thread's, and it has just gone inside.
+        Some(unsafe { Entry::new(presence, local) })
+    })
+}
+
+/// Whether this thread is inside the recorder or is one of ours, so that what it mallocs is not the program's.
+#[inline]
+pub fn is_inside() -> bool {
+    PRESENCE.with(|presence| presence.is_inside.get() || presence.is_ours.get())
+}
+
+/// Makes `is_inside` true of this thread for good. `enter` still works on it.
+pub fn adopt_thread() {
+    PRESENCE.with(|presence| presence.is_ours.set(true));
+}
+
+/// Runs the recorder's own work. `None` if this thread is in the middle of some, and so may hold its locks.
+pub(super) fn inside<T: Default>(work: impl FnOnce() -> T) -> Option<T> {
+    go_inside().then(|| {
+        let result = recording::contained(work);
+        come_out();
+        result
+    })
+}
+
+/// False if this thread is inside already.
+pub(super) fn go_inside() -> bool {
+    !PRESENCE.with(|presence| presence.is_inside.replace(true))
+}
+
+pub(super) fn come_out() {
+    PRESENCE.with(|presence| presence.is_inside.set(false));
+}
+
+/// In a forked child, whose one thread still has its part of the parent's ledger.
+pub(super) fn forget_local() {
+    PRESENCE.with(|presence| presence.local.set(None));
+}
+
+#[cold]
+fn join(presence: &Presence) -> Option<NonNull<Local>> {
+    let local = recording::contained(|| {
+        let recording = recording::start()?;
+        let mut local = lock(&recording.idle).pop().or_else(|| new_local(recording))?;
+        // SAFETY: it has no preconditions.
+        local.writer.set_thread(unsafe { libc::gettid() } as u32);
+        Some(NonNull::from(Box::leak(local)))
+    })?;
+    presence.local.set(Some(local));
+    if let Some(key) = thread_end_key() {
+        // SAFETY: the key was made, and its destructor only needs the value not to be null.
+        unsafe { libc::pthread_setspecific(key, local.as_ptr().cast()) };
+    }
+    Some(local)
+}
+
+fn new_local(recording: &Recording) -> Option<Box<Local>> {
+    let writer = Writer::new(recording.ledger.clone()).inspect_err(|error| recording::stop(error)).ok()?;
+    let (tracer, origins) = Default::default();
+    Some(Box::new(Local { writer, tracer, origins, scope: OwnerId::NONE, backward: None }))
+}
+
+fn thread_end_key() -> Option<libc::pthread_key_t> {
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    *KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: the pointer is valid, and the destructor's code is never unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(thread_ended)) } == 0).then_some(key)
+    })
+}
+
+extern "C" fn thread_ended(_: *mut c_void) {
+    inside(|| {
+        let (Some(local), Some(recording)) = (PRESENCE.with(|presence| presence.local.take()), recording::current())
+        else {
+            return;
+        };
+        // SAFETY: it came from `Box::leak`, and this thread has just given up the only pointer to it.
+        let mut local = unsafe { Box::from_raw(local.as_ptr()) };
+        (local.scope, local.backward) = (OwnerId::NONE, None);
+        local.tracer.change_thread();
+        lock(&recording.idle).push(local);
+    });
+}

@@ -1,0 +1,160 @@
+//! Finding, reading and writing capture files.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::capture::{Capture, Ending};
+use super::format::{self, HEADER_BYTES, MAX_FILE_BYTES, Problem};
+use super::shared::Reader;
+use super::{process, resolve};
+
+pub const EXTENSION: &str = "vramtrace";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("cannot read {0:?}: {1}")]
+    Io(PathBuf, io::Error),
+    #[error("{0:?}: {1}")]
+    Format(PathBuf, Problem),
+}
+
+/// The capture files in a folder and below it, sorted.
+pub fn captures_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            found.extend(captures_in(&entry.path()).unwrap_or_default());
+        } else if entry.path().extension().is_some_and(|extension| extension == EXTENSION) {
+            found.push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn read_file(path: &Path) -> Result<(Capture, Option<String>), ReadError> {
+    let io_error = |error| ReadError::Io(path.into(), error);
+    let problem = |problem| ReadError::Format(path.into(), problem);
+    let file = File::open(path).map_err(io_error)?;
+    let mut bytes = Vec::new();
+    (&file).take(HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(io_error)?;
+    format::check_header(&bytes).map_err(problem)?;
+    if file.metadata().map_err(io_error)?.len() > MAX_FILE_BYTES {
+        return Err(problem(Problem::TooLarge));
+    }
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(io_error)?;
+    format::decode_linked(&bytes).map_err(problem)
+}
+
+/// The latest state of a capture, and the mapping that it came from, if it did.
+fn read_latest(path: &Path) -> Result<(Capture, Option<Reader>), ReadError> {
+    let (mut capture, mapping) = read_file(path)?;
+    if let Some(name) = mapping {
+        if let Some((Some(latest), reader)) = Reader::open(&name).map(|reader| (reader.capture(), reader)) {
+            return Ok((latest, Some(reader)));
+        }
+        // Whoever removes a mapping first writes the file, which may have happened since we read it.
+        capture = read_file(path)?.0;
+    }
+    if capture.process.ending == Ending::Running && process::has_ended(&capture.process) {
+        capture.process.ending = Ending::Cut;
+    }
+    Ok((capture, None))
+}
+
+/// Reads a capture file, preferring its process's shared mapping where that survives. Changes nothing.
+pub fn read(path: &Path) -> Result<Capture, ReadError> {
+    read_latest(path).map(|(capture, _)| capture)
+}
+
+/// Reads and resolves a capture. If its process has ended, also stores the result in the file, so that it
+/// can be copied to another machine, and removes the mapping.
+pub fn settle(path: &Path) -> Result<Capture, ReadError> {
+    let (mut capture, reader) = read_latest(path)?;
+    let is_unsettled = reader.is_some() || !capture.process.resolved;
+    let is_from_here = process::is_from_this_host(&capture.process);
+    resolve(&mut capture);
+    // Elsewhere, the program's files may be missing or different, and the original must stay resolvable.
+    let may_store = reader.is_some() || is_from_here && !capture.truncated && path.is_file();
+    if is_unsettled && may_store && capture.process.ending != Ending::Running {
+        store(&capture, path, reader);
+    }
+    Ok(capture)
+}
+
+/// A failure loses nothing, since the file and the mapping stay as they were.
+fn store(capture: &Capture, path: &Path, reader: Option<Reader>) {
+    let _ = fs::remove_file(draft_of(path, capture.process.pid));
+    if write(capture, path).is_ok()
+        && let Some(reader) = reader.filter(|reader| is_same_file(&reader.capture_path(), path))
+    {
+        reader.remove();
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    fs::canonicalize(a).ok() == fs::canonicalize(b).ok()
+}
+
+/// Moves what dead processes left in `/dev/shm` into their capture files.
+pub fn sweep() {
+    for name in Reader::names() {
+        let Some(reader) = Reader::open(&name) else {
+            Reader::remove_if_abandoned(&name);
+            continue;
+        };
+        if reader.is_alive() {
+            continue;
+        }
+        let path = reader.capture_path();
+        let is_wanted = read_file(&path).is_ok_and(|(_, mapping)| mapping == Some(name));
+        match is_wanted.then(|| reader.capture()).flatten() {
+            Some(capture) => store(&capture, &path, Some(reader)),
+            None => reader.remove(),
+        }
+    }
+}
+
+/// Writes a capture atomically, readable by its owner only.
+pub fn write(capture: &Capture, path: &Path) -> io::Result<()> {
+    write_linked(capture, None, path)
+}
+
+/// As `write`, naming the shared mapping that readers should prefer.
+pub fn write_linked(capture: &Capture, mapping: Option<&str>, path: &Path) -> io::Result<()> {
+    let bytes = format::encode_linked(capture, mapping);
+    if !process::may_write(bytes.len() as u64) {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    // SAFETY: it has no preconditions.
+    let draft = draft_of(path, unsafe { libc::gettid() } as u32);
+    let draft = if capture.process.pid == std::process::id() { draft_of(path, capture.process.pid) } else { draft };
+    let _ = fs::remove_file(&draft);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    file.write_all(&bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
+        let _ = fs::remove_file(&draft);
+    })
+}
+
+/// A process's drafts of its own capture have a name that others can work out, to remove one that it left.
+fn draft_of(path: &Path, writer: u32) -> PathBuf {
+    path.with_file_name(format!(".{}.{writer}.draft", path.file_name().unwrap_or_default().display()))
+}
+
+/// Asks a running process to walk its holders and write its capture. False if it did not answer in time.
+pub fn ask(path: &Path, patience: Duration) -> bool {
+    let reader = read_file(path).ok().and_then(|(_, mapping)| Reader::open(&mapping?));
+    reader.is_some_and(|reader| reader.ask(patience))
+}
+
+/// The capture files of this user's processes that are recording now, with their pids.
+pub fn running() -> Vec<(u32, PathBuf)> {
+    let readers = Reader::names().into_iter().filter_map(|name| Reader::open(&name));
+    let mut found: Vec<_> = readers.filter(Reader::is_alive).map(|r| (r.pid(), r.capture_path())).collect();
+    found.sort();
+    found
+}

@@ -1,0 +1,217 @@
+//! Sampling the ledger at the end of a pass, by each of the clocks that might be the program's steps.
+
+use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::loops::{Head, Seen};
+use super::series::{Sampler, When};
+use super::shard::{Shard, increment};
+use super::{Ledger, State, Writer};
+use crate::ledger::capture::{Clock, Layout, Series, WalkReason};
+use crate::ledger::format::Record;
+use crate::ledger::shared::Slot;
+
+/// The clocks: this many loops, then the program's own marks, then the count of events.
+pub const LOOPS: usize = 8;
+const MARKED: usize = LOOPS;
+const EVENTS: usize = LOOPS + 1;
+pub const CLOCKS: usize = LOOPS + 2;
+
+/// A thread compares its time with the others' this often, in events.
+const SYNC_EVERY: u64 = 2048;
+/// A loop's first passes are all looked at, however short they are.
+const EARLY_PASSES: u64 = 4096;
+
+#[derive(Default)]
+pub struct History {
+    pub clocks: [Option<Followed>; CLOCKS],
+    pub seen: Seen,
+    pub layout: Layout,
+    last_walk: u64,
+}
+
+pub struct Followed {
+    pub sampler: Sampler,
+    /// `None` for the clocks that are not loops.
+    pub head: Option<Head>,
+    /// The passes made before it was followed. The threads count the rest.
+    pub earlier_passes: u64,
+    walk_at: u64,
+    gauges_at: Option<Instant>,
+}
+
+impl Followed {
+    pub fn new(sampler: Sampler, head: Option<Head>, earlier_passes: u64) -> Self {
+        Self { sampler, head, earlier_passes, walk_at: 1, gauges_at: None }
+    }
+}
+
+impl History {
+    pub fn all_series(&self) -> Vec<Series> {
+        let all = self.clocks.iter().flatten().map(|followed| followed.sampler.to_series());
+        all.filter(|series| !series.samples.is_empty()).collect()
+    }
+
+    /// Whether this clock is the best guess at the program's steps.
+    fn leads(&self, clock: usize, now: u64) -> bool {
+        let Some(head) = self.clocks[clock].as_ref().and_then(|followed| followed.head.as_ref()) else {
+            return clock == MARKED;
+        };
+        let is_outer = |other: &Followed| {
+            other.head.as_ref().is_none_or(|other| other.depth < head.depth)
+                && other.sampler.latest_when.pass >= 3
+                && !other.is_dormant(now)
+        };
+        !self.clocks[..EVENTS].iter().flatten().any(is_outer)
+    }
+
+    /// Walks come at passes that grow by half each time. Libraries loop a lot at start-up, so theirs must
+    /// also be well apart in events.
+    fn take_walk(&mut self, clock: usize, when: When) -> bool {
+        let Some(followed) = self.clocks[clock].as_mut().filter(|followed| when.pass >= followed.walk_at) else {
+            return false;
+        };
+        let is_library = followed.head.as_ref().is_some_and(|head| head.is_in_library);
+        if is_library && (when.pass < 3 || when.event < self.last_walk + self.last_walk / 2) {
+            return false;
+        }
+        followed.walk_at = when.pass + (when.pass / 2).max(1);
+        self.last_walk = when.event;
+        true
+    }
+}
+
+impl Writer {
+    /// The end of a step that the program marks.
+    pub fn step(&mut self) {
+        let passes = &self.shard.passes[MARKED];
+        if increment(&passes.count) >= passes.due.load(Relaxed) {
+            self.ledger.pass_ended(&self.shard, MARKED);
+        }
+    }
+}
+
+impl Ledger {
+    #[cold]
+    pub(super) fn pass_ended(&self, shard: &Shard, clock: usize) {
+        let mut state = self.state();
+        if clock == MARKED {
+            self.follow(&mut state, MARKED, Clock::Marked, 1);
+        }
+        let Some(followed) = &state.history.clocks[clock] else { return };
+        let counted: u64 = state.shards.iter().map(|shard| shard.passes[clock].count.load(Relaxed)).sum();
+        let (pass, before) = (followed.earlier_passes + counted, followed.sampler.latest_when);
+        if pass <= before.pass {
+            return;
+        }
+        let now = state.now().max(followed.sampler.series.began).max(before.event);
+        let when = When { pass, event: now, millis: self.millis() };
+        self.sample(&mut state, clock, when);
+
+        let passes = &shard.passes[clock];
+        passes.due.store(passes.count.load(Relaxed) + state.passes_to_skip(clock, before, when), Relaxed);
+        if state.history.leads(clock, now) {
+            self.keep_layout(&mut state, when);
+            if state.history.take_walk(clock, when) {
+                let usage = state.usage();
+                self.journal(&mut state, &[Record::Usage(usage.into())]);
+                drop(state);
+                (self.observers.walk_due)(WalkReason::Step);
+            }
+        }
+    }
+
+    /// Brings a thread's time up to the others', and samples by the count of events when that is due.
+    #[cold]
+    pub(super) fn sync(&self, shard: &Shard) {
+        let own = shard.time.load(Relaxed);
+        let now = self.clock.0.fetch_max(own, Relaxed).max(own);
+        shard.time.store(now, Relaxed);
+        let due = &shard.passes[EVENTS].due;
+        if now >= due.load(Relaxed) {
+            let mut state = self.state();
+            let sampler = &self.follow(&mut state, EVENTS, Clock::Events, 16).sampler;
+            if now >= sampler.due() {
+                self.sample(&mut state, EVENTS, When { pass: now, event: now, millis: self.millis() });
+            }
+            due.store(self.follow(&mut state, EVENTS, Clock::Events, 16).sampler.due(), Relaxed);
+        }
+        shard.sync_at.store(due.load(Relaxed).min(now + SYNC_EVERY), Relaxed);
+    }
+
+    fn follow<'a>(&self, state: &'a mut State, slot: usize, clock: Clock, spacing: u64) -> &'a mut Followed {
+        state.history.clocks[slot].get_or_insert_with(|| Followed::new(Sampler::new(clock, 0, spacing), None, 0))
+    }
+
+    fn sample(&self, state: &mut State, clock: usize, when: When) {
+        let Some(mut followed) = state.history.clocks[clock].take() else { return };
+        state.add_up(&mut followed.sampler.latest);
+        followed.sampler.latest_when = when;
+        let mut record = None;
+        if when.pass >= followed.sampler.due() {
+            let gauges = self.read_gauges_if_cheap(&mut followed.gauges_at);
+            let was_thinned = followed.sampler.keep(gauges);
+            let series = &followed.sampler.series;
+            record = match series.samples.as_slice() {
+                [_, .., last] if !was_thinned => Some(Record::Sample(clock as u32, Cow::Owned(last.clone()))),
+                _ => Some(Record::Series(clock as u32, Cow::Owned(series.clone()))),
+            };
+        }
+        state.history.clocks[clock] = Some(followed);
+        if let Some(record) = record {
+            self.journal(state, &[record]);
+        }
+    }
+
+    /// Asking malloc for its figures can take milliseconds, so a slow reading buys a pause 100 times as long.
+    fn read_gauges_if_cheap(&self, not_before: &mut Option<Instant>) -> Vec<(crate::ledger::capture::Gauge, u64)> {
+        let (mut gauges, start) = (Vec::new(), Instant::now());
+        if not_before.is_none_or(|time| start >= time) {
+            let busy_before = thread_time();
+            (self.observers.read_gauges)(&mut gauges);
+            let cost = thread_time().saturating_sub(busy_before);
+            *not_before = (cost > Duration::from_micros(200)).then(|| start + cost * 100);
+        }
+        gauges
+    }
+
+    fn keep_layout(&self, state: &mut State, when: When) {
+        let slots = &self.slots[..state.next_ticket];
+        let layout = &mut state.history.layout;
+        let is_early = when.pass <= 128 && slots.len() <= 1 << 14;
+        if is_early || when.event.saturating_sub(layout.event) >= 64 * slots.len() as u64 {
+            layout.event = when.event;
+            layout.blocks.clear();
+            // A second copy of a huge ledger would double its size, for a map that nobody could read.
+            if slots.len() <= 1 << 17 {
+                layout.blocks.extend(slots.iter().filter_map(Slot::block));
+            } else {
+                *layout = Layout::default();
+            }
+        }
+    }
+}
+
+impl State {
+    /// Figures should be as of the last pass, but a scan of all origins must stay small beside the events
+    /// between two scans. So a loop whose passes are short is looked at only every so many.
+    fn passes_to_skip(&self, clock: usize, before: When, now: When) -> u64 {
+        let Some(followed) = &self.history.clocks[clock] else { return 1 };
+        let events = ((now.event - before.event) / (now.pass - before.pass)).max(1);
+        let cost = self.scan_cost();
+        // An allocation from Python takes microseconds, which pays for much more.
+        let is_slow = now.pass < EARLY_PASSES || followed.head.as_ref().is_some_and(|head| head.is_in_python);
+        let affordable = if is_slow { cost / 16 } else { 2 * cost + 256 };
+        let wanted = if events >= affordable { 1 } else { (8 * cost + 4096).div_ceil(events) };
+        wanted.min(followed.sampler.due().saturating_sub(now.pass)).max(1)
+    }
+}
+
+/// Unlike the wall clock, it does not count the time that other processes had the core.
+fn thread_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

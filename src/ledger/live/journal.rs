@@ -1,0 +1,88 @@
+//! Keeps the shared mapping's journal in step with the ledger.
+//!
+//! Changes are appended. When the journal is full it is written afresh from the present state, so its size
+//! follows the ledger's and not the length of the run.
+
+use std::borrow::Cow;
+
+use super::{Ledger, State};
+use crate::ledger::capture::Dropped;
+use crate::ledger::format::{Record, append, append_catalog};
+
+/// How much of the catalog the journal holds.
+#[derive(Default)]
+pub struct Journaled {
+    modules: usize,
+    frames: usize,
+    chains: usize,
+    owners: usize,
+    origins: usize,
+    dropped: Dropped,
+}
+
+impl Ledger {
+    /// Appends what is new in the catalog, and then `records`, which the state must already reflect.
+    pub(super) fn journal(&self, state: &mut State, records: &[Record<'_>]) {
+        if self.mapping.name().is_none() {
+            return;
+        }
+        let mut bytes = Vec::new();
+        self.append_new_entries(state, &mut bytes);
+        records.iter().for_each(|record| append(&mut bytes, record));
+        if !self.mapping.append(&bytes) {
+            self.rewrite_journal(state);
+        }
+    }
+
+    /// Journals what changes with no record of its own, for a reader of the mapping.
+    pub fn refresh(&self) {
+        let mut gauges = Vec::new();
+        (self.observers.read_gauges)(&mut gauges);
+        self.journal(&mut self.state(), &[Record::Gauges(gauges.into())]);
+    }
+
+    pub(super) fn rewrite_journal(&self, state: &mut State) {
+        if self.mapping.name().is_none() {
+            return;
+        }
+        let mut bytes = Vec::new();
+        append(&mut bytes, &Record::Process(Cow::Owned(self.process(state))));
+        state.journaled = Journaled { chains: 1, owners: 1, origins: 1, ..Journaled::default() };
+        self.append_new_entries(state, &mut bytes);
+        append(&mut bytes, &Record::Usage(state.usage().into()));
+        for (number, followed) in (0..).zip(&state.history.clocks) {
+            if let Some(followed) = followed {
+                append(&mut bytes, &Record::Series(number, Cow::Borrowed(&followed.sampler.series)));
+            }
+        }
+        self.devices(state).for_each(|device| append(&mut bytes, &Record::Device(Cow::Owned(device))));
+        append(&mut bytes, &Record::Walks(Cow::Borrowed(&state.notes.walks)));
+        append(&mut bytes, &Record::Incidents(Cow::Borrowed(&state.notes.incidents)));
+        state.notes.marks.iter().for_each(|mark| append(&mut bytes, &Record::Mark(Cow::Borrowed(mark))));
+        self.mapping.rewrite(&bytes);
+    }
+
+    fn append_new_entries(&self, state: &mut State, bytes: &mut Vec<u8>) {
+        let (catalog, from) = (self.catalog.lock(), &state.journaled);
+        append_catalog(
+            bytes,
+            &catalog.modules[from.modules..],
+            &catalog.frames[from.frames..],
+            &catalog.chains[from.chains..],
+            &catalog.owners[from.owners..],
+            &catalog.origins[from.origins..],
+        );
+        let dropped = self.dropped(state, &catalog);
+        if dropped != from.dropped {
+            append(bytes, &Record::Dropped(dropped));
+        }
+        state.journaled = Journaled {
+            modules: catalog.modules.len(),
+            frames: catalog.frames.len(),
+            chains: catalog.chains.len(),
+            owners: catalog.owners.len(),
+            origins: catalog.origins.len(),
+            dropped,
+        };
+    }
+}

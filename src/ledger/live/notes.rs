@@ -1,0 +1,90 @@
+//! What the ledger keeps besides blocks: walks, marks, incidents and facts. Each list is bounded.
+
+use std::borrow::Cow;
+
+use super::{Ledger, State};
+use crate::ledger::Catalog;
+use crate::ledger::capture::{Dropped, Incident, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk};
+use crate::ledger::format::Record;
+
+const MAX_WALKS: usize = 12;
+const MAX_MARKS: usize = 256;
+const MAX_OUT_OF_MEMORY: usize = 8;
+const MAX_MISUSES: usize = 64;
+
+#[derive(Default)]
+pub struct Notes {
+    pub walks: Vec<Walk>,
+    pub marks: Vec<Mark>,
+    pub incidents: Vec<Incident>,
+    dropped_incidents: u64,
+}
+
+impl Ledger {
+    /// The first few show how it began and the last few how it stands, so one from the middle makes room.
+    pub fn add_walk(&self, mut walk: Walk) {
+        let mut state = self.state();
+        walk.holdings.retain(|holding| (holding.origin.0 as usize) < state.origins);
+        let walks = &mut state.notes.walks;
+        if walks.len() == MAX_WALKS {
+            walks.remove(MAX_WALKS / 3);
+        }
+        walks.push(walk);
+        let walks = walks.clone();
+        self.journal(&mut state, &[Record::Walks(walks.into())]);
+    }
+
+    pub fn mark(&self, name: &str) -> Moment {
+        self.now();
+        let mut state = self.state();
+        let mark = Mark { name: name.to_owned(), moment: self.moment(&state) };
+        let marks = &mut state.notes.marks;
+        let is_full = marks.len() == MAX_MARKS;
+        if is_full {
+            marks.drain(MAX_MARKS / 4..MAX_MARKS / 2);
+        }
+        marks.push(mark.clone());
+        if is_full {
+            self.rewrite_journal(&mut state);
+        } else {
+            self.journal(&mut state, &[Record::Mark(Cow::Borrowed(&mark))]);
+        }
+        mark.moment
+    }
+
+    pub fn out_of_memory(&self, origin: OriginId, requested_bytes: u64, device_free_bytes: Option<u64>) {
+        let mut state = self.state();
+        let moment = self.moment(&state);
+        let incident = Incident::OutOfMemory(OutOfMemory { requested_bytes, origin, device_free_bytes, moment });
+        self.add_incident(&mut state, incident, MAX_OUT_OF_MEMORY);
+    }
+
+    pub fn misuse(&self, misuse: Misuse) {
+        self.add_incident(&mut self.state(), Incident::Misuse(misuse), MAX_MISUSES);
+    }
+
+    fn add_incident(&self, state: &mut State, incident: Incident, limit: usize) {
+        let incidents = &mut state.notes.incidents;
+        let is_alike = |at: &usize| std::mem::discriminant(&incidents[*at]) == std::mem::discriminant(&incident);
+        let alike: Vec<_> = (0..incidents.len()).filter(is_alike).collect();
+        if alike.len() == limit {
+            incidents.remove(alike[limit / 2]);
+            state.notes.dropped_incidents += 1;
+        }
+        incidents.push(incident);
+        let incidents = incidents.clone();
+        self.journal(state, &[Record::Incidents(incidents.into())]);
+    }
+
+    pub fn update_process(&self, update: impl FnOnce(&mut Process)) {
+        let mut state = self.state();
+        update(&mut state.process);
+        let process = self.process(&state);
+        self.journal(&mut state, &[Record::Process(Cow::Owned(process))]);
+    }
+
+    pub(super) fn dropped(&self, state: &State, catalog: &Catalog) -> Dropped {
+        let blocks = self.mapping.header().dropped_blocks.load(std::sync::atomic::Ordering::Relaxed);
+        Dropped { blocks, incidents: state.notes.dropped_incidents, ..catalog.dropped }
+    }
+}

@@ -1,0 +1,220 @@
+//! One thread's way into the ledger, and the hot path.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::shard::{Row, Shard, UNMETERED, add, increment};
+use super::{Ledger, Ticket};
+use crate::ledger::capture::{Action, Block, ChainId, Kind, Origin, OriginId, OwnerId};
+use crate::ledger::shared::ExtentKind;
+
+/// Free slots pass between a thread and the ledger this many at a time.
+const TICKET_BATCH: usize = 256;
+
+pub struct Writer {
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) shard: Arc<Shard>,
+    tickets: Vec<Ticket>,
+    ring_position: usize,
+    /// The last origin that showed where this thread was.
+    pub(super) previous: OriginId,
+    thread: u32,
+}
+
+impl Writer {
+    /// Writers are never given back: one whose thread has ended should pass to the next thread.
+    pub fn new(ledger: Arc<Ledger>) -> io::Result<Self> {
+        let origins = ledger.catalog.lock().limits.origin_ids();
+        let mut state = ledger.state();
+        // Training has two busy threads, forward and backward. A server's hundreds get short rings.
+        let events = if state.shards.len() < 2 { 1 << 15 } else { 1 << 11 };
+        let shard = Arc::new(Shard::new(origins, events)?);
+        if state.shards.len() < 256 {
+            ledger.mapping.publish(ExtentKind::Ring, &shard.ring, 0..events);
+        }
+        shard.time.store(state.now(), Relaxed);
+        state.shards.push(shard.clone());
+        drop(state);
+        let tickets = Vec::with_capacity(2 * TICKET_BATCH);
+        Ok(Self { ledger, shard, tickets, ring_position: 0, previous: OriginId::NONE, thread: 0 })
+    }
+
+    #[inline]
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn set_thread(&mut self, thread: u32) {
+        self.thread = thread;
+        self.shard.sync_at.store(0, Relaxed);
+    }
+
+    /// Says that this thread is about to allocate from `origin`, which may begin a pass of a loop.
+    /// It may sample the whole ledger, so call it holding no lock.
+    #[inline]
+    pub fn arrive(&mut self, origin: OriginId) {
+        let row = self.row(origin);
+        if row.flags.load(Relaxed) & Row::PACES == 0 {
+            return;
+        }
+        let stayed_in = self.shard.rows[self.previous.0 as usize].loops.load(Relaxed) >> 16;
+        let entered = row.loops.load(Relaxed) & !stayed_in & 0xffff;
+        if entered != 0 {
+            self.count_passes(entered);
+        }
+        let gap = self.shard.time.load(Relaxed).wrapping_sub(row.last.load(Relaxed));
+        if row.allocations.load(Relaxed) >= row.check_at.load(Relaxed) || gap > row.longest_gap.load(Relaxed) {
+            self.look_for_loop(origin);
+        }
+        self.previous = origin;
+    }
+
+    #[inline]
+    fn count_passes(&self, mut entered: u32) {
+        while entered != 0 {
+            let clock = entered.trailing_zeros() as usize;
+            entered &= entered - 1;
+            let passes = &self.shard.passes[clock];
+            passes.before_last.store(passes.last.load(Relaxed), Relaxed);
+            passes.last.store(self.shard.time.load(Relaxed) + 1, Relaxed);
+            if increment(&passes.count) >= passes.due.load(Relaxed) {
+                self.ledger.pass_ended(&self.shard, clock);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn allocated(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) -> Ticket {
+        let Some(ticket) = self.tickets.pop().or_else(|| self.refill()) else { return 0 };
+        let row = self.row(origin);
+        let block = Block { address, size, stream, birth: self.next_event(), origin, thread: self.thread };
+        self.ledger.slots[ticket as usize].fill(&block);
+        row.note_allocation(block.birth);
+        self.count(row, origin, size as i64, 1);
+        self.log(block.birth, Action::Allocate, &block);
+        ticket
+    }
+
+    /// Counts an allocation that is not recorded, so that it still tells where the program is.
+    #[inline]
+    pub fn passed_over(&mut self, origin: OriginId) {
+        self.row(origin).note_allocation(self.next_event());
+    }
+
+    /// Call on any thread, once, before the address can be reused.
+    #[inline]
+    pub fn freed(&mut self, ticket: Ticket) -> Option<Block> {
+        let slot = self.ledger.slots.get(ticket as usize)?;
+        let block = slot.block()?;
+        if self.ledger.is_at_peak.load(Relaxed) {
+            self.ledger.leave_peak();
+        }
+        let row = self.row(block.origin);
+        self.shard.time.store(self.shard.time.load(Relaxed).max(block.birth), Relaxed);
+        let event = self.next_event();
+        slot.origin.store(0, Release);
+        self.count(row, block.origin, (block.size as i64).wrapping_neg(), -1);
+        self.log(event, Action::Free, &block);
+        if self.tickets.len() == 2 * TICKET_BATCH {
+            self.return_tickets();
+        }
+        self.tickets.push(ticket);
+        Some(block)
+    }
+
+    pub fn hand_over(&mut self, ticket: Ticket, owner: OwnerId) {
+        let Some(block) = self.ledger.block(ticket) else { return };
+        let mut catalog = self.ledger.catalog.lock();
+        let before = catalog.origin_of(block.origin);
+        let origin = catalog.origin(Origin { owner, ..before });
+        drop(catalog);
+        let (from, to) = (self.row(block.origin), self.row(origin));
+        self.ledger.slots[ticket as usize].origin.store(origin.0, Release);
+        for (row, sign) in [(from, -1), (to, 1)] {
+            add(&row.bytes, sign * block.size as i64);
+            add(&row.blocks, sign);
+        }
+        if increment(&to.allocations) == 1 {
+            to.first.store(block.birth, Relaxed);
+        }
+        to.last.fetch_max(block.birth, Relaxed);
+    }
+
+    #[inline(always)]
+    fn count(&self, row: &Row, origin: OriginId, bytes: i64, blocks: i64) {
+        add(&row.bytes, bytes);
+        add(&row.blocks, blocks);
+        let meter = row.meter.load(Relaxed) as usize;
+        let share = &self.shard.meters[meter];
+        if add(&share.live, bytes) > share.limit.load(Relaxed) && blocks > 0 {
+            self.ledger.raise_limit(&self.shard, meter);
+        }
+        if row.flags.load(Relaxed) & Row::RESERVES != 0 {
+            self.ledger.reserve(origin, bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn log(&mut self, event: u64, action: Action, block: &Block) {
+        let ring = &*self.shard.ring;
+        ring[self.ring_position & (ring.len() - 1)].fill(event, action, block);
+        self.ring_position += 1;
+    }
+
+    #[inline(always)]
+    fn next_event(&self) -> u64 {
+        if self.shard.time.load(Relaxed) >= self.shard.sync_at.load(Relaxed) {
+            self.ledger.sync(&self.shard);
+        }
+        increment(&self.shard.time)
+    }
+
+    #[inline(always)]
+    pub(super) fn row(&self, origin: OriginId) -> &Row {
+        let row = &self.shard.rows[origin.0 as usize];
+        if row.flags.load(Relaxed) == 0 {
+            self.prepare(row, origin);
+        }
+        row
+    }
+
+    /// A thread's first use of an origin. The origin reaches the journal before any block of it is written.
+    #[cold]
+    fn prepare(&self, row: &Row, id: OriginId) {
+        let mut state = self.ledger.state();
+        self.ledger.journal(&mut state, &[]);
+        let catalog = self.ledger.catalog.lock();
+        let origin = catalog.origin_of(id);
+        let kind = origin.space.kind;
+        // Sampled blocks come at random, and under Python the tensors tell the steps.
+        let is_sampled = matches!(kind, Kind::Heap | Kind::Mapping) && origin.python != ChainId::NONE;
+        let has_path = catalog.path(&origin).next().is_some() && !catalog.is_cut(&origin);
+        let paces = has_path && !kind.is_pages() && !is_sampled;
+        let meter = if kind.is_live_on_device() { origin.space.device.into() } else { UNMETERED as u16 };
+        row.meter.store(meter, Relaxed);
+        row.check_at.store(1, Relaxed);
+        row.longest_gap.store(u64::MAX, Relaxed);
+        row.loops.store(state.history.loops_of(&catalog, &origin), Relaxed);
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        let flags = Row::READY | flag(Row::RESERVES, kind.is_reserved_on_device()) | flag(Row::PACES, paces);
+        row.flags.store(flags, Relaxed);
+        let end = id.0 as usize + 1;
+        self.shard.rows_used.fetch_max(end, Relaxed);
+        state.origins = state.origins.max(end);
+    }
+
+    #[cold]
+    fn refill(&mut self) -> Option<Ticket> {
+        self.ledger.take_tickets(&mut self.tickets, TICKET_BATCH);
+        if self.tickets.is_empty() {
+            self.ledger.mapping.header().dropped_blocks.fetch_add(1, Relaxed);
+        }
+        self.tickets.pop()
+    }
+
+    #[cold]
+    fn return_tickets(&mut self) {
+        self.ledger.state().spare_tickets.extend(self.tickets.drain(..TICKET_BATCH));
+    }
+}
