@@ -175,9 +175,11 @@ impl Catalog {
     /// Whether a frame of the chain is in a library whose file name begins with `name`.
     pub fn passes_through(&self, chain: ChainId, name: &str) -> bool {
         self.chains[chain.0 as usize].frames.iter().any(|id| match self.frames[id.0 as usize].place {
-            Place::Native { module, .. } => {
-                self.modules[module.0 as usize].path.rsplit('/').next().is_some_and(|file| file.starts_with(name))
-            }
+            Place::Native { module, .. } => self.modules[module.0 as usize]
+                .path
+                .rsplit('/')
+                .next()
+                .is_some_and(|file| file.starts_with(name)),
             _ => false,
         })
     }

@@ -132,7 +132,8 @@ pub fn write_linked(capture: &Capture, mapping: Option<&str>, path: &Path) -> io
     }
     // SAFETY: it has no preconditions.
     let draft = draft_of(path, unsafe { libc::gettid() } as u32);
-    let draft = if capture.process.pid == std::process::id() { draft_of(path, capture.process.pid) } else { draft };
+    let draft =
+        if capture.process.pid == std::process::id() { draft_of(path, capture.process.pid) } else { draft };
     let _ = fs::remove_file(&draft);
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
     file.write_all(&bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {

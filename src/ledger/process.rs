@@ -42,7 +42,10 @@ pub fn describe_this() -> Process {
     let mut facts: BTreeMap<_, _> =
         ALLOCATOR_VARIABLES.iter().filter_map(|name| Some(((*name).to_owned(), variable(name)?))).collect();
     // SAFETY: it returns a static string.
-    facts.insert("glibc".into(), unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into());
+    facts.insert(
+        "glibc".into(),
+        unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into(),
+    );
     facts.insert("vramtrace".into(), env!("CARGO_PKG_VERSION").into());
     facts.extend(std::thread::available_parallelism().map(|cores| ("cores".into(), cores.to_string())));
     let arguments = fs::read("/proc/self/cmdline").unwrap_or_default();

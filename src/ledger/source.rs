@@ -7,8 +7,10 @@ use std::path::Path;
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_LINE_CHARS: usize = 240;
 /// A snapshot or capture may name any file, and only program text belongs in a report.
-const EXTENSIONS: &[&str] =
-    &["py", "pyx", "rs", "c", "h", "cc", "cpp", "cxx", "hh", "hpp", "cu", "cuh", "inl", "tcc", "go", "zig", "jl"];
+const EXTENSIONS: &[&str] = &[
+    "py", "pyx", "rs", "c", "h", "cc", "cpp", "cxx", "hh", "hpp", "cu", "cuh", "inl", "tcc", "go", "zig",
+    "jl",
+];
 
 pub struct Source {
     lines: Vec<String>,
@@ -64,7 +66,10 @@ impl Source {
 
 fn is_loop(statement: &str) -> bool {
     let labelled = statement.strip_prefix('\'').and_then(|rest| rest.split_once(": "));
-    begins_with_word(labelled.map_or(statement, |(_, rest)| rest), &["for", "async for", "while", "loop", "do"])
+    begins_with_word(
+        labelled.map_or(statement, |(_, rest)| rest),
+        &["for", "async for", "while", "loop", "do"],
+    )
 }
 
 fn begins_with_word(statement: &str, words: &[&str]) -> bool {

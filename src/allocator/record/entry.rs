@@ -143,8 +143,16 @@ impl Entry {
     pub fn bad_free(&mut self, fault: Fault, space: Space, pointer: u64) {
         let freed = self.here(space);
         self.read(|ledger| {
-            let (allocated, address, size) = ledger.find_on_device(pointer).unwrap_or((OriginId::NONE, pointer, 0));
-            ledger.misuse(Misuse { fault, address, size, offset: (pointer - address) as i64, allocated, freed });
+            let (allocated, address, size) =
+                ledger.find_on_device(pointer).unwrap_or((OriginId::NONE, pointer, 0));
+            ledger.misuse(Misuse {
+                fault,
+                address,
+                size,
+                offset: (pointer - address) as i64,
+                allocated,
+                freed,
+            });
         });
     }
 

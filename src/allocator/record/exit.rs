@@ -35,7 +35,8 @@ pub(super) fn stay_loaded() {
         let mut place = std::mem::zeroed::<libc::Dl_info>();
         // Naming the finaliser also makes the linker keep it.
         if libc::dladdr(std::ptr::from_ref(std::hint::black_box(&FINALISER)).cast(), &mut place) != 0
-            && libc::dlopen(place.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE).is_null()
+            && libc::dlopen(place.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+                .is_null()
         {
             // An executable cannot be opened by name, and need not be.
             libc::dlerror();
@@ -78,10 +79,11 @@ fn finish(recording: &Recording) -> bool {
     if is_saved {
         recording.save(&mut saving, &capture);
     }
-    let settings = Settings::new(options.leak_threshold, options.suppressions.as_deref()).unwrap_or_else(|error| {
-        say(format_args!("{error}; nothing is suppressed"));
-        Settings::new(options.leak_threshold, None).unwrap_or_default()
-    });
+    let settings =
+        Settings::new(options.leak_threshold, options.suppressions.as_deref()).unwrap_or_else(|error| {
+            say(format_args!("{error}; nothing is suppressed"));
+            Settings::new(options.leak_threshold, None).unwrap_or_default()
+        });
     let report = analysis::analyse(&[capture], &settings);
     let fails = options.fail_on_leak && report.fails_gate();
     if prints || fails {

@@ -40,7 +40,7 @@ fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
 fn keep(recording: &Recording) {
     ledger::sweep();
     let (ledger, mapping) = (&recording.ledger, recording.ledger.mapping());
-    let mut growth = GrowthWatch { since: Instant::now(), walks: 0, bytes: 0 };
+    let mut walk_timer = WalkTimer { since: Instant::now(), walks: 0, events: 0 };
     let (mut saved, mut save_took) = (Instant::now(), Duration::ZERO);
     while recording::is_recording() {
         let question = mapping.await_question(TICK);
@@ -49,7 +49,7 @@ fn keep(recording: &Recording) {
         if question.is_some() {
             await_walk();
         }
-        if growth.wants_walk(|| ledger.all_live_bytes()) {
+        if walk_timer.is_due(ledger.now()) {
             observers::schedule_walk(WalkReason::Step);
         }
         let interval = if mapping.name().is_some() { SAVE_EVERY } else { SAVE_UNSHARED_EVERY };
@@ -76,25 +76,19 @@ fn await_walk() {
     }
 }
 
-/// Walks by step grow ever further apart. This keeps them under ten minutes apart while memory grows.
-struct GrowthWatch {
+/// Walks by step grow ever further apart. This keeps them under ten minutes apart while the program allocates.
+struct WalkTimer {
     since: Instant,
     walks: u64,
-    /// The least that was live since then, which the ups and downs within a step do not move.
-    bytes: u64,
+    events: u64,
 }
 
-impl GrowthWatch {
-    fn wants_walk(&mut self, live_bytes: impl Fn() -> u64) -> bool {
+impl WalkTimer {
+    fn is_due(&mut self, events: u64) -> bool {
         let walks = observers::walks_done();
-        if walks != self.walks {
-            *self = Self { since: Instant::now(), walks, bytes: u64::MAX };
-        }
-        let live = live_bytes();
-        self.bytes = self.bytes.min(live);
-        let is_due = self.since.elapsed() >= WALK_EVERY && live > self.bytes;
-        if is_due {
-            self.since = Instant::now();
+        let is_due = self.since.elapsed() >= WALK_EVERY && events != self.events;
+        if is_due || walks != self.walks {
+            *self = Self { since: Instant::now(), walks, events };
         }
         is_due
     }

@@ -68,7 +68,8 @@ pub(super) fn for_ledger() -> Observers {
 
 fn read_gauges(gauges: &mut Vec<(Gauge, u64)>) {
     process::read_resident(gauges);
-    gauges.extend(recording::current().map(|recording| (Gauge::ResidentOurs, recording.ledger.mapped_bytes())));
+    gauges
+        .extend(recording::current().map(|recording| (Gauge::ResidentOurs, recording.ledger.mapped_bytes())));
     let simulated = SIMULATED_RESIDENT.load(Relaxed);
     if !simulated.is_null() {
         // SAFETY: the simulated driver, which is preloaded and stays, defines it with this type.

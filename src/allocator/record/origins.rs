@@ -29,7 +29,8 @@ impl Local {
         {
             return id;
         }
-        let origin = Origin { space, native: trace.native, python: trace.python, backward: self.backward, owner };
+        let origin =
+            Origin { space, native: trace.native, python: trace.python, backward: self.backward, owner };
         self.look_up(origin, is_native)
     }
 
@@ -70,7 +71,8 @@ impl Local {
     #[inline]
     pub fn kind_of(&mut self, id: OriginId) -> Kind {
         let catalog = self.writer.ledger().catalog();
-        *grown_to(&mut self.origins.kinds, id.0).get_or_insert_with(|| catalog.lock().origin_of(id).space.kind)
+        *grown_to(&mut self.origins.kinds, id.0)
+            .get_or_insert_with(|| catalog.lock().origin_of(id).space.kind)
     }
 }
 

@@ -169,9 +169,12 @@ pub(super) fn start() -> Option<&'static Recording> {
     let mut process = process::describe_this();
     setup.describe(&mut process);
     let (pid, path) = (process.pid, capture_path(&process));
-    let catalog = setup.catalog.get_or_insert_with(|| Arc::new(SharedCatalog::new(Limits::default()))).clone();
-    let ledger = Ledger::new(process, catalog, path.as_deref(), observers).inspect_err(|error| stop(error)).ok()?;
-    let recording = Recording { ledger: Arc::new(ledger), pid, path, idle: Mutex::default(), saving: Mutex::default() };
+    let catalog =
+        setup.catalog.get_or_insert_with(|| Arc::new(SharedCatalog::new(Limits::default()))).clone();
+    let ledger =
+        Ledger::new(process, catalog, path.as_deref(), observers).inspect_err(|error| stop(error)).ok()?;
+    let recording =
+        Recording { ledger: Arc::new(ledger), pid, path, idle: Mutex::default(), saving: Mutex::default() };
     let recording = Box::leak(Box::new(recording));
     recording.save(&mut lock(&recording.saving), &recording.ledger.capture());
     CURRENT.store(recording, Release);

@@ -8,9 +8,9 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
+use super::Entry;
 use super::origins::KnownOrigins;
 use super::recording::{self, Recording};
-use super::Entry;
 use crate::ledger::capture::{Backward, OwnerId};
 use crate::ledger::{Writer, lock};
 use crate::stack::Tracer;
@@ -122,7 +122,8 @@ fn thread_end_key() -> Option<libc::pthread_key_t> {
 
 extern "C" fn thread_ended(_: *mut c_void) {
     inside(|| {
-        let (Some(local), Some(recording)) = (PRESENCE.with(|presence| presence.local.take()), recording::current())
+        let (Some(local), Some(recording)) =
+            (PRESENCE.with(|presence| presence.local.take()), recording::current())
         else {
             return;
         };

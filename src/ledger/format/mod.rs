@@ -18,7 +18,9 @@ pub(super) const HEADER_BYTES: usize = MAGIC.len() + size_of::<u32>();
 pub enum Problem {
     #[error("not a vramtrace capture")]
     NotACapture,
-    #[error("written in capture format {0}, and this vramtrace reads up to format {FORMAT}; upgrade vramtrace")]
+    #[error(
+        "written in capture format {0}, and this vramtrace reads up to format {FORMAT}; upgrade vramtrace"
+    )]
     Newer(u32),
     #[error("larger than the limit of {} GiB for a capture", MAX_FILE_BYTES >> 30)]
     TooLarge,

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Problem;
 use crate::ledger::capture::{
-    Block, Capture, Chain, Device, Dropped, Event, Frame, Gauge, Incident, Layout, Mark, Module, Origin, Process,
-    Sample, Series, Usage, Walk,
+    Block, Capture, Chain, Device, Dropped, Event, Frame, Gauge, Incident, Layout, Mark, Module, Origin,
+    Process, Sample, Series, Usage, Walk,
 };
 
 /// Long tables are split, so that a truncated file loses little of them.

@@ -41,7 +41,11 @@ fn tables_are_sound(capture: &Capture) -> bool {
     capture.frames.iter().all(|frame| match frame.place {
         Place::Native { module, .. } => (module.0 as usize) < capture.modules.len(),
         Place::Python { .. } | Place::Named => true,
-    }) && capture.chains.iter().flat_map(|chain| &chain.frames).all(|id| (id.0 as usize) < capture.frames.len())
+    }) && capture
+        .chains
+        .iter()
+        .flat_map(|chain| &chain.frames)
+        .all(|id| (id.0 as usize) < capture.frames.len())
         && capture.origins.iter().all(|origin| {
             has_chain(origin.native)
                 && has_chain(origin.python)
@@ -104,6 +108,8 @@ fn extras_are_sound(capture: &Capture) -> bool {
         Incident::OutOfMemory(oom) => {
             has_origin(capture, oom.origin) && levels_are_sound(capture, &oom.moment.levels)
         }
-        Incident::Misuse(misuse) => has_origin(capture, misuse.allocated) && has_origin(capture, misuse.freed),
+        Incident::Misuse(misuse) => {
+            has_origin(capture, misuse.allocated) && has_origin(capture, misuse.freed)
+        }
     })
 }

@@ -69,7 +69,8 @@ impl History {
     /// Walks come at passes that grow by half each time. Libraries loop a lot at start-up, so theirs must
     /// also be well apart in events.
     fn take_walk(&mut self, clock: usize, when: When) -> bool {
-        let Some(followed) = self.clocks[clock].as_mut().filter(|followed| when.pass >= followed.walk_at) else {
+        let Some(followed) = self.clocks[clock].as_mut().filter(|followed| when.pass >= followed.walk_at)
+        else {
             return false;
         };
         let is_library = followed.head.as_ref().is_some_and(|head| head.is_in_library);
@@ -141,7 +142,8 @@ impl Ledger {
     }
 
     fn follow<'a>(&self, state: &'a mut State, slot: usize, clock: Clock, spacing: u64) -> &'a mut Followed {
-        state.history.clocks[slot].get_or_insert_with(|| Followed::new(Sampler::new(clock, 0, spacing), None, 0))
+        state.history.clocks[slot]
+            .get_or_insert_with(|| Followed::new(Sampler::new(clock, 0, spacing), None, 0))
     }
 
     fn sample(&self, state: &mut State, clock: usize, when: When) {
@@ -165,7 +167,10 @@ impl Ledger {
     }
 
     /// Asking malloc for its figures can take milliseconds, so a slow reading buys a pause 100 times as long.
-    fn read_gauges_if_cheap(&self, not_before: &mut Option<Instant>) -> Vec<(crate::ledger::capture::Gauge, u64)> {
+    fn read_gauges_if_cheap(
+        &self,
+        not_before: &mut Option<Instant>,
+    ) -> Vec<(crate::ledger::capture::Gauge, u64)> {
         let (mut gauges, start) = (Vec::new(), Instant::now());
         if not_before.is_none_or(|time| start >= time) {
             let busy_before = thread_time();

@@ -73,7 +73,9 @@ impl Followed {
 impl History {
     fn heads(&self) -> impl Iterator<Item = (usize, &Followed, &Head)> {
         let loops = self.clocks[..LOOPS].iter().enumerate();
-        loops.filter_map(|(slot, followed)| Some((slot, followed.as_ref()?, followed.as_ref()?.head.as_ref()?)))
+        loops.filter_map(|(slot, followed)| {
+            Some((slot, followed.as_ref()?, followed.as_ref()?.head.as_ref()?))
+        })
     }
 
     pub(super) fn loops_of(&self, catalog: &Catalog, origin: &Origin) -> u32 {
@@ -84,7 +86,8 @@ impl History {
     fn slot_for(&self, depth: usize, now: u64) -> Option<usize> {
         let free = self.clocks[..LOOPS].iter().position(Option::is_none);
         let over = || {
-            let over = self.heads().filter(|(_, followed, _)| followed.is_dormant(now) && followed.span() < now / 8);
+            let over =
+                self.heads().filter(|(_, followed, _)| followed.is_dormant(now) && followed.span() < now / 8);
             over.min_by_key(|(_, followed, _)| followed.span()).map(|(slot, ..)| slot)
         };
         let deeper = || {
@@ -124,7 +127,8 @@ impl Writer {
         let head = Head::between(&catalog, &catalog.origin_of(self.previous), &current);
         let (last, now) = (row.last.load(Relaxed), state.now());
         let history = &mut state.history;
-        let is_new = history.seen.0.len() < 1 << 16 && history.seen.0.insert(FxBuildHasher.hash_one(&head.path));
+        let is_new =
+            history.seen.0.len() < 1 << 16 && history.seen.0.insert(FxBuildHasher.hash_one(&head.path));
         let is_explained = history.heads().any(|(slot, _, known)| {
             let passes = &self.shard.passes[slot];
             let passed_once = passes.before_last.load(Relaxed) <= last && last < passes.last.load(Relaxed);
@@ -153,7 +157,8 @@ impl State {
             }
             let rows = shard.used_rows().iter().zip(&catalog.origins);
             for (row, origin) in rows.filter(|(row, _)| row.flags.load(Relaxed) & Row::PACES != 0) {
-                row.loops.store(row.loops.load(Relaxed) & !mask | head.bits(catalog, origin) << slot, Relaxed);
+                row.loops
+                    .store(row.loops.load(Relaxed) & !mask | head.bits(catalog, origin) << slot, Relaxed);
             }
         }
     }

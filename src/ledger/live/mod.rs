@@ -13,6 +13,8 @@ mod notes;
 mod peaks;
 mod series;
 mod shard;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io;
@@ -148,13 +150,6 @@ impl Ledger {
     pub fn live_blocks(&self) -> Vec<Block> {
         let end = self.state().next_ticket;
         self.slots[..end].iter().filter_map(Slot::block).collect()
-    }
-
-    /// Bytes in all kinds of memory together.
-    pub fn all_live_bytes(&self) -> u64 {
-        let mut totals = Totals::new();
-        self.state().add_up(&mut totals);
-        levels(&totals).map(|level| level.bytes).sum()
     }
 
     /// The live block around `pointer`, or else the last one freed there that the rings remember.

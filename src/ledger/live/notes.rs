@@ -55,7 +55,8 @@ impl Ledger {
     pub fn out_of_memory(&self, origin: OriginId, requested_bytes: u64, device_free_bytes: Option<u64>) {
         let mut state = self.state();
         let moment = self.moment(&state);
-        let incident = Incident::OutOfMemory(OutOfMemory { requested_bytes, origin, device_free_bytes, moment });
+        let incident =
+            Incident::OutOfMemory(OutOfMemory { requested_bytes, origin, device_free_bytes, moment });
         self.add_incident(&mut state, incident, MAX_OUT_OF_MEMORY);
     }
 
@@ -65,7 +66,8 @@ impl Ledger {
 
     fn add_incident(&self, state: &mut State, incident: Incident, limit: usize) {
         let incidents = &mut state.notes.incidents;
-        let is_alike = |at: &usize| std::mem::discriminant(&incidents[*at]) == std::mem::discriminant(&incident);
+        let is_alike =
+            |at: &usize| std::mem::discriminant(&incidents[*at]) == std::mem::discriminant(&incident);
         let alike: Vec<_> = (0..incidents.len()).filter(is_alike).collect();
         if alike.len() == limit {
             incidents.remove(alike[limit / 2]);

@@ -24,7 +24,8 @@ pub struct Meter {
 impl State {
     fn meter(&mut self, index: u8) -> &mut Meter {
         let at = self.meters.binary_search_by_key(&index, |meter| meter.device.index).unwrap_or_else(|at| {
-            self.meters.insert(at, Meter { device: Device { index, ..Device::default() }, ..Meter::default() });
+            self.meters
+                .insert(at, Meter { device: Device { index, ..Device::default() }, ..Meter::default() });
             at
         });
         &mut self.meters[at]
@@ -51,7 +52,8 @@ impl Ledger {
         }
         let peak = before.max(live);
         let own = &shard.meters[device];
-        let others = || state.shards.iter().map(|shard| &shard.meters[device]).filter(|s| !std::ptr::eq(*s, own));
+        let others =
+            || state.shards.iter().map(|shard| &shard.meters[device]).filter(|s| !std::ptr::eq(*s, own));
         let slack = |share: &Share| (share.limit.load(Relaxed) - share.live.load(Relaxed)).max(0);
         let (spare, promised) = (peak - live, others().map(slack).sum::<i64>());
         // Threads that each free their own blocks settle on limits that they never pass, if none takes more
@@ -73,7 +75,9 @@ impl Ledger {
         let device = self.catalog.lock().origin_of(origin).space.device;
         let meter = state.meter(device);
         meter.reserved += bytes;
-        self.mapping.header().peaks[usize::from(device)].reserved.fetch_max(meter.reserved.max(0) as u64, Relaxed);
+        self.mapping.header().peaks[usize::from(device)]
+            .reserved
+            .fetch_max(meter.reserved.max(0) as u64, Relaxed);
     }
 
     #[cold]

@@ -31,7 +31,14 @@ pub struct Sampler {
 impl Sampler {
     pub fn new(clock: Clock, began: u64, spacing: u64) -> Self {
         let series = Series { clock, began, samples: Vec::new() };
-        Self { series, spacing, changes: 0, kept: Vec::new(), latest: Vec::new(), latest_when: When::default() }
+        Self {
+            series,
+            spacing,
+            changes: 0,
+            kept: Vec::new(),
+            latest: Vec::new(),
+            latest_when: When::default(),
+        }
     }
 
     /// The next pass that will be kept.
@@ -43,7 +50,13 @@ impl Sampler {
         let before = self.kept.iter().chain(std::iter::repeat(&(0, 0)));
         let changed = self.latest.iter().zip(before).enumerate().filter(|(_, (now, before))| now != before);
         let When { pass, event, millis } = self.latest_when;
-        Sample { pass, event, millis, changes: changed.map(|(origin, (&now, _))| level(origin, now)).collect(), gauges }
+        Sample {
+            pass,
+            event,
+            millis,
+            changes: changed.map(|(origin, (&now, _))| level(origin, now)).collect(),
+            gauges,
+        }
     }
 
     /// Keeps the latest totals as a sample. Returns whether older samples were dropped to make room.

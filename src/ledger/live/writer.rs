@@ -64,7 +64,8 @@ impl Writer {
             self.count_passes(entered);
         }
         let gap = self.shard.time.load(Relaxed).wrapping_sub(row.last.load(Relaxed));
-        if row.allocations.load(Relaxed) >= row.check_at.load(Relaxed) || gap > row.longest_gap.load(Relaxed) {
+        if row.allocations.load(Relaxed) >= row.check_at.load(Relaxed) || gap > row.longest_gap.load(Relaxed)
+        {
             self.look_for_loop(origin);
         }
         self.previous = origin;

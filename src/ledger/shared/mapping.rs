@@ -53,7 +53,8 @@ impl Mapping {
     }
 
     fn share(&self, capture: &Path) -> io::Result<()> {
-        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path())?;
+        let file =
+            OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path())?;
         self.is_shared.store(true, Relaxed);
         // The header's mapping keeps this lock after the descriptor is closed, until exit or exec.
         // SAFETY: the descriptor is open.
@@ -149,7 +150,9 @@ impl Mapping {
         self.header().journal.store(offset, Release);
         if let Some(old) = lock(&self.journal).replace(journal) {
             // SAFETY: the range is the old journal's own, and nothing refers to it.
-            unsafe { libc::madvise(old.bytes.as_ptr().cast_mut().cast(), old.bytes.len(), libc::MADV_REMOVE) };
+            unsafe {
+                libc::madvise(old.bytes.as_ptr().cast_mut().cast(), old.bytes.len(), libc::MADV_REMOVE)
+            };
             self.held.fetch_sub(old.bytes.len() as u64, Relaxed);
         }
     }
@@ -180,13 +183,15 @@ impl Drop for Mapping {
 
 impl Journal {
     fn append(&mut self, records: &[u8]) -> bool {
-        let Some(room) = self.bytes.get(LENGTH_BYTES + self.used..LENGTH_BYTES + self.used + records.len()) else {
+        let Some(room) = self.bytes.get(LENGTH_BYTES + self.used..LENGTH_BYTES + self.used + records.len())
+        else {
             return false;
         };
         room.iter().zip(records).for_each(|(to, from)| to.store(*from, Relaxed));
         self.used += records.len();
         // SAFETY: the region is page-aligned, and its first word is only ever accessed as this one atomic.
-        unsafe { AtomicU64::from_ptr(self.bytes.as_ptr().cast_mut().cast()) }.store(self.used as u64, Release);
+        unsafe { AtomicU64::from_ptr(self.bytes.as_ptr().cast_mut().cast()) }
+            .store(self.used as u64, Release);
         true
     }
 }

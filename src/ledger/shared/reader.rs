@@ -25,7 +25,10 @@ impl Reader {
     pub fn names() -> Vec<String> {
         let prefix = layout::name_prefix();
         let entries = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|n| n.starts_with(&prefix)).collect()
+        entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|n| n.starts_with(&prefix))
+            .collect()
     }
 
     pub fn open(name: &str) -> Option<Self> {
@@ -131,11 +134,14 @@ impl Reader {
         for (index, peaks) in (0..=u8::MAX).zip(&header.peaks) {
             let (live, reserved) = (peaks.live.load(Relaxed), peaks.reserved.load(Relaxed));
             if live != 0 || reserved != 0 {
-                let at = capture.devices.binary_search_by_key(&index, |device| device.index).unwrap_or_else(|at| {
-                    capture.devices.insert(at, Device { index, ..Device::default() });
-                    at
-                });
-                (capture.devices[at].peak_live_bytes, capture.devices[at].peak_reserved_bytes) = (live, reserved);
+                let at = capture.devices.binary_search_by_key(&index, |device| device.index).unwrap_or_else(
+                    |at| {
+                        capture.devices.insert(at, Device { index, ..Device::default() });
+                        at
+                    },
+                );
+                (capture.devices[at].peak_live_bytes, capture.devices[at].peak_reserved_bytes) =
+                    (live, reserved);
             }
         }
     }
@@ -156,7 +162,8 @@ fn bring_up_to_date(capture: &mut Capture) {
     }
     let process = &mut capture.process;
     for sample in capture.series.iter().filter_map(|series| series.samples.last()) {
-        (process.events, process.millis) = (process.events.max(sample.event), process.millis.max(sample.millis));
+        (process.events, process.millis) =
+            (process.events.max(sample.event), process.millis.max(sample.millis));
     }
     process.events = process.events.max(capture.events.last().map_or(0, |event| event.event));
 }

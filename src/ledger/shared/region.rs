@@ -66,7 +66,8 @@ impl<T: Plain> Region<T> {
         let bytes = Self::bytes_for(elements.len());
         assert!((elements.start * size_of::<T>()).is_multiple_of(ALIGNMENT));
         // SAFETY: the range lies within our own mapping, and any bytes are valid elements.
-        let mapped = unsafe { libc::mmap(start, bytes, READ_WRITE, flags | libc::MAP_FIXED, file, offset as i64) };
+        let mapped =
+            unsafe { libc::mmap(start, bytes, READ_WRITE, flags | libc::MAP_FIXED, file, offset as i64) };
         if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 }
