@@ -10,7 +10,7 @@ pub struct Style {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::report) enum Ink {
+pub enum Ink {
     Red,
     Yellow,
     Green,

@@ -1,0 +1,155 @@
+//! What to do about a finding, and what will not help.
+
+use super::claims::Claim;
+use super::context::Context;
+use super::{Finding, Memory, Verdict, paths};
+use crate::ledger::capture::{Role, Way};
+
+const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
+
+/// `claims` are the finding's, largest first.
+pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
+    let library = claims[0].library;
+    finding.advice = match (finding.verdict, library) {
+        (Verdict::Leak, Some(library)) => library.if_growing.unwrap_or(library.advice).into(),
+        (_, Some(library)) => library.advice.into(),
+        (Verdict::Leak, _) if !context.is_python => native_leak(context, claims, finding),
+        (Verdict::Leak, _) => python_leak(context, claims, finding),
+        (Verdict::Garbage, _) => {
+            "break the cycle: set one of its links to None when you are done, or make it a \
+            weakref. gc.collect() frees what has built up; del and empty_cache() will not help"
+                .into()
+        }
+        (Verdict::Unfreed, _) => {
+            "free it before the program ends. It did not grow, and the driver takes it back \
+            at exit, so it matters if this code is to run more than once in a process"
+                .into()
+        }
+        _ => steady(context, finding),
+    };
+    if finding.memory == Memory::Host {
+        finding.advice = finding.advice.replace(NO_HELP, "gc.collect() will not help");
+    }
+    if finding.verdict.is_alarm() && !finding.also_held_by.is_empty() {
+        finding.advice += ". Every holder must let go: cutting one frees nothing";
+    }
+}
+
+fn python_leak(context: &Context, claims: &[&Claim], finding: &mut Finding) -> String {
+    let made_a_graph = || {
+        let sources =
+            finding.sites.iter().filter(|site| site.backward.is_some()).filter_map(|s| s.source.as_deref());
+        sources.into_iter().any(|source| source.contains("backward(") && source.contains("create_graph"))
+    };
+    let path = finding.holder.clone().unwrap_or_default();
+    let has = |word: &str| path.contains(word);
+    if (path.is_empty() || has("cycle") || has(".grad")) && made_a_graph() {
+        finding.holder.get_or_insert_with(|| {
+            "no Python object; likely a cycle in C++: tensor.grad -> autograd graph -> the same tensor".into()
+        });
+        return format!(
+            "use torch.autograd.grad(..., create_graph=True) in place of backward(create_graph=True), or set \
+             .grad to None afterwards; the cycle is in C++, so {NO_HELP}"
+        );
+    }
+    let name = paths::expression(&path);
+    let container = name.split("[*]").next().unwrap_or(name);
+    let fix = if claims[0].growing.is_some_and(|growing| growing.by_copying) {
+        "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh"
+            .into()
+    } else if path.is_empty() {
+        return unheld(context, claims).into();
+    } else if has("__traceback__") || has("tb_frame") {
+        "store str(error), not the exception: its traceback keeps every frame's tensors".into()
+    } else if has("autograd") && has("[*]") {
+        format!(
+            "put .item() or .detach() on what you add to {container}: each entry keeps its step's whole graph"
+        )
+    } else if has("autograd") {
+        format!(
+            "store .item() or .detach() in {name}, which links every step's graph; if you never call backward, \
+             run under torch.no_grad()"
+        )
+    } else if has("-> view") || has("(view") || has("._base") {
+        format!("store a .clone() in {container}: a view keeps all of the tensor that it was cut from")
+    } else if has("__self__") {
+        format!("{container} keeps bound methods, and each keeps its whole object; store the method's result")
+    } else if has("_hooks") {
+        "a hook is registered each step; register it once, or call remove() on its handle".into()
+    } else if has("lru_cache") || has("cache_info") || has("__wrapped__") {
+        "give the cache a maxsize, or call cache_clear(); tensors hash by identity, so as keys they never hit"
+            .into()
+    } else if has("__closure__") || has("closure") {
+        format!(
+            "the functions in {container} keep the tensors that they mention; let them capture plain numbers"
+        )
+    } else if has("gi_frame") || has("generator") {
+        format!("unfinished generators in {container} keep their locals; run them to the end or close() them")
+    } else if finding.role == Some(Role::Parameter) {
+        format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
+    } else {
+        format!("empty or bound {container}, or store .item() or .cpu() there if you need every step's value")
+    };
+    format!("{fix}; {NO_HELP}")
+}
+
+fn unheld(context: &Context, claims: &[&Claim]) -> &'static str {
+    if context.capture.process.way == Way::Snapshot {
+        "find what keeps this line's result. A snapshot cannot say; run the program under vramtrace run, which can"
+    } else if claims.iter().any(|claim| claim.holding.is_some()) {
+        "no Python object leads to it, so native code holds it: an extension, a C++ cycle or a missing free. \
+         gc.collect() and empty_cache() will not help"
+    } else {
+        "find what keeps this line's result: no walk of the heap saw it. empty_cache() will not help"
+    }
+}
+
+fn native_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> String {
+    let capture = context.capture;
+    let origin = capture.origin(claims[0].origin);
+    let mut calls = capture.frames_of(origin.native).flat_map(|frame| &frame.calls);
+    let is_rust = finding.sites[0].file.as_deref().is_some_and(|file| file.ends_with(".rs"));
+    if claims[0].growing.is_some_and(|growing| growing.by_copying) {
+        "each step replaces it with a larger block; bound what it gathers, or move that to the host".into()
+    } else if calls.any(|call| call.function.contains("candle_core::")) {
+        "a kept Tensor keeps every tensor that it was computed from; store to_scalar() or detach() instead"
+            .into()
+    } else if is_rust {
+        "drop each step's buffer, or copy what you need to the host; look for a collection that only grows, an Rc \
+         cycle or mem::forget. Trimming the pool will not help"
+            .into()
+    } else {
+        "free each step's block, or allocate once before the loop and reuse it".into()
+    }
+}
+
+fn steady(context: &Context, finding: &Finding) -> String {
+    let name = finding.holder.as_deref().map(paths::expression);
+    let was_loaded = || {
+        let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
+        stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.ends_with("torch/serialization.py"))
+    };
+    match (finding.role, name) {
+        (Some(Role::Parameter), _) => {
+            "needed while the model is in use; a narrower dtype makes it smaller".into()
+        }
+        (Some(Role::Gradient), _) => {
+            "zero_grad() frees them between steps; frozen parameters have none".into()
+        }
+        (Some(Role::OptimizerState), _) => "freeze parameters, or use an optimizer with less state".into(),
+        (Some(Role::Buffer), _) => "needed while the model is in use".into(),
+        (Some(Role::Activation), Some(name)) => {
+            format!("{name} keeps one step's graph into the next; del it, or run under torch.no_grad()")
+        }
+        (_, Some(name)) if was_loaded() => {
+            format!(
+                "a loaded checkpoint is still held: del {}, or load with map_location=\"cpu\"",
+                paths::variable(name)
+            )
+        }
+        (_, Some(name)) if context.is_python => {
+            format!("it is not growing; let go of {name} if you are done with it")
+        }
+        _ => "it is not growing".into(),
+    }
+}

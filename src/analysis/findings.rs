@@ -1,0 +1,181 @@
+//! Groups claims into findings: the memory that one holder keeps for one reason.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::claims::Claim;
+use super::context::Context;
+use super::history::{sum_by_origin, total};
+use super::stacks::{Amount, SiteKey};
+use super::{Finding, Memory, Steps, Verdict, advice, paths};
+use crate::ledger::capture::{Kind, OriginId, Role};
+
+/// Findings past this many, of one verdict in one memory, are added up as one.
+const MAX_FINDINGS: usize = 100;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Keeper<'a> {
+    Library(&'static str),
+    Path(String, Option<Role>),
+    Owner(&'a str),
+    /// Memory that a walk looked for and could not reach.
+    Unreachable,
+    Site(SiteKey),
+}
+
+/// A verdict, and the device if it is not the host.
+type Class = (Verdict, Option<u8>);
+
+/// Each finding with the origins that it is the largest part of.
+pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<OriginId>)> {
+    let mut groups = FxHashMap::<(Class, Option<usize>, Keeper), Vec<&Claim>>::default();
+    for claim in claims {
+        let space = context.capture.origin(claim.origin).space;
+        let class = (claim.verdict, (!space.kind.is_host()).then_some(space.device));
+        let phase = claim.growing.filter(|_| claim.verdict == Verdict::Leak).map(|growing| growing.phase);
+        groups.entry((class, phase, keeper(context, claim))).or_default().push(claim);
+    }
+    let mut groups: Vec<_> = groups.into_iter().map(|((class, ..), claims)| (class, claims)).collect();
+    groups.sort_by_cached_key(|(class, claims)| {
+        let holder = claims[0].holding.and_then(|holding| holding.holder.as_deref());
+        (*class, Reverse(total(claims.iter().map(|claim| claim.amount.bytes))), claims[0].origin, holder)
+    });
+
+    let mut findings = Vec::new();
+    for alike in groups.chunk_by(|a, b| a.0 == b.0) {
+        let (shown, rest) = alike.split_at(alike.len().min(MAX_FINDINGS));
+        findings.extend(shown.iter().map(|(class, claims)| finding(context, *class, claims, true)));
+        if let Some((class, _)) = rest.first() {
+            let claims: Vec<_> = rest.iter().flat_map(|(_, claims)| claims).copied().collect();
+            let (mut finding, origins) = finding(context, *class, &claims, false);
+            finding.what = Some(super::words::counted(rest.len() as u64, "smaller finding"));
+            findings.push((finding, origins));
+        }
+    }
+    findings
+}
+
+fn keeper<'a>(context: &Context<'a>, claim: &Claim) -> Keeper<'a> {
+    let owner = context.capture.owner(context.capture.origin(claim.origin).owner);
+    let path = claim.holding.and_then(|holding| Some((holding.holder.as_deref()?, holding.role)));
+    match (claim.library, path, owner) {
+        (Some(library), ..) => Keeper::Library(library.name),
+        (_, Some((path, _)), _) if claim.verdict.is_alarm() => Keeper::Path(paths::container(path), None),
+        (_, Some((path, Some(role))), _) => Keeper::Path(paths::variable(path), Some(role)),
+        (_, Some((path, None)), _) => Keeper::Path(paths::container(path), None),
+        (_, None, Some(owner)) => Keeper::Owner(owner),
+        _ if claim.verdict == Verdict::Leak && claim.holding.is_some() => Keeper::Unreachable,
+        _ => Keeper::Site(context.stacks.key(claim.origin)),
+    }
+}
+
+fn finding(
+    context: &Context,
+    class: Class,
+    claims: &[&Claim],
+    has_one_holder: bool,
+) -> (Finding, Vec<OriginId>) {
+    let (verdict, device) = class;
+    let mut amount = Amount::default();
+    claims.iter().for_each(|claim| amount += claim.amount);
+    let mut finding = Finding {
+        verdict,
+        device,
+        memory: if device.is_some() { Memory::Device } else { Memory::Host },
+        bytes: amount.bytes,
+        blocks: amount.blocks,
+        sites: context.stacks.sites(sum_by_origin(claims.iter().map(|claim| (claim.origin, claim.amount)))),
+        timeline: timeline(context, claims),
+        ..Finding::default()
+    };
+    let growing = || claims.iter().filter_map(|claim| Some((claim.growing?, claim.part)));
+    if let Some((earliest, _)) = growing().min_by_key(|(growing, _)| growing.growth.since) {
+        let rate: f64 = growing().map(|(growing, part)| growing.growth.bytes_per_pass * part).sum();
+        let steps = &context.phases[earliest.phase].steps;
+        finding.bytes_per_step = Some((rate.round() as u64).max(1));
+        finding.growing =
+            Some(Steps { count: steps.count.saturating_sub(earliest.growth.since), ..steps.clone() });
+    }
+    let mut largest_first = claims.to_vec();
+    largest_first.sort_by_key(|claim| Reverse(claim.amount.bytes));
+    if has_one_holder {
+        name_holder(context, &largest_first, &mut finding);
+    }
+    advice::advise(context, &largest_first, &mut finding);
+    (finding, claims.iter().filter(|claim| claim.part >= 0.5).map(|claim| claim.origin).collect())
+}
+
+fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
+    let origin = context.capture.origin(claims[0].origin);
+    let holdings = || claims.iter().filter_map(|claim| Some((claim.holding?, claim.amount.bytes)));
+    let mut held = FxHashMap::<&str, u64>::default();
+    for (holding, bytes) in holdings() {
+        if let Some(path) = &holding.holder {
+            let sum = held.entry(path).or_default();
+            *sum = sum.saturating_add(bytes);
+        }
+    }
+    let mut held: Vec<_> = held.into_iter().collect();
+    held.sort_unstable_by_key(|&(path, bytes)| (Reverse(bytes), path));
+    let held: Vec<&str> = held.into_iter().map(|(path, _)| path).collect();
+
+    let is_most = |matches: &dyn Fn(&crate::ledger::capture::Holding) -> bool| {
+        total(holdings().filter(|(holding, _)| matches(holding)).map(|(_, bytes)| bytes)) > finding.bytes / 2
+    };
+    let roles = [Role::Parameter, Role::Gradient, Role::OptimizerState, Role::Activation, Role::Buffer];
+    let role = roles.into_iter().find(|&role| is_most(&|holding| holding.role == Some(role)));
+    // A second holder matters if it keeps most of the memory, and not merely the latest step's.
+    let mut others: Vec<&String> = holdings().take(8).flat_map(|(holding, _)| &holding.also).collect();
+    others.retain(|other| {
+        let container = paths::container(other);
+        held.first().is_none_or(|first| paths::container(first) != container)
+            && is_most(&|holding| holding.also.iter().any(|also| paths::container(also) == container))
+    });
+    let mut seen = std::collections::BTreeSet::new();
+    others.retain(|other| seen.insert(paths::container(other)));
+    finding.also_held_by = others.into_iter().cloned().collect();
+
+    finding.role = role;
+    finding.holder = match (claims[0].library, held.is_empty()) {
+        (Some(library), _) => Some(library.name.into()),
+        (None, true) => context.capture.owner(origin.owner).map(str::to_owned),
+        (None, false) if role.is_some() && !finding.verdict.is_alarm() => Some(paths::common(&held)),
+        (None, false) => Some(paths::fold(&held)),
+    };
+    let kind = match origin.space.kind {
+        Kind::Managed => Some("managed memory"),
+        Kind::Pinned => Some("pinned memory"),
+        _ => None,
+    };
+    finding.what =
+        claims[0].library.map(|library| library.name).or(role.map(role_name)).or(kind).map(Into::into);
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Parameter => "parameters",
+        Role::Gradient => "gradients",
+        Role::OptimizerState => "optimizer state",
+        Role::Activation => "activations saved for backward",
+        Role::Buffer => "buffers",
+    }
+}
+
+fn timeline(context: &Context, claims: &[&Claim]) -> Vec<u64> {
+    let Some(phase) = context.phase() else { return Vec::new() };
+    // Differences, so that a level that lasts costs no more than one that does not.
+    let mut changes = vec![0.0; phase.history.samples.len() + 1];
+    for claim in claims {
+        phase.history.each_stretch(claim.origin, |range, level| {
+            changes[range.start] += level.bytes as f64 * claim.part;
+            changes[range.end] -= level.bytes as f64 * claim.part;
+        });
+    }
+    changes.pop();
+    let sums = changes.into_iter().scan(0.0, |sum: &mut f64, change| {
+        *sum += change;
+        Some(sum.round() as u64)
+    });
+    sums.collect()
+}

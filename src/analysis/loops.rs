@@ -1,0 +1,216 @@
+//! Which loop statement each of the recorder's candidate series counts.
+
+use super::stacks::installed_path;
+use crate::ledger::capture::{Call, Capture, Clock, FrameId, Place, Series};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Its passes may be the program's steps.
+    Steps,
+    /// It is in a constructor, an import or a comprehension: steps only if nothing else is.
+    SetUp,
+    /// It goes over a model's layers or parameters, or one reply's tokens, so it is never steps.
+    Machinery,
+}
+
+/// One level of a path: a call, or a loop statement around the next call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Nest<'a> {
+    Call(FrameId, usize),
+    Loop(Option<&'a str>, u32),
+}
+
+pub struct Loop<'a> {
+    pub series: &'a Series,
+    pub purpose: Purpose,
+    /// The function that the loop is in, and the loop's line.
+    pub call: Option<&'a Call>,
+    pub line: Option<u32>,
+    /// Down to the loop statement; where the source is unknown, down to the function of the repeated call.
+    nest: Vec<Nest<'a>>,
+    /// Code with no source lies between the statement and the repeated call, and may hold a loop of its own.
+    is_opaque: bool,
+}
+
+impl Loop<'_> {
+    pub fn passes(&self) -> u64 {
+        self.series.samples.last().map_or(0, |sample| sample.pass)
+    }
+
+    /// The events from its first pass to the end of its last completed one.
+    pub fn span(&self) -> std::ops::Range<u64> {
+        self.series.began..self.series.samples.last().map_or(0, |sample| sample.event).max(self.series.began)
+    }
+
+    pub fn width(&self) -> u64 {
+        self.span().end - self.span().start
+    }
+
+    pub fn depth(&self) -> usize {
+        self.nest.len()
+    }
+
+    pub fn is_within(&self, outer: &Self) -> bool {
+        let overlaps = self.span().start < outer.span().end && outer.span().start < self.span().end;
+        overlaps && self.depth() > outer.depth() && self.nest.starts_with(&outer.nest)
+    }
+
+    fn has_statement(&self) -> bool {
+        matches!(self.nest.last(), Some(Nest::Loop(..)))
+    }
+}
+
+/// One entry for each loop, outermost first.
+pub fn loops(capture: &Capture) -> Vec<Loop<'_>> {
+    let paths = capture.series.iter().filter(|series| !series.samples.is_empty());
+    let paths: Vec<_> = paths
+        .filter_map(|series| match &series.clock {
+            Clock::Loop { path } => Some((series, Path::new(capture, path))),
+            _ => None,
+        })
+        .collect();
+    let mut found: Vec<Loop> = paths.iter().map(|(series, path)| path.innermost_loop(series)).collect();
+    // A call in a periodic branch comes back less often than the loop turns.
+    found.sort_by_key(|found| (found.depth(), found.is_opaque, std::cmp::Reverse(found.passes())));
+
+    let mut loops: Vec<Loop> = Vec::new();
+    for candidate in found {
+        let repeats = |known: &Loop| {
+            let overlaps =
+                candidate.span().start < known.span().end && known.span().start < candidate.span().end;
+            known.nest == candidate.nest && (known.has_statement() || overlaps)
+        };
+        if !loops.iter().any(repeats) {
+            loops.push(candidate);
+        }
+    }
+    // A loop whose body is one call of a model shows only as the model's own loop over its layers.
+    for (series, path) in &paths {
+        if let Some(outer) = path.loop_around_machinery(capture, series)
+            && !loops
+                .iter()
+                .any(|known| known.nest.starts_with(&outer.nest) && known.purpose != Purpose::Machinery)
+        {
+            loops.push(outer);
+        }
+    }
+    loops.sort_by_key(Loop::depth);
+    loops
+}
+
+/// A clock's path with inlined calls spelt out, outermost first.
+struct Path<'a>(Vec<Link<'a>>);
+
+struct Link<'a> {
+    frame: FrameId,
+    inlined: usize,
+    is_python: bool,
+    call: Option<&'a Call>,
+}
+
+impl<'a> Link<'a> {
+    fn loops(&self) -> Vec<u32> {
+        let Some(call) = self.call else { return Vec::new() };
+        let comprehension = call.line.filter(|_| self.is_comprehension());
+        let mut loops = call.loops.clone();
+        loops.extend(comprehension.filter(|line| !call.loops.contains(line)));
+        loops
+    }
+
+    fn is_comprehension(&self) -> bool {
+        self.is_python
+            && self.call.is_some_and(|call| {
+                let code = call.source.as_deref().and_then(|source| source.split('#').next()).unwrap_or("");
+                let is_inline = code.split_once(" for ").is_some_and(|(before, after)| {
+                    before.contains(['[', '{', '(']) && after.contains(" in ")
+                });
+                is_inline || ["<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"].contains(&&*call.function)
+            })
+    }
+
+    fn file(&self) -> &'a str {
+        self.call.and_then(|call| call.file.as_deref()).unwrap_or_default()
+    }
+
+    fn function(&self) -> &'a str {
+        self.call.map_or("", |call| &call.function)
+    }
+
+    fn is_machinery(&self) -> bool {
+        const PACKAGES: [&str; 9] = [
+            "torch/nn/",
+            "torch/optim/",
+            "torch/autograd/",
+            "torch/serialization.py",
+            "torch/_dynamo/convert_frame.py",
+            "transformers/generation/",
+            "transformers/modeling_utils.py",
+            "diffusers/pipelines/",
+            "safetensors/",
+        ];
+        let file = self.file();
+        if !self.is_python {
+            return self.function().starts_with("torch::autograd::");
+        }
+        let path = installed_path(file).or_else(|| Some(&file[file.rfind("/torch/")? + 1..])).unwrap_or(file);
+        PACKAGES.iter().any(|package| path.starts_with(package))
+            || file.ends_with("/copy.py") && self.function() == "deepcopy"
+    }
+}
+
+impl<'a> Path<'a> {
+    fn new(capture: &'a Capture, frames: &[FrameId]) -> Self {
+        let links = frames.iter().flat_map(|&id| {
+            let frame = capture.frame(id);
+            let is_python = matches!(frame.place, Place::Python { .. });
+            let calls = (0..frame.calls.len().max(1)).rev();
+            calls.map(move |inlined| Link { frame: id, inlined, is_python, call: frame.calls.get(inlined) })
+        });
+        Self(links.collect())
+    }
+
+    fn innermost_loop(&self, series: &'a Series) -> Loop<'a> {
+        let with_loop = self.0.iter().rposition(|link| !link.loops().is_empty());
+        self.loop_at(series, with_loop.unwrap_or(self.0.len().saturating_sub(1)))
+    }
+
+    fn loop_at(&self, series: &'a Series, at: usize) -> Loop<'a> {
+        let links = &self.0[..self.0.len().min(at + 1)];
+        let mut nest = Vec::new();
+        for link in links {
+            nest.extend(link.loops().into_iter().map(|line| Nest::Loop(Some(link.file()), line)));
+            nest.push(Nest::Call(link.frame, link.inlined));
+        }
+        nest.pop();
+        let last = links.last();
+        let sets_up =
+            |link: &Link| link.function() == "__init__" || link.file().starts_with("<frozen importlib");
+        let purpose = if links.iter().any(Link::is_machinery) {
+            Purpose::Machinery
+        } else if links.iter().any(sets_up) || last.is_some_and(Link::is_comprehension) {
+            Purpose::SetUp
+        } else {
+            Purpose::Steps
+        };
+        let call = last.and_then(|link| link.call);
+        let line = last.and_then(|link| link.loops().pop()).or(call.and_then(|call| call.line));
+        let is_opaque = self.0[links.len()..].iter().any(|link| link.call.is_none_or(|c| c.source.is_none()));
+        Loop { series, purpose, call, line, nest, is_opaque }
+    }
+
+    /// The loop around this series' machinery, if it allocates through one call only. Had it any other, and
+    /// more than one pass, it would have a series of its own.
+    fn loop_around_machinery(&self, capture: &Capture, series: &'a Series) -> Option<Loop<'a>> {
+        let machinery = self.0.iter().position(Link::is_machinery)?;
+        let at = self.0[..machinery].iter().rposition(|link| !link.loops().is_empty())?;
+        let (link, outer) = (&self.0[at], self.loop_at(series, at));
+        let mut calls =
+            capture.frames.iter().enumerate().filter_map(|(id, frame)| Some((id, frame.calls.first()?)));
+        let has_another = calls.any(|(id, call)| {
+            id != link.frame.0 as usize
+                && outer.line.is_some_and(|line| call.loops.contains(&line))
+                && call.file.as_deref() == Some(link.file())
+        });
+        (!has_another).then_some(outer)
+    }
+}

@@ -1,0 +1,50 @@
+//! What makes a report less than complete, and how to get a better one.
+
+use super::context::Context;
+use super::stacks::file_name;
+use super::words::counted;
+use super::{ProcessReport, Site};
+use crate::ledger::capture::{Ending, Way};
+
+pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
+    let capture = context.capture;
+    let mut notes = capture.process.warnings.clone();
+    if capture.truncated {
+        notes.push("the capture is truncated: this is what it still holds".into());
+    }
+    if capture.process.ending == Ending::Cut && capture.process.way != Way::Snapshot {
+        notes.push("the process ended without running its exit handlers, as when it is killed".into());
+    }
+    let dropped = capture.dropped;
+    for (count, noun, outcome) in [
+        (dropped.blocks, "allocation", "went unrecorded, so figures are too low"),
+        (dropped.stacks, "stack", "went unrecorded, so some memory has no site"),
+        (dropped.owners, "owner label", "went unrecorded"),
+        (dropped.incidents, "more error", "went unrecorded"),
+    ] {
+        if count > 0 {
+            notes.push(format!("at the ledger's limit, {} {outcome}", counted(count, noun)));
+        }
+    }
+    if let Some(cap) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
+        notes.push(format!("holders are partial: the walk of the heap stopped at its cap ({cap})"));
+    }
+    let telling = report.findings.iter().filter(|finding| finding.verdict.is_alarm());
+    if let Some(module) = telling.flat_map(|finding| finding.sites.first()).find_map(without_lines) {
+        notes.push(format!(
+            "{} has no line tables, or was rebuilt since the run; for files and lines, build it with -g (C, C++) \
+             or debug = \"line-tables-only\" in its Cargo profile, and do not strip it",
+            file_name(module)
+        ));
+    }
+    notes
+}
+
+/// The native module that a site is in, if it gave no line.
+fn without_lines(site: &Site) -> Option<&str> {
+    if site.line.is_some() {
+        return None;
+    }
+    let function = site.function.as_deref()?;
+    site.stack.iter().find(|frame| function.ends_with(&frame.function))?.module.as_deref()
+}

@@ -1,0 +1,90 @@
+//! What a parameter really costs, with its gradient and its optimizer state.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::ParameterCost;
+use super::context::Context;
+use super::history::total;
+use crate::ledger::capture::{Holding, Role, Walk};
+
+const MAX_PARAMETERS: usize = 10;
+
+/// From the walk that saw the most of it: in mid-step, gradients come and go.
+pub fn costs(context: &Context) -> Vec<ParameterCost> {
+    let mut costs = BTreeMap::<&str, (ParameterCost, &str)>::new();
+    for walk in &context.capture.walks {
+        for (parameter, holdings) in by_parameter(walk) {
+            let of = |role| holdings.iter().filter(move |holding| holding.role == Some(role));
+            let bytes = |role| total(of(role).map(|holding| holding.bytes));
+            let (cost, optimizer) = costs.entry(parameter).or_default();
+            cost.bytes = cost.bytes.max(bytes(Role::Parameter));
+            cost.gradient_bytes = cost.gradient_bytes.max(bytes(Role::Gradient));
+            cost.optimizer_bytes = cost.optimizer_bytes.max(bytes(Role::OptimizerState));
+            if let Some(name) = of(Role::OptimizerState).find_map(|holding| optimizer_name(context, holding))
+            {
+                *optimizer = name;
+            }
+        }
+    }
+    let trained = costs.into_iter().filter(|(_, (cost, _))| cost.bytes > 0 && whole(cost) > cost.bytes);
+    let mut costs: Vec<_> = trained
+        .map(|(parameter, (mut cost, optimizer))| {
+            // An optimizer makes state only for a parameter that has had a gradient.
+            if cost.gradient_bytes == 0 {
+                cost.gradient_bytes = cost.bytes;
+            }
+            ParameterCost { parameter: parameter.into(), summary: summary(&cost, optimizer), ..cost }
+        })
+        .collect();
+    costs.sort_by_key(|cost| Reverse(whole(cost)));
+    costs.truncate(MAX_PARAMETERS);
+    costs
+}
+
+fn whole(cost: &ParameterCost) -> u64 {
+    total([cost.bytes, cost.gradient_bytes, cost.optimizer_bytes])
+}
+
+fn by_parameter(walk: &Walk) -> BTreeMap<&str, Vec<&Holding>> {
+    let mut parameters = BTreeMap::<_, Vec<_>>::new();
+    for holding in walk.holdings.iter().filter(|holding| !holding.garbage) {
+        if let Some(parameter) = &holding.parameter {
+            parameters.entry(parameter.as_str()).or_default().push(holding);
+        }
+    }
+    parameters
+}
+
+/// From the file that allocated the state.
+fn optimizer_name(context: &Context, holding: &Holding) -> Option<&'static str> {
+    const NAMES: [&str; 10] =
+        ["Adam", "AdamW", "SGD", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "Adafactor"];
+    let frames = context.capture.frames_of(context.capture.origin(holding.origin).python);
+    frames.flat_map(|frame| &frame.calls).find_map(|call| {
+        let stem =
+            call.file.as_deref()?.rsplit_once("/optim/")?.1.strip_suffix(".py")?.trim_start_matches('_');
+        NAMES.into_iter().find(|name| name.eq_ignore_ascii_case(stem))
+    })
+}
+
+fn summary(cost: &ParameterCost, optimizer: &str) -> String {
+    let times = |bytes: u64| (bytes as f64 / cost.bytes as f64).round() as usize;
+    let number = |n: usize| {
+        ["no", "one", "two", "three", "four", "five", "six"]
+            .get(n)
+            .map_or_else(|| n.to_string(), |&word| word.into())
+    };
+    let optimizer = if optimizer.is_empty() { "optimizer" } else { optimizer };
+    let state = match times(cost.optimizer_bytes) {
+        0 => String::new(),
+        1 => format!(", one {optimizer} buffer"),
+        buffers => format!(", {} {optimizer} buffers", number(buffers)),
+    };
+    let multiple = match times(whole(cost)) {
+        0 | 1 => "a little over".into(),
+        2 => "twice".into(),
+        multiple => format!("{} times", number(multiple)),
+    };
+    format!("costs {multiple} its size: weight, gradient{state}")
+}

@@ -1,0 +1,109 @@
+//! Each device's bytes, running out of them, and misuse.
+
+use super::page::{Page, clipped};
+use super::style::Ink;
+use crate::analysis::words::{counted, size};
+use crate::analysis::{DeviceReport, MisuseReport, ProcessReport};
+use crate::ledger::capture::Fault;
+
+const MAX_HOLDERS: usize = 4;
+const MAX_MISUSES: usize = 4;
+
+pub fn account(page: &mut Page, device: &DeviceReport) {
+    let sum = format!(
+        "{} reserved = {} live + {} cached + {} not reusable",
+        size(device.reserved_bytes),
+        size(device.live_bytes),
+        size(device.cached_bytes),
+        size(device.not_reusable_bytes)
+    );
+    page.headed(Ink::Bold, &format!("cuda:{}", device.index), &sum);
+    let mut peak =
+        format!("peak {} live, {} reserved", size(device.peak_live_bytes), size(device.peak_reserved_bytes));
+    let shown = if page.style.full { 0 } else { 2 };
+    for (index, site) in device.peak_sites.iter().take(shown).enumerate() {
+        peak += &format!(
+            "{} {} from {}",
+            if index == 0 { ":" } else { "," },
+            size(site.bytes),
+            page.place_of(site)
+        );
+    }
+    page.headed(Ink::Dim, "", &peak);
+    for site in device.peak_sites.iter().filter(|_| page.style.full) {
+        page.labelled("", &format!("{:>9}  {}", size(site.bytes), page.quote(site)));
+    }
+    for (bytes, what) in [
+        (device.outside_framework_bytes, "of the live memory was allocated outside PyTorch"),
+        (device.managed_bytes, "more is managed memory"),
+        (
+            device.other_bytes.unwrap_or(0),
+            "more is the CUDA context and other processes, which empty_cache() cannot free",
+        ),
+    ] {
+        if bytes > 0 {
+            page.headed(Ink::Dim, "", &format!("{} {what}", size(bytes)));
+        }
+    }
+}
+
+/// The last time is the one that ended the program, if any did.
+pub fn out_of_memory(page: &mut Page, process: &ProcessReport) {
+    let times = process.out_of_memory.len();
+    for incident in &process.out_of_memory[if page.style.full { 0 } else { times.saturating_sub(1) }..] {
+        let mut text = format!("on cuda:{}, asking for {}", incident.device, size(incident.requested_bytes));
+        text += &format!(" with {} live", size(incident.live_bytes));
+        if let Some(free) = incident.device_free_bytes {
+            text += &format!(" and {} free", size(free));
+        }
+        if times > 1 && !page.style.full {
+            text += &format!(" (the last of {} recorded)", counted(times as u64, "time"));
+        }
+        page.headed(Ink::Red, "OUT OF MEMORY", &text);
+        page.site("asked at", &incident.site, "", 1);
+        page.wrapped("cause", &incident.cause);
+        let mut label = "largest";
+        for share in incident.holders.iter().take(if page.style.full { usize::MAX } else { MAX_HOLDERS }) {
+            let held = match &share.holder {
+                Some(holder) => format!("{}, {}", clipped(holder), page.place_of(&share.site)),
+                None => page.quote(&share.site),
+            };
+            page.labelled(std::mem::take(&mut label), &format!("{:>9}  {held}", size(share.bytes)));
+        }
+        page.gap();
+    }
+}
+
+pub fn misuses(page: &mut Page, process: &ProcessReport) {
+    let shown = if page.style.full { usize::MAX } else { MAX_MISUSES };
+    for misuse in process.misuse.iter().take(shown) {
+        page.headed(Ink::Red, "MISUSE", &describe(misuse));
+        for (label, site) in [("allocated", &misuse.allocated), ("freed", &misuse.freed)] {
+            site.iter().for_each(|site| page.site(label, site, "", 1));
+        }
+        misuse.owner.iter().for_each(|owner| page.labelled("owner", &clipped(owner)));
+        page.gap();
+    }
+    if let Some(rest) = process.misuse.len().checked_sub(shown).filter(|&rest| rest > 0) {
+        page.line(
+            Ink::Dim,
+            &format!("{:9}and {} (report --all lists them)", "", counted(rest as u64, "more misuse")),
+        );
+        page.gap();
+    }
+}
+
+fn describe(misuse: &MisuseReport) -> String {
+    let block = match misuse.bytes {
+        Some(bytes) => format!("a block of {} at {:#x}", size(bytes), misuse.address),
+        None => format!("the block at {:#x}", misuse.address),
+    };
+    let offset = misuse.offset;
+    match misuse.fault {
+        Fault::DoubleFree => format!("double free of {block}"),
+        Fault::InteriorFree => format!("interior free, at offset {offset} of {block}"),
+        Fault::Overrun => format!("overrun: a write at offset {offset}, past the end of {block}"),
+        Fault::Underrun => format!("underrun: a write at offset {offset}, before the start of {block}"),
+        Fault::WriteAfterFree => format!("write after free, at offset {offset} of {block}"),
+    }
+}

@@ -1,0 +1,171 @@
+//! Findings as text: alarms in full, the rest a line each.
+
+use super::page::{Page, clipped};
+use super::style::Ink;
+use crate::analysis::words::{counted, size};
+use crate::analysis::{Finding, ProcessReport, StepKind, Verdict};
+
+const MAX_ALARMS: usize = 4;
+const MAX_SITES: usize = 3;
+const MAX_CALM: usize = 6;
+
+pub fn is_urgent(finding: &Finding) -> bool {
+    finding.is_alarm() || finding.verdict == Verdict::Fragmentation
+}
+
+pub fn urgent(page: &mut Page, process: &ProcessReport) {
+    let findings: Vec<_> = process.findings.iter().filter(|finding| is_urgent(finding)).collect();
+    let (shown, rest) = findings.split_at(limit(page, findings.len(), MAX_ALARMS));
+    for finding in shown {
+        in_full(page, process, finding);
+        page.gap();
+    }
+    more(page, rest, "alarm");
+    page.gap();
+}
+
+pub fn calm(page: &mut Page, process: &ProcessReport) {
+    let findings: Vec<_> = process.findings.iter().filter(|finding| !is_urgent(finding)).collect();
+    let all = findings.iter().fold(0u64, |sum, finding| sum.saturating_add(finding.bytes));
+    let worth_a_line =
+        findings.iter().take_while(|f| f.bytes >= all / 200 || f.suppressed_by.is_some()).count();
+    let (shown, rest) = findings.split_at(limit(page, findings.len(), MAX_CALM.min(worth_a_line)));
+    for (index, finding) in shown.iter().enumerate() {
+        if page.style.full {
+            in_full(page, process, finding);
+            page.gap();
+            continue;
+        }
+        in_brief(page, process, finding);
+        // With no alarm, the question is why so much is held, and the largest finding is the answer.
+        let is_surprising = finding.verdict == Verdict::Library || finding.advice.contains("checkpoint");
+        let leads = index == 0 || finding.bytes >= all / 5;
+        if is_surprising && leads && !process.findings.iter().any(is_urgent) {
+            page.wrapped("", &finding.advice);
+        }
+    }
+    more(page, rest, "smaller finding");
+    for cost in process.parameters.iter().take(limit(page, process.parameters.len(), 1)) {
+        let whole = cost.bytes.saturating_add(cost.gradient_bytes).saturating_add(cost.optimizer_bytes);
+        if page.style.full || whole >= all / 5 {
+            let text = format!("{} ({}) {}", clipped(&cost.parameter), size(cost.bytes), cost.summary);
+            page.headed(Ink::Dim, "", &text);
+        }
+    }
+    page.gap();
+}
+
+fn limit(page: &Page, count: usize, most: usize) -> usize {
+    if page.style.full { count } else { count.min(most) }
+}
+
+fn more(page: &mut Page, rest: &[&Finding], noun: &str) {
+    if !rest.is_empty() {
+        let bytes = rest.iter().fold(0u64, |sum, finding| sum.saturating_add(finding.bytes));
+        let text =
+            format!("and {} in {} (report --all lists them)", size(bytes), counted(rest.len() as u64, noun));
+        page.line(Ink::Dim, &format!("{:9}{text}", ""));
+    }
+}
+
+fn location(finding: &Finding) -> String {
+    finding.device.map_or_else(|| "in host memory".into(), |index| format!("on cuda:{index}"))
+}
+
+fn heading(finding: &Finding) -> (Ink, String) {
+    let ink = match finding.verdict {
+        _ if finding.suppressed_by.is_some() => return (Ink::Dim, "IGNORED".into()),
+        Verdict::Leak => Ink::Red,
+        Verdict::Garbage | Verdict::Unfreed | Verdict::Fragmentation => Ink::Yellow,
+        Verdict::Library | Verdict::Steady => Ink::Bold,
+    };
+    (ink, finding.verdict.name().to_uppercase())
+}
+
+fn growth(page: &Page, process: &ProcessReport, finding: &Finding) -> String {
+    let (Some(rate), Some(steps)) = (finding.bytes_per_step, &finding.growing) else { return String::new() };
+    if steps.kind == StepKind::Events {
+        return format!(", growing {} every 1,000 allocations and frees", size(rate.saturating_mul(1000)));
+    }
+    let is_main =
+        process.steps.as_ref().is_some_and(|main| (&main.file, main.line) == (&steps.file, steps.line));
+    let place = page.place(steps.file.as_deref(), steps.line, steps.function.as_deref());
+    let other = if is_main || steps.kind == StepKind::Marked {
+        String::new()
+    } else {
+        format!(" of the loop at {place}")
+    };
+    format!(", growing {} a step for {}{other}", size(rate), counted(steps.count, "step"))
+}
+
+fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
+    let state = match finding.verdict {
+        Verdict::Garbage => ", unreachable and waiting for the cycle collector".into(),
+        Verdict::Unfreed => format!(" in {}, never freed", counted(finding.blocks, "block")),
+        Verdict::Fragmentation => " is reserved and free, but can be neither reused nor released".into(),
+        _ => String::new(),
+    };
+    let is_in_holder = |what: &&String| finding.holder.as_ref().is_some_and(|holder| holder.contains(*what));
+    let what = finding.what.as_ref().filter(|what| !is_in_holder(what));
+    let what = what.map(|what| format!(" of {what}")).unwrap_or_default();
+    let (ink, heading) = heading(finding);
+    let growth = growth(page, process, finding);
+    page.headed(
+        ink,
+        &heading,
+        &format!("{}{what} {}{state}{growth}", size(finding.bytes), location(finding)),
+    );
+
+    let mut label = if finding.verdict == Verdict::Fragmentation { "pinned by" } else { "allocated" };
+    let (shown, rest) = finding.sites.split_at(limit(page, finding.sites.len(), MAX_SITES));
+    for (index, site) in shown.iter().enumerate() {
+        let part = if finding.sites.len() > 1 { format!("   ({})", size(site.bytes)) } else { String::new() };
+        page.site(
+            std::mem::take(&mut label),
+            site,
+            &part,
+            if index + 1 == finding.sites.len() && index == 0 { 2 } else { 0 },
+        );
+    }
+    if !rest.is_empty() {
+        let bytes = rest.iter().fold(0u64, |sum, site| sum.saturating_add(site.bytes));
+        page.labelled("", &format!("and {} at {}", size(bytes), counted(rest.len() as u64, "more site")));
+    }
+    let is_python = finding.sites.iter().flat_map(|site| &site.file).any(|file| file.ends_with(".py"));
+    match &finding.holder {
+        Some(holder) => page.labelled("held by", &clipped(holder)),
+        None if is_python && finding.is_alarm() => page.labelled("held by", "no holder was found"),
+        None => {}
+    }
+    for other in &finding.also_held_by {
+        page.labelled("and by", &clipped(other));
+    }
+    if let Some(entry) = &finding.suppressed_by {
+        page.labelled("suppressed", entry);
+    }
+    page.wrapped(if is_urgent(finding) { "fix" } else { "note" }, &finding.advice);
+}
+
+fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
+    let mut text = size(finding.bytes);
+    if finding.device.is_none() || process.devices.len() > 1 {
+        text += &format!(" {}", location(finding));
+    }
+    text += &match (&finding.what, finding.holder.as_deref().map(clipped)) {
+        (Some(what), Some(holder)) if holder == *what => format!(" {what}"),
+        (Some(what), Some(holder)) if !holder.contains(what) => format!(" {what} in {holder}"),
+        (_, Some(holder)) => format!(" held by {holder}"),
+        (Some(what), None) => format!(" {what}"),
+        (None, None) => format!(" in {}", counted(finding.blocks, "block")),
+    };
+    if let Some(site) = finding.sites.first() {
+        text +=
+            &format!(", {}", if finding.holder.is_some() { page.place_of(site) } else { page.quote(site) });
+    }
+    text += &growth(page, process, finding);
+    if let Some(entry) = &finding.suppressed_by {
+        text += &format!(" ({}, suppressed by {entry})", finding.verdict.name());
+    }
+    let (ink, heading) = heading(finding);
+    page.headed(ink, &heading, &text);
+}
