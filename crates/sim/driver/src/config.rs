@@ -1,0 +1,117 @@
+//! The `VRAMTRACE_SIM_*` variables, read when a program first needs them.
+
+use std::sync::OnceLock;
+
+use crate::abi::{Error, OUT_OF_MEMORY};
+use crate::{entry, gpu, lookup};
+
+pub const MAX_DEVICES: usize = 16;
+const BAD_SETTING_STATUS: i32 = 2;
+
+pub struct Config {
+    pub devices: usize,
+    pub memory: u64,
+    pub checks: bool,
+    pub driver_version: i32,
+    pub capability: (i32, i32),
+    pub virtual_memory: bool,
+    pub pools: bool,
+    pub peers: bool,
+    pub faults: Vec<Fault>,
+}
+
+/// After `skip` more calls of an entry point, the next `count` fail.
+#[derive(Clone)]
+pub struct Fault {
+    pub name: &'static str,
+    pub skip: u64,
+    pub count: u64,
+    pub error: Error,
+}
+
+impl Fault {
+    /// `None` if there is no such entry point.
+    pub fn new(symbol: &str, skip: u64, count: u64, error: Error) -> Option<Self> {
+        let name = entry::bare_name(lookup::versions_of(entry::bare_name(symbol)).next()?.symbol);
+        Some(Self { name, skip, count, error })
+    }
+}
+
+#[inline]
+pub fn config() -> &'static Config {
+    static CONFIG: OnceLock<Config> = OnceLock::new();
+    CONFIG.get_or_init(read)
+}
+
+fn read() -> Config {
+    let without = setting("WITHOUT", "a list of vmm, pools and peers", Vec::new(), |text| {
+        let known = |name: &str| ["vmm", "pools", "peers"].into_iter().find(|known| *known == name.trim());
+        text.split(',').map(known).collect()
+    });
+    let (major, minor) = setting("DRIVER", "a CUDA version from 11.3 on, such as 12.4", (13, 0), |text| {
+        dotted(text).filter(|version| *version >= (11, 3))
+    });
+    Config {
+        devices: setting("DEVICES", "a number from 0 to 16", 1, |text| {
+            text.parse().ok().filter(|count| *count <= MAX_DEVICES)
+        }),
+        memory: setting("MEMORY", "a size from 4MiB to 16TiB, such as 16GiB", 80 << 30, |text| {
+            size(text).filter(|bytes| (4 << 20..=16 << 40).contains(bytes))
+        }),
+        checks: setting("CHECKS", "on or off", true, |text| match text.to_ascii_lowercase().as_str() {
+            "on" | "1" | "true" | "yes" => Some(true),
+            "off" | "0" | "false" | "no" => Some(false),
+            _ => None,
+        }),
+        driver_version: major * 1000 + minor * 10,
+        capability: setting("CAPABILITY", "a compute capability, such as 8.0", (8, 0), dotted),
+        virtual_memory: !without.contains(&"vmm"),
+        pools: !without.contains(&"pools"),
+        peers: !without.contains(&"peers"),
+        faults: setting(
+            "FAIL",
+            "ENTRY_POINT[:SKIP[:COUNT[:ERROR]]], such as cuMemAlloc:3",
+            Vec::new(),
+            |text| text.split(',').map(fault).collect(),
+        ),
+    }
+}
+
+fn setting<T>(name: &str, expected: &str, default: T, parse: impl Fn(&str) -> Option<T>) -> T {
+    let Some(value) = std::env::var_os(format!("VRAMTRACE_SIM_{name}")).filter(|value| !value.is_empty())
+    else {
+        return default;
+    };
+    value.to_str().and_then(|text| parse(text.trim())).unwrap_or_else(|| {
+        gpu::exit(format_args!("VRAMTRACE_SIM_{name}={value:?} is not {expected}"), BAD_SETTING_STATUS)
+    })
+}
+
+fn dotted(text: &str) -> Option<(i32, i32)> {
+    let (major, minor) = text.split_once('.').unwrap_or((text, "0"));
+    Some((major.parse::<u8>().ok()?.into(), minor.parse::<u8>().ok()?.into()))
+}
+
+/// A "16 GB" card has 16 GiB, so every unit is binary.
+fn size(text: &str) -> Option<u64> {
+    let text = text.to_ascii_lowercase().replace('_', "");
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let shift = match unit {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 10,
+        "m" | "mb" | "mi" | "mib" => 20,
+        "g" | "gb" | "gi" | "gib" => 30,
+        "t" | "tb" | "ti" | "tib" => 40,
+        _ => return None,
+    };
+    Some((number.trim().parse::<f64>().ok()? * (1u64 << shift) as f64) as u64)
+}
+
+fn fault(text: &str) -> Option<Fault> {
+    let mut fields = text.trim().split(':');
+    let name = fields.next()?;
+    let mut number = |default: u64| fields.next().map_or(Some(default), |field| field.parse().ok());
+    let (skip, count, code) = (number(0)?, number(1)?, number(OUT_OF_MEMORY.0 as u64)?);
+    let error = Error(i32::try_from(code).ok().filter(|code| *code != 0)?);
+    Fault::new(name, skip, count, error).filter(|_| fields.next().is_none())
+}
