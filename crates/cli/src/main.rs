@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{diff, env, report, run, sim};
+use commands::{diff, env, replay, report, run, sim};
 use failure::{Failure, Result};
 
 /// Finds what holds a program's GPU memory, and where it was allocated
@@ -38,6 +38,8 @@ enum Command {
     Report(report::Args),
     /// Show what grew between two runs, or two marks of one
     Diff(diff::Args),
+    /// Try the allocations of a capture or a PyTorch snapshot on vramtrace's pool
+    Replay(replay::Args),
     /// Run a program on the simulated GPU, with nothing intercepted
     Sim(sim::Args),
     /// Print the variables that trace a program without `vramtrace run`
@@ -74,6 +76,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Run(args) => run::main(&args),
         Command::Report(args) => report::main(&args),
         Command::Diff(args) => diff::main(&args),
+        Command::Replay(args) => replay::main(&args),
         Command::Sim(args) => sim::main(&args),
         Command::Env(args) => env::main(&args),
         Command::Completions { shell } => {

@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod env;
+pub mod replay;
 pub mod report;
 pub mod run;
 pub mod sim;

@@ -1,0 +1,199 @@
+//! A capture's allocations, made again in a pool whose device is only a count of bytes.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use vramtrace::ledger::Capture;
+use vramtrace::ledger::capture::Action;
+use vramtrace::pool::{Device, Pool, Usage};
+
+const PAGE: u64 = 2 << 20;
+
+/// Allocations are numbered from 0, in order.
+enum Step {
+    Allocate { stream: usize, bytes: u64 },
+    Free { allocation: usize },
+}
+
+/// What happened on one device.
+#[derive(Default)]
+pub struct Trace {
+    steps: Vec<Step>,
+    streams: HashMap<u64, usize>,
+    /// By recorded address.
+    live: HashMap<u64, usize>,
+    allocations: usize,
+    /// How many of the first allocations stand for blocks that are older than the history.
+    pub inherited: usize,
+}
+
+pub struct Outcome {
+    pub usage: Usage,
+    pub elapsed: Duration,
+    pub shortage: Option<Shortage>,
+}
+
+pub struct Shortage {
+    /// From 1.
+    pub allocation: usize,
+    pub bytes: u64,
+}
+
+impl Trace {
+    /// A trace for each device that the capture's events name.
+    pub fn of_each_device(capture: &Capture) -> BTreeMap<u8, Self> {
+        let device_of = |origin, size| {
+            let space = capture.origin(origin).space;
+            (space.kind.is_live_on_device() && size > 0).then_some(space.device)
+        };
+        let events = capture.events.iter().filter_map(|e| Some((device_of(e.origin, e.size)?, e)));
+
+        // Running the history backwards from the last live blocks gives those that it began with.
+        let blocks = capture.blocks.iter().filter_map(|b| Some((device_of(b.origin, b.size)?, b)));
+        let mut older: BTreeMap<_, _> = blocks.map(|(on, b)| ((on, b.address), (b.stream, b.size))).collect();
+        let mut traces = BTreeMap::<u8, Self>::new();
+        for (device, event) in events.clone().rev() {
+            traces.entry(device).or_default();
+            match event.action {
+                Action::Allocate => older.remove(&(device, event.address)),
+                Action::Free => older.insert((device, event.address), (event.stream, event.size)),
+            };
+        }
+
+        for ((device, address), (stream, bytes)) in older {
+            if let Some(trace) = traces.get_mut(&device) {
+                trace.allocate(address, stream, bytes);
+                trace.inherited += 1;
+            }
+        }
+        for (device, event) in events {
+            let trace = traces.entry(device).or_default();
+            // An allocation at a live address means that a free was not recorded.
+            trace.steps.extend(trace.live.remove(&event.address).map(|allocation| Step::Free { allocation }));
+            if event.action == Action::Allocate {
+                trace.allocate(event.address, event.stream, event.size);
+            }
+        }
+        traces
+    }
+
+    fn allocate(&mut self, address: u64, stream: u64, bytes: u64) {
+        let streams = self.streams.len();
+        self.steps.push(Step::Allocate { stream: *self.streams.entry(stream).or_insert(streams), bytes });
+        self.live.insert(address, self.allocations);
+        self.allocations += 1;
+    }
+
+    pub fn allocations(&self) -> usize {
+        self.allocations
+    }
+
+    /// Each block is freed on the stream that allocated it.
+    pub fn replay(&self, memory: u64) -> Outcome {
+        let pool = Pool::new(Paper { memory, taken: Cell::new(0), next_address: Cell::new(PAGE) });
+        let lanes: Vec<_> = (0..self.streams.len()).map(|stream| pool.lane(stream as u64, ())).collect();
+        let mut blocks = Vec::with_capacity(self.allocations);
+        let began = Instant::now();
+        let replayed = self.steps.iter().try_for_each(|step| {
+            match *step {
+                Step::Allocate { stream, bytes } => {
+                    let shortage = |_| Shortage { allocation: blocks.len() + 1, bytes };
+                    let address = pool.allocate(&lanes[stream], bytes, |_| 0).map_err(shortage)?;
+                    blocks.push((&lanes[stream], address));
+                }
+                Step::Free { allocation } => {
+                    let (lane, address) = blocks[allocation];
+                    pool.free(lane, address, drop).expect("a trace frees only live blocks");
+                }
+            }
+            Ok(())
+        });
+        Outcome { elapsed: began.elapsed(), usage: pool.usage(), shortage: replayed.err() }
+    }
+}
+
+/// A device with no memory behind its addresses. A history does not say when work finished, so its streams
+/// count as busy until the pool waits for them, which leaves each stream its own cache.
+struct Paper {
+    memory: u64,
+    taken: Cell<u64>,
+    next_address: Cell<u64>,
+}
+
+#[derive(Debug)]
+struct Full;
+
+impl Device for Paper {
+    type Stream = ();
+    type Event = ();
+    type Memory = ();
+    type Error = Full;
+
+    fn is_out_of_memory(_: &Full) -> bool {
+        true
+    }
+
+    fn out_of_memory() -> Full {
+        Full
+    }
+
+    fn total_memory(&self) -> u64 {
+        self.memory
+    }
+
+    fn page_size(&self) -> Option<u64> {
+        Some(PAGE)
+    }
+
+    fn reserve(&self, bytes: u64) -> Result<u64, Full> {
+        Ok(self.next_address.replace(self.next_address.get().checked_add(bytes).ok_or(Full)?))
+    }
+
+    fn map(&self, _: u64, bytes: u64) -> Result<(), Full> {
+        self.taken
+            .set(self.taken.get().checked_add(bytes).filter(|&taken| taken <= self.memory).ok_or(Full)?);
+        Ok(())
+    }
+
+    fn allocate_segment(&self, bytes: u64) -> Result<(u64, ()), Full> {
+        let address = self.reserve(bytes)?;
+        Ok((address, self.map(address, bytes)?))
+    }
+
+    fn release(&self, _: u64, bytes: u64, (): ()) {
+        self.taken.set(self.taken.get() - bytes);
+    }
+
+    fn record(&self, (): &()) -> Result<(), Full> {
+        Ok(())
+    }
+
+    fn record_from_afar(&self, (): &()) -> Option<()> {
+        Some(())
+    }
+
+    fn is_idle(&self, (): &()) -> bool {
+        false
+    }
+
+    fn is_complete(&self, (): &()) -> Result<bool, Full> {
+        Ok(false)
+    }
+
+    fn order_after(&self, (): &(), (): &()) -> Result<(), Full> {
+        Ok(())
+    }
+
+    fn wait(&self, (): &()) -> Result<(), Full> {
+        Ok(())
+    }
+
+    fn synchronize(&self, (): &()) -> Result<(), Full> {
+        Ok(())
+    }
+
+    fn unreserve(&self, _: u64, _: u64) {}
+
+    fn recycle(&self, (): ()) {}
+}
