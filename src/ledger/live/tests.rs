@@ -219,7 +219,8 @@ fn every_prefix_of_a_capture_reads_as_truncated_and_no_damage_panics() {
             let mut damaged = bytes.clone();
             damaged[at] ^= flip;
             if let Ok(capture) = ledger::decode(&damaged) {
-                crate::analysis::analyse(&[capture], &Default::default());
+                capture.series.iter().for_each(|series| drop(series.levels()));
+                assert!(capture.blocks.iter().all(|block| (block.origin.0 as usize) < capture.origins.len()));
             }
         }
     }

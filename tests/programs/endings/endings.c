@@ -1,0 +1,105 @@
+// Leaks a block a step, and then ends in the way that its argument names.
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define OK(call) ((call) == 0 ? (void)0 : (fprintf(stderr, "failed: %s\n", #call), _exit(99)))
+
+enum { STEPS = 20, LEAK = 65536 };
+static CUcontext context;
+
+static void churn(size_t bytes) {
+    CUdeviceptr scratch;
+    OK(cuMemAllocAsync(&scratch, bytes, 0));
+    OK(cuMemFreeAsync(scratch, 0));
+}
+
+static void train(void) {
+    for (volatile int step = 0; step < STEPS; step++) {
+        CUdeviceptr kept;
+        churn(4096);
+        OK(cuMemAllocAsync(&kept, LEAK, 0)); // the leak
+    }
+}
+
+static void say(const char *line) {
+    puts(line);
+    fflush(stdout);
+}
+
+// Each depth is a new stack, so the journal keeps growing while the kill is awaited.
+static void churn_deep(int depth, size_t bytes) {
+    if (depth > 0) churn_deep(depth - 1, bytes);
+    else churn(bytes);
+    __asm__ volatile("" ::: "memory");
+}
+
+static atomic_int stop;
+
+static void *keep_churning(void *unused) {
+    OK(cuCtxSetCurrent(context));
+    for (unsigned n = 0; !stop; n++) churn_deep(n / 8 % 200, 512 + n % 4096);
+    return unused;
+}
+
+static void fork_beside_a_thread(void) {
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, keep_churning, NULL));
+    for (int n = 0; n < 40; n++) {
+        int status;
+        pid_t child = fork();
+        if (child == 0) exit(7);
+        OK(waitpid(child, &status, 0) != child || !WIFEXITED(status) || WEXITSTATUS(status) != 7);
+    }
+    stop = 1;
+    OK(pthread_join(thread, NULL));
+}
+
+int main(int count, char **arguments) {
+    const char *ending = count > 1 ? arguments[1] : "";
+    if (!strcmp(ending, "nothing")) return 0;
+    OK(cuInit(0));
+    OK(cuDevicePrimaryCtxRetain(&context, 0));
+    OK(cuCtxSetCurrent(context));
+    if (!strcmp(ending, "at-once")) {
+        churn(512);
+        say("ready");
+        keep_churning(NULL);
+    }
+    if (!strcmp(ending, "closed-files")) {
+        churn(512);
+        close_range(3, ~0U, 0);
+        OK(chdir("/"));
+    }
+    train();
+    if (!strcmp(ending, "_exit")) _exit(3);
+    if (!strcmp(ending, "abort")) abort();
+    if (!strcmp(ending, "segv")) *(volatile int *)8 = 0;
+    if (!strcmp(ending, "kill")) raise(SIGKILL);
+    if (!strcmp(ending, "exec")) OK(execl(arguments[0], arguments[0], "exit", NULL));
+    if (!strcmp(ending, "exec-plain")) OK(execl(arguments[0], arguments[0], "nothing", NULL));
+    if (!strcmp(ending, "fork")) fork_beside_a_thread();
+    if (!strcmp(ending, "busy-exit")) OK(pthread_create(&(pthread_t){0}, NULL, keep_churning, NULL));
+    if (!strcmp(ending, "wait")) {
+        signal(SIGINT, SIG_DFL);
+        say("ready");
+        for (;;) pause();
+    }
+    if (!strcmp(ending, "dlclose")) {
+        void *plugin = dlopen(arguments[2], RTLD_NOW);
+        OK(!plugin);
+        ((void (*)(void))dlsym(plugin, "plugin_allocate"))();
+        OK(dlclose(plugin));
+        churn(512);
+    }
+    say("done");
+    return 0;
+}
