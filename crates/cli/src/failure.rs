@@ -6,7 +6,6 @@ use std::path::Path;
 
 /// Bad input, or a gate that had nothing to judge.
 pub const TROUBLE: u8 = 2;
-pub const LEAK: u8 = 23;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 

@@ -10,15 +10,14 @@ use std::time::Duration;
 
 use vramtrace::analysis::{self, ProcessReport, Report, Settings};
 use vramtrace::ledger::{self, Capture};
-use vramtrace::options::Options;
+use vramtrace::options::{LEAK_STATUS, Options};
+use vramtrace::report::torch;
 
-use crate::failure::{Failure, LEAK, Result, TROUBLE};
+use crate::failure::{Failure, Result, TROUBLE};
 use crate::terminal::{Progress, say};
 
-pub const DEFAULT_FOLDER: &str = "vramtrace-out";
-
 /// Longer than a walk of the Python heap may take.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_READERS: usize = 16;
 const MAX_FAILURES_SHOWN: usize = 5;
 
@@ -44,7 +43,7 @@ pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn identity(path: &Path) -> PathBuf {
+pub fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
@@ -77,20 +76,15 @@ pub fn ask_running(files: &[PathBuf]) {
 /// Reads a capture or a PyTorch snapshot, whatever its name.
 pub fn open(path: &Path) -> Result<Capture> {
     let unreadable = |error| Failure::io("read", path, &error);
-    let mut start = Vec::new();
-    let mut file = File::open(path).map_err(unreadable)?;
-    file.by_ref().take(64).read_to_end(&mut start).map_err(unreadable)?;
-    //SNAPSHOT
-    ledger::settle(path).map_err(|error| naming(path, &error.to_string()))
-}
-
-fn naming(path: &Path, problem: &str) -> Failure {
-    let name = path.display().to_string();
-    if problem.contains(&name) {
-        Failure::new(problem)
-    } else {
-        Failure::new(format_args!("{name}: {problem}"))
+    if !path.metadata().map_err(unreadable)?.is_file() {
+        return Err(Failure::new(format_args!("{}: not a regular file", path.display())));
     }
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).map_err(unreadable)?;
+    if torch::is_snapshot(&start) {
+        return torch::read(path).map_err(|error| Failure::new(format_args!("{}: {error}", path.display())));
+    }
+    ledger::settle(path).map_err(Failure::new)
 }
 
 pub fn analysis_settings(options: &Options) -> Result<Settings> {
@@ -151,7 +145,6 @@ impl Analysed {
         Ok(analysed)
     }
 
-    #[allow(dead_code)]
     pub fn capture_of(&self, process: &ProcessReport) -> Option<Capture> {
         open(self.files.get(&key(process))?).ok()
     }
@@ -168,7 +161,7 @@ impl Analysed {
     /// The status under `--fail-on-leak`. A gate that could not see everything does not pass.
     pub fn gate(&self) -> u8 {
         if self.report.fails_gate() {
-            return LEAK;
+            return LEAK_STATUS as u8;
         }
         let blind_spot = match (self.failures.is_empty(), self.report.processes.is_empty()) {
             (false, _) => "a capture could not be read",

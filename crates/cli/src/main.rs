@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{diff, env, replay, report, run, sim};
+use commands::{diff, doctor, env, replay, report, run, sim, top};
 use failure::{Failure, Result};
 
 /// Finds what holds a program's GPU memory, and where it was allocated
@@ -36,6 +36,8 @@ enum Command {
     Run(run::Args),
     /// Report on captures, a running job or a PyTorch snapshot
     Report(report::Args),
+    /// Watch a running job
+    Top(top::Args),
     /// Show what grew between two runs, or two marks of one
     Diff(diff::Args),
     /// Try the allocations of a capture or a PyTorch snapshot on vramtrace's pool
@@ -44,9 +46,13 @@ enum Command {
     Sim(sim::Args),
     /// Print the variables that trace a program without `vramtrace run`
     Env(env::Args),
+    /// Check what works on this machine
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(vramtrace completions bash)")]
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Probe,
 }
 
 fn main() -> ExitCode {
@@ -75,6 +81,9 @@ fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => run::main(&args),
         Command::Report(args) => report::main(&args),
+        Command::Top(args) => top::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
+        Command::Probe => doctor::probe::main(),
         Command::Diff(args) => diff::main(&args),
         Command::Replay(args) => replay::main(&args),
         Command::Sim(args) => sim::main(&args),

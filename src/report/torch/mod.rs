@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 mod export;
+mod import;
+mod origins;
 mod pickle;
 mod ranges;
 mod rewind;
@@ -14,7 +16,10 @@ use std::io::Read;
 use std::path::Path;
 
 pub use export::export;
+pub use import::import;
 pub use snapshot::Snapshot;
+
+use crate::ledger::Capture;
 
 const MAX_FILE_BYTES: u64 = 2 << 30;
 
@@ -35,6 +40,13 @@ pub enum SnapshotError {
 /// Whether a file that begins with these bytes is a pickle, of protocol 2 to 5.
 pub fn is_snapshot(start: &[u8]) -> bool {
     matches!(start, [0x80, 2..=5, ..])
+}
+
+/// Reads a snapshot file as a capture.
+pub fn read(path: &Path) -> Result<Capture, SnapshotError> {
+    let mut capture = import(&read_snapshot(path)?)?;
+    capture.process.command = vec![path.display().to_string()];
+    Ok(capture)
 }
 
 pub fn read_snapshot(path: &Path) -> Result<Snapshot, SnapshotError> {

@@ -90,6 +90,11 @@ fn search(library: *mut c_void) -> Option<()> {
     Some(())
 }
 
+/// Whether the frames of this version of CPython can be read, in a build with the GIL.
+pub fn can_read_python(version: &str) -> bool {
+    layout_for(version).is_some()
+}
+
 /// Layouts are settled by the first release candidate, so alphas and betas have none.
 fn layout_for(version: &str) -> Option<&'static Layout> {
     let (minor, patch) = version.strip_prefix("3.")?.split_once('.')?;

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use super::{ChainId, RawFrame, StackStore};
 use frames::{Frames, Position};
 use interpreter::Interpreter;
-pub use interpreter::python_version;
+pub use interpreter::{can_read_python, python_version};
 pub(super) use interpreter::{interpreter, notice_library};
 
 /// The cache starts again when it holds this many frames, 2 MiB.

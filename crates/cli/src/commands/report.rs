@@ -1,13 +1,15 @@
 //! `vramtrace report`
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::{ValueEnum, ValueHint};
+use vramtrace::options::DEFAULT_OUTPUT;
 use vramtrace::report::text::Style;
-use vramtrace::report::{json, text};
+use vramtrace::report::{html, json, text, torch};
 
-use crate::failure::Result;
-use crate::inputs::{Analysed, DEFAULT_FOLDER, analysis_settings};
+use crate::failure::{Failure, Result};
+use crate::inputs::{self, Analysed, analysis_settings};
 use crate::launch::settings::GateArgs;
 use crate::terminal;
 
@@ -24,7 +26,7 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// Capture files, folders of them, or PyTorch snapshots
-    #[arg(value_name = "CAPTURE", default_value = DEFAULT_FOLDER, value_hint = ValueHint::AnyPath)]
+    #[arg(value_name = "CAPTURE", default_value = DEFAULT_OUTPUT, value_hint = ValueHint::AnyPath)]
     captures: Vec<PathBuf>,
     /// By default, the one that FILE's extension names (.json, .html, .pickle), or else text
     #[arg(long)]
@@ -43,6 +45,10 @@ pub struct Args {
 enum Format {
     Text,
     Json,
+    /// One page that works offline
+    Html,
+    /// A PyTorch memory snapshot of one process
+    Torch,
 }
 
 impl Args {
@@ -50,13 +56,34 @@ impl Args {
         let extension = self.output.as_ref().and_then(|file| file.extension()?.to_str());
         self.format.unwrap_or(match extension.map(str::to_ascii_lowercase).as_deref() {
             Some("json") => Format::Json,
+            Some("html" | "htm") => Format::Html,
+            Some("pickle" | "pkl") => Format::Torch,
             _ => Format::Text,
         })
+    }
+
+    fn check_output(&self) -> Result<()> {
+        let Some(output) = &self.output else {
+            let is_for_people = matches!(self.format(), Format::Text | Format::Json);
+            return if is_for_people || !io::stdout().is_terminal() {
+                Ok(())
+            } else {
+                Err(Failure::new("this format is not for a terminal; name a file with -o"))
+            };
+        };
+        if inputs::files(&self.captures)?
+            .iter()
+            .any(|file| inputs::identity(file) == inputs::identity(output))
+        {
+            return Err(Failure::new(format_args!("{} is being read; name another file", output.display())));
+        }
+        Ok(())
     }
 }
 
 pub fn main(args: &Args) -> Result<u8> {
     let options = args.gate.options()?;
+    args.check_output()?;
     let analysed = Analysed::of_paths(&args.captures, &analysis_settings(&options)?)?;
     let report = &analysed.report;
     let bytes = match args.format() {
@@ -65,10 +92,20 @@ pub fn main(args: &Args) -> Result<u8> {
             text::render(report, &Style { full: args.all, ..style }).into_bytes()
         }
         Format::Json => json::render(report).into_bytes(),
+        Format::Html => html::render(report, |process| analysed.capture_of(process)).into_bytes(),
+        Format::Torch => snapshot(&args.captures)?,
     };
     match &args.output {
         Some(file) => terminal::write_file(file, &bytes)?,
         None => terminal::print(bytes)?,
     }
     Ok(if options.fail_on_leak { analysed.gate() } else { 0 })
+}
+
+fn snapshot(paths: &[PathBuf]) -> Result<Vec<u8>> {
+    let capture = inputs::open(&inputs::single_file(paths, "a snapshot holds one process")?)?;
+    if capture.truncated {
+        terminal::say("the capture is truncated, so the snapshot has only what it held");
+    }
+    Ok(torch::export(&capture))
 }

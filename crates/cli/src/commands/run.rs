@@ -9,11 +9,11 @@ use std::process::Command;
 
 use clap::ValueHint;
 use vramtrace::ledger;
-use vramtrace::options::write_to_stderr;
+use vramtrace::options::{DEFAULT_OUTPUT, write_to_stderr};
 use vramtrace::report::text::{self, Style};
 
 use crate::failure::{Failure, Result};
-use crate::inputs::{Analysed, DEFAULT_FOLDER, analysis_settings};
+use crate::inputs::{Analysed, analysis_settings};
 use crate::launch::resident::Resident;
 use crate::launch::settings::{Settings, TraceArgs, absolute};
 use crate::launch::{child, environment, program};
@@ -92,7 +92,7 @@ impl Folder {
     /// Fails now, not after a day's training.
     fn prepare(named: Option<PathBuf>) -> Result<Self> {
         let is_default = named.is_none();
-        let path = named.map_or_else(|| absolute(DEFAULT_FOLDER), Ok)?;
+        let path = named.map_or_else(|| absolute(DEFAULT_OUTPUT), Ok)?;
         if path.exists() && !path.is_dir() {
             return Err(Failure::new(format_args!(
                 "cannot write captures to {}: not a folder",

@@ -1,0 +1,188 @@
+//! What `top` draws. Users' text goes through `harmless` on its way to the terminal.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
+use vramtrace::analysis::words::{counted, size};
+use vramtrace::analysis::{DeviceReport, Finding, Site, StepKind, Verdict};
+use vramtrace::ledger::capture::Ending;
+use vramtrace::report::text::harmless;
+
+use super::watch::View;
+use crate::failure::Result;
+
+const TREND_WIDTH: usize = 10;
+const MAX_DEVICES: usize = 8;
+const ORDERS: [&str; 3] = ["verdict", "size", "growth"];
+
+pub struct Screen {
+    view: View,
+    colour: bool,
+    /// An index into `ORDERS`.
+    order: usize,
+    table: TableState,
+    message: Option<String>,
+}
+
+impl Screen {
+    pub fn new(view: View, colour: bool) -> Self {
+        Self { view, colour, order: 0, table: TableState::new().with_selected(0), message: None }
+    }
+
+    pub fn update(&mut self, view: Result<View>) {
+        self.message = view.map(|view| self.view = view).err().map(|failure| failure.message);
+    }
+
+    pub fn say(&mut self, message: &str) {
+        self.message = Some(message.to_owned());
+    }
+
+    pub fn move_by(&mut self, rows: isize) {
+        let last = self.view.process.findings.len().saturating_sub(1);
+        self.table.select(Some(self.table.selected().unwrap_or(0).saturating_add_signed(rows).min(last)));
+    }
+
+    pub fn next_order(&mut self) {
+        self.order = (self.order + 1) % ORDERS.len();
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame) {
+        self.move_by(0);
+        let process = &self.view.process;
+        let mut findings: Vec<_> = process.findings.iter().collect();
+        match ORDERS[self.order] {
+            "size" => findings.sort_by_key(|finding| Reverse(finding.bytes)),
+            "growth" => findings.sort_by_key(|finding| Reverse(finding.bytes_per_step)),
+            _ => {}
+        }
+        let mut head = vec![self.title()];
+        head.extend(process.devices.iter().take(MAX_DEVICES).map(device_line));
+        if let Some(failure) = process.out_of_memory.last() {
+            let text = format!("out of memory at {}: {}", place(&failure.site), harmless(&failure.cause));
+            head.push(Line::styled(text, self.ink(Color::Red)));
+        }
+        let detail_height = if frame.area().height < 16 { 0 } else { 7 };
+        let heights = [head.len() as u16 + 1, detail_height, 1].map(Constraint::Length);
+        let [top, middle, bottom, foot] =
+            Layout::vertical([heights[0], Constraint::Fill(1), heights[1], heights[2]]).areas(frame.area());
+
+        frame.render_widget(Paragraph::new(head), top);
+        frame.render_widget(self.footer(), foot);
+        if let Some(finding) = self.table.selected().and_then(|row| findings.get(row)) {
+            frame.render_widget(detail(finding), bottom);
+        }
+        let table = self.table_of(&findings);
+        frame.render_stateful_widget(table, middle, &mut self.table);
+    }
+
+    fn ink(&self, colour: Color) -> Style {
+        if self.colour { Style::new().fg(colour) } else { Style::new() }
+    }
+
+    fn title(&self) -> Line<'static> {
+        let process = &self.view.process;
+        let mut parts = vec![format!("pid {}", process.pid)];
+        parts.extend(process.rank.map(|rank| format!("rank {rank}")));
+        parts.extend(
+            (self.view.count > 1).then(|| format!("{} of {}", self.view.position + 1, self.view.count)),
+        );
+        parts.push(if process.ending == Ending::Running { "running" } else { "ended" }.to_owned());
+        let steps = process.steps.as_ref().filter(|steps| steps.kind != StepKind::Events);
+        parts.extend(steps.map(|steps| counted(steps.count, "step")));
+        parts.extend(process.simulated.then(|| "simulated GPU".to_owned()));
+        let command: Vec<_> = process.command.iter().map(|word| file_name(word)).collect();
+        Line::from(vec![command.join(" ").bold(), "  ".into(), parts.join(", ").into()])
+    }
+
+    fn table_of(&self, findings: &[&Finding]) -> Table<'static> {
+        let number = |text: String| Cell::from(Line::from(text).right_aligned());
+        let rows = findings.iter().map(|finding| {
+            let colour = match finding.verdict {
+                verdict if verdict.is_alarm() => Color::Red,
+                Verdict::Fragmentation => Color::Yellow,
+                _ => Color::Reset,
+            };
+            let name = finding.verdict.name().to_uppercase();
+            Row::new([
+                Cell::from(name.replace("FRAGMENTATION", "PINNED")).style(self.ink(colour)),
+                finding.device.map_or("host".to_owned(), |device| format!("cuda:{device}")).into(),
+                number(size(finding.bytes)),
+                number(finding.bytes_per_step.map(|bytes| format!("+{}", size(bytes))).unwrap_or_default()),
+                Cell::from(trend(&finding.timeline)).style(self.ink(colour)),
+                finding.sites.first().map(place).unwrap_or_default().into(),
+                harmless(finding.holder.as_ref().or(finding.what.as_ref()).map_or("", String::as_str)).into(),
+            ])
+        });
+        let titles = ["VERDICT", "MEMORY", "     SIZE", "    A STEP", "TREND", "ALLOCATED AT", "HELD BY"];
+        let widths = [7, 7, 9, 10, TREND_WIDTH as u16].map(Constraint::Length);
+        Table::new(rows, widths.into_iter().chain([Constraint::Fill(2), Constraint::Fill(3)]))
+            .header(Row::new(titles).bold())
+            .row_highlight_style(Style::new().reversed())
+    }
+
+    fn footer(&self) -> Line<'static> {
+        match &self.message {
+            Some(message) => Line::styled(harmless(message), self.ink(Color::Yellow)),
+            None => {
+                format!("q quit   ↑↓ finding   Tab process   s order: {}   h holders now", ORDERS[self.order])
+                    .dim()
+                    .into()
+            }
+        }
+    }
+}
+
+fn device_line(device: &DeviceReport) -> Line<'static> {
+    let total = device.total_bytes.map(|bytes| format!(" of {}", size(bytes))).unwrap_or_default();
+    let (live, reserved, peak) =
+        (size(device.live_bytes), size(device.reserved_bytes), size(device.peak_live_bytes));
+    format!("cuda:{}  {live} live, {reserved} reserved{total}; peak {peak} live", device.index).into()
+}
+
+fn detail(finding: &Finding) -> Paragraph<'static> {
+    let field = |name: &str, text: String| Line::from(vec![format!("{name:10}").dim(), Span::from(text)]);
+    let mut lines = Vec::new();
+    lines.extend(finding.holder.as_deref().map(|holder| field("held by", harmless(holder))));
+    for site in finding.sites.iter().take(3) {
+        let source = harmless(site.source.as_deref().unwrap_or_default());
+        lines.push(field("allocated", format!("{} at {}  {source}", size(site.bytes), place(site))));
+    }
+    lines.extend((!finding.advice.is_empty()).then(|| field("advice", harmless(&finding.advice))));
+    Paragraph::new(lines).wrap(Wrap { trim: false }).block(Block::new().borders(Borders::TOP))
+}
+
+fn place(site: &Site) -> String {
+    match (&site.file, site.line, &site.function) {
+        (Some(file), Some(line), _) => format!("{}:{line}", file_name(file)),
+        (_, _, Some(function)) => harmless(function),
+        _ => "unknown".to_owned(),
+    }
+}
+
+fn file_name(path: &str) -> String {
+    harmless(path.rsplit('/').next().unwrap_or(path))
+}
+
+/// The whole run in a few bars, from zero to the highest level.
+fn trend(levels: &[u64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let highest = levels.iter().copied().max().unwrap_or(0).max(1);
+    let width = levels.len().min(TREND_WIDTH);
+    let level = |column: usize| levels[(column + 1) * levels.len() / width - 1];
+    (0..width).map(|column| BARS[(u128::from(level(column)) * 7 / u128::from(highest)) as usize]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trend_shows_the_whole_run() {
+        assert_eq!(trend(&(1..=1000).collect::<Vec<_>>()), "▁▂▃▃▄▅▅▆▇█");
+        assert_eq!([trend(&[]), trend(&[0, 0]), trend(&[u64::MAX; 3])], ["", "▁▁", "███"]);
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds the processes to watch, and reads one of them again and again. It never writes their files.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use vramtrace::analysis::{ProcessReport, analyse_process};
+use vramtrace::ledger::capture::{Call, Place};
+use vramtrace::ledger::{self, Capture};
+
+use crate::failure::{Failure, Result};
+use crate::inputs::{self, PATIENCE};
+
+pub enum Target {
+    Everything,
+    Pid(u32),
+    Captures(PathBuf),
+}
+
+impl Target {
+    /// A folder may be named with a number, as a Slurm job's often is.
+    pub fn named(name: Option<&Path>) -> Self {
+        let Some(name) = name else { return Self::Everything };
+        let pid = name.to_str().and_then(|name| name.parse().ok());
+        let by_pid = pid.map(Self::Pid).filter(|target| !name.exists() || target.files().is_ok());
+        by_pid.unwrap_or_else(|| Self::Captures(name.to_owned()))
+    }
+
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let (ancestor, nobody) = match self {
+            Self::Captures(path) => return inputs::files(std::slice::from_ref(path)),
+            Self::Everything => (None, "no process of yours is being traced on this machine".to_owned()),
+            Self::Pid(pid) => {
+                (Some(*pid), format!("process {pid} is not being traced, nor is any that it started"))
+            }
+        };
+        let is_wanted =
+            |pid| ancestor.is_none_or(|it| std::iter::successors(Some(pid), parent_of).any(|pid| pid == it));
+        let files: Vec<_> =
+            ledger::running().into_iter().filter(|(pid, _)| is_wanted(*pid)).map(|it| it.1).collect();
+        if files.is_empty() {
+            return Err(Failure::new(format_args!(
+                "{nobody}; tracing shows from a program's first allocation"
+            )));
+        }
+        Ok(files)
+    }
+}
+
+fn parent_of(pid: &u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+pub enum Request {
+    /// To a later or an earlier process.
+    Turn(isize),
+    Holders,
+}
+
+pub struct View {
+    pub process: ProcessReport,
+    /// Of the process among those watched, from 0.
+    pub position: usize,
+    pub count: usize,
+}
+
+pub struct Watcher {
+    target: Target,
+    /// A process that ends stays in the list, with its last state.
+    files: Vec<PathBuf>,
+    position: usize,
+    /// The native frames of the process at `position` that have been given symbols, which is slow.
+    symbols: HashMap<Place, Vec<Call>>,
+}
+
+impl Watcher {
+    pub fn new(target: Target) -> Result<Self> {
+        Ok(Self { files: target.files()?, target, position: 0, symbols: HashMap::new() })
+    }
+
+    pub fn serve(mut self, interval: Duration, requests: &Receiver<Request>, views: &Sender<Result<View>>) {
+        let mut pause = interval;
+        loop {
+            let outcome = match requests.recv_timeout(pause) {
+                Ok(request) => self.handle(&request),
+                Err(RecvTimeoutError::Timeout) => Ok(()),
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            let began = Instant::now();
+            if views.send(outcome.and_then(|()| self.look())).is_err() {
+                return;
+            }
+            // The job needs its processors more than we do.
+            pause = interval.max(began.elapsed() * 3);
+        }
+    }
+
+    fn handle(&mut self, request: &Request) -> Result<()> {
+        match request {
+            Request::Turn(by) => {
+                self.position = (self.position as isize + by).rem_euclid(self.files.len() as isize) as usize;
+                self.symbols.clear();
+                Ok(())
+            }
+            Request::Holders if ledger::ask(&self.files[self.position], PATIENCE) => Ok(()),
+            Request::Holders => Err(Failure::new("the process did not answer")),
+        }
+    }
+
+    pub fn look(&mut self) -> Result<View> {
+        let mut found = self.target.files().unwrap_or_default();
+        found.retain(|file| !self.files.contains(file));
+        self.files.extend(found);
+
+        let mut capture = ledger::read(&self.files[self.position]).map_err(Failure::new)?;
+        self.resolve(&mut capture);
+        Ok(View { process: analyse_process(&capture), position: self.position, count: self.files.len() })
+    }
+
+    fn resolve(&mut self, capture: &mut Capture) {
+        let is_native = |place: &Place| matches!(place, Place::Native { .. });
+        for frame in capture.frames.iter_mut().filter(|frame| frame.calls.is_empty()) {
+            frame.calls = self.symbols.get(&frame.place).cloned().unwrap_or_default();
+        }
+        // A frame with no symbol would be looked up anew each time, so it is hidden from `resolve`.
+        let places: Vec<_> = capture.frames.iter().map(|frame| frame.place).collect();
+        for frame in capture.frames.iter_mut().filter(|frame| self.symbols.contains_key(&frame.place)) {
+            frame.place = Place::Named;
+        }
+        ledger::resolve(capture);
+        for (frame, place) in capture.frames.iter_mut().zip(places) {
+            if is_native(&frame.place) {
+                self.symbols.insert(place, frame.calls.clone());
+            }
+            frame.place = place;
+        }
+    }
+}

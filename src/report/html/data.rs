@@ -1,0 +1,215 @@
+//! What the page is told: the JSON report, thinned to a chosen detail, with each frame stored once.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::flames::Flame;
+use crate::analysis::{Finding, Group, ProcessReport, Report, Segment, Site, StackFrame};
+use crate::report::text::harmless;
+
+const MAX_POINTS: usize = 512;
+/// Findings with a band of their own in one chart. More could not be told apart.
+const MAX_BANDS: usize = 9;
+
+pub struct Shown<'a> {
+    pub group: &'a Group,
+    pub process: &'a ProcessReport,
+    pub flames: Vec<Flame>,
+}
+
+/// The most rows that a long list keeps. Every other limit follows from it.
+#[derive(Clone, Copy)]
+pub struct Detail(usize);
+
+impl Detail {
+    pub fn decreasing() -> impl Iterator<Item = Self> {
+        [2048, 512, 128, 32, 8, 2].into_iter().map(Self)
+    }
+
+    fn few(self) -> usize {
+        self.0.isqrt()
+    }
+
+    fn frames(self) -> usize {
+        (self.0 * 2).min(256)
+    }
+
+    fn characters(self) -> usize {
+        (self.0 * 8).clamp(60, 500)
+    }
+}
+
+pub fn page(report: &Report, groups: &[Shown], detail: Detail) -> Value {
+    let mut builder = Builder { detail, frames: Vec::new(), frame_ids: FxHashMap::default() };
+    let processes: Vec<_> = groups.iter().map(|shown| builder.process(report, shown)).collect();
+    let mut page = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "simulated": report.simulated,
+        "process_count": report.processes.len(),
+        "group_count": report.groups.len(),
+        "unused_suppressions": first(&report.unused_suppressions, detail.0),
+    });
+    page["processes"] = processes.into();
+    page["frames"] = builder.frames.into();
+    make_harmless(&mut page, detail.characters());
+    page
+}
+
+type FrameKey<'a> = (&'a str, Option<&'a str>, Option<u32>, Option<&'a str>, bool);
+
+struct Builder<'a> {
+    detail: Detail,
+    frames: Vec<Value>,
+    frame_ids: FxHashMap<FrameKey<'a>, usize>,
+}
+
+impl<'a> Builder<'a> {
+    fn process(&mut self, report: &Report, shown: &'a Shown) -> Value {
+        let (process, detail) = (shown.process, self.detail);
+        let members = shown.group.processes.iter().filter_map(|&index| report.processes.get(index));
+        let ranks: Vec<_> = members.filter_map(|member| member.rank).take(detail.0 * 8).collect();
+        let points = evenly(process.timeline.len(), MAX_POINTS);
+        let devices = first(&process.devices, detail.few() * 2).iter().map(|device| {
+            let segments = first(&device.segments, (detail.0 / 4).max(1));
+            json!({
+                "index": device.index, "name": device.name, "total_bytes": device.total_bytes,
+                "live_bytes": device.live_bytes, "reserved_bytes": device.reserved_bytes,
+                "cached_bytes": device.cached_bytes, "not_reusable_bytes": device.not_reusable_bytes,
+                "peak_live_bytes": device.peak_live_bytes, "peak_reserved_bytes": device.peak_reserved_bytes,
+                "segments": segments.iter().map(|it| segment(it, detail.0 * 4 / segments.len())).collect::<Vec<_>>(),
+            })
+        });
+        let out_of_memory = first(&process.out_of_memory, detail.few()).iter().map(|failure| {
+            let holders = first(&failure.holders, 5).iter();
+            let holders = holders
+                .map(|it| json!({"holder": it.holder, "bytes": it.bytes, "site": self.site(&it.site)}));
+            json!({
+                "holders": holders.collect::<Vec<_>>(), "site": self.site(&failure.site),
+                "device": failure.device, "event": failure.event, "step": failure.step,
+                "requested_bytes": failure.requested_bytes, "cause": failure.cause,
+            })
+        });
+        let out_of_memory: Vec<_> = out_of_memory.collect();
+        let misuse = first(&process.misuse, detail.few()).iter().map(|misuse| {
+            let [allocated, freed] =
+                [&misuse.allocated, &misuse.freed].map(|it| it.as_ref().map(|it| self.site(it)));
+            json!({
+                "fault": misuse.fault, "bytes": misuse.bytes, "offset": misuse.offset, "owner": misuse.owner,
+                "allocated": allocated, "freed": freed,
+            })
+        });
+        let misuse: Vec<_> = misuse.collect();
+
+        let mut page = json!({
+            "members": shown.group.processes.len(), "ranks": ranks, "differs": shown.group.differs,
+            "pid": process.pid, "host": process.host, "command": first(&process.command, 8),
+            "directory": process.directory, "way": process.way, "ending": process.ending,
+            "millis": process.millis, "steps": process.steps, "judged": process.judged,
+            "facts": process.facts.iter().take(detail.few() * 2).collect::<Vec<_>>(),
+            "notes": first(&process.notes, detail.0.max(8)),
+            "parameters": first(&process.parameters, detail.few().min(5)),
+            "points": points.iter().map(|&index| process.timeline[index]).collect::<Vec<_>>(),
+            "charts": first(&charts(&process.findings, &points, detail), detail.few()),
+            "finding_count": process.findings.len(),
+            "leaked_bytes": process.leaked_bytes(),
+            "out_of_memory": out_of_memory, "misuse": misuse,
+        });
+        page["devices"] = devices.collect();
+        page["findings"] = first(&process.findings, detail.0).iter().map(|it| self.finding(it)).collect();
+        page["flames"] = first(&shown.flames, detail.few() * 2).iter().map(|it| self.flame(it)).collect();
+        page
+    }
+
+    fn finding(&mut self, finding: &'a Finding) -> Value {
+        let sites: Vec<_> = first(&finding.sites, self.detail.few()).iter().map(|it| self.site(it)).collect();
+        json!({
+            "verdict": finding.verdict, "is_alarm": finding.is_alarm(), "device": finding.device,
+            "bytes": finding.bytes, "blocks": finding.blocks, "bytes_per_step": finding.bytes_per_step,
+            "growing": finding.growing, "holder": finding.holder, "what": finding.what,
+            "also_held_by": first(&finding.also_held_by, 4), "advice": finding.advice,
+            "suppressed_by": finding.suppressed_by, "site_count": finding.sites.len(), "sites": sites,
+        })
+    }
+
+    fn site(&mut self, site: &'a Site) -> Value {
+        json!({
+            "file": site.file, "line": site.line, "function": site.function, "source": site.source,
+            "bytes": site.bytes, "blocks": site.blocks, "backward": site.backward,
+            "stack": self.stack(&site.stack),
+        })
+    }
+
+    fn flame(&mut self, flame: &'a Flame) -> Value {
+        let stacks = first(&flame.stacks, self.detail.0).iter();
+        let stacks: Vec<_> = stacks.map(|(bytes, stack)| (bytes, self.stack(stack))).collect();
+        json!({"device": flame.device, "is_peak": flame.is_peak, "bytes": flame.bytes, "stacks": stacks})
+    }
+
+    /// A stack that is too deep keeps its outer frames, where the user's code is.
+    fn stack(&mut self, stack: &'a [StackFrame]) -> Vec<usize> {
+        let id_of = |frame: &'a StackFrame| {
+            let key =
+                (&*frame.function, frame.file.as_deref(), frame.line, frame.module.as_deref(), frame.user);
+            *self.frame_ids.entry(key).or_insert_with(|| {
+                self.frames.push(json!(frame));
+                self.frames.len() - 1
+            })
+        };
+        stack[stack.len().saturating_sub(self.detail.frames())..].iter().map(id_of).collect()
+    }
+}
+
+/// For each device and the host, a band for each of its first findings, and one for all the rest.
+fn charts(findings: &[Finding], points: &[usize], detail: Detail) -> Vec<Value> {
+    let mut charts = BTreeMap::<_, Vec<(Option<usize>, Vec<u64>)>>::new();
+    for (index, finding) in findings.iter().enumerate().filter(|(_, finding)| !finding.timeline.is_empty()) {
+        let bands = charts.entry((finding.device.is_none(), finding.device)).or_default();
+        if bands.last().is_none_or(|(finding, _)| finding.is_some()) {
+            let is_own = bands.len() < MAX_BANDS && index < detail.0;
+            bands.push((is_own.then_some(index), vec![0; points.len()]));
+        }
+        for (sum, &point) in bands.last_mut().into_iter().flat_map(|(_, sums)| sums).zip(points) {
+            *sum = sum.saturating_add(finding.timeline.get(point).copied().unwrap_or(0));
+        }
+    }
+    charts.into_iter().map(|((_, device), bands)| json!({"device": device, "bands": bands})).collect()
+}
+
+/// Past `limit` ranges, neighbours are drawn as one. It is as long as they are together, so that the free
+/// share of the segment stays true.
+fn segment(segment: &Segment, limit: usize) -> Value {
+    let spans = segment.live.chunks(segment.live.len().div_ceil(limit.max(1)).max(1)).map(|spans| {
+        let bytes = spans.iter().fold(0, |sum: u64, span| sum.saturating_add(span.bytes));
+        (spans[0].offset, bytes, spans.iter().max_by_key(|span| span.bytes).and_then(|span| span.finding))
+    });
+    json!({"address": format!("{:#x}", segment.address), "bytes": segment.bytes, "live": spans.collect::<Vec<_>>()})
+}
+
+fn first<T>(items: &[T], count: usize) -> &[T] {
+    &items[..items.len().min(count)]
+}
+
+/// At most `limit` indices below `length`, with the first and the last among them.
+fn evenly(length: usize, limit: usize) -> Vec<usize> {
+    if length <= limit {
+        (0..length).collect()
+    } else {
+        (0..limit).map(|it| it * (length - 1) / (limit - 1)).collect()
+    }
+}
+
+fn make_harmless(value: &mut Value, characters: usize) {
+    match value {
+        Value::String(text) => {
+            if let Some((end, _)) = text.char_indices().nth(characters) {
+                text.replace_range(end.., "…");
+            }
+            *text = harmless(text);
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| make_harmless(item, characters)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| make_harmless(field, characters)),
+        _ => {}
+    }
+}
