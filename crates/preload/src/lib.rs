@@ -1,6 +1,7 @@
 //! The LD_PRELOAD library: the driver hooks of `install!()`, the PyTorch hooks and the bridge to Python.
 
 mod host;
+mod python;
 mod torch;
 
 vramtrace::__interpose!(Shim);
@@ -13,8 +14,10 @@ extern "C" fn start() {
     extern "C" fn in_child() {
         torch::forked();
         host::forked();
+        python::forked();
     }
     // SAFETY: the handler only resets this library's own state.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    vramtrace::allocator::record::on_walk_due(python::request);
     host::start();
 }

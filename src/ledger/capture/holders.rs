@@ -26,6 +26,29 @@ pub enum Role {
     Buffer,
 }
 
+/// What a holder's path passes through, so that advice need not read its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hint {
+    Autograd,
+    /// A small view of a larger block.
+    View,
+    Traceback,
+    /// A module's table of hooks.
+    Hook,
+    /// A `functools` cache.
+    Cache,
+    BoundMethod,
+    Closure,
+    Generator,
+    /// A tensor and its gradient hold each other through C++.
+    GradCycle,
+    /// It begins at a running function's variable.
+    Local,
+    /// It begins at an object that only native code refers to.
+    Native,
+}
+
 /// The blocks of one origin that one holder keeps.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +65,7 @@ pub struct Holding {
     pub parameter: Option<String>,
     /// Only an unreachable cycle holds them, which `holder` shows.
     pub garbage: bool,
+    pub hints: Vec<Hint>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use blocks::{Action, Block, Event, Kind, Layout, Space};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
-pub use holders::{Holding, Role, Walk, WalkReason};
+pub use holders::{Hint, Holding, Role, Walk, WalkReason};
 pub use incidents::{Fault, Incident, Misuse, OutOfMemory};
 pub use origins::{Backward, Call, Chain, Frame, FrameId, Origin, OriginId, OwnerId, Place, Usage};
 pub use process::{Dropped, Ending, Process, Way};

@@ -1,0 +1,75 @@
+//! How long one walk may take, and how much of a run all walks may.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use vramtrace::ledger::capture::WalkReason;
+
+/// Processor time, so that a busy machine gives the same answers as an idle one.
+const WALK_CAP: Duration = Duration::from_secs(3);
+/// For a walk that the program's other threads keep from the GIL.
+const WAITING_CAP: Duration = Duration::from_secs(60);
+/// What any run may spend, however short. With the share and the last walk it is under 2% of ten minutes.
+const ALLOWANCE: Duration = Duration::from_secs(3);
+const SHARE_OF_RUN: f64 = 0.008;
+/// Programs that retry after running out of memory do so again and again.
+const FREE_OUT_OF_MEMORY_WALKS: u32 = 2;
+
+thread_local! {
+    static BEGAN: Cell<Option<(Duration, Instant)>> = const { Cell::new(None) };
+}
+
+fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the answer.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Runs a walk under the cap, and gives its cost.
+pub fn timed(walk: impl FnOnce()) -> Duration {
+    let began = processor_time();
+    BEGAN.set(Some((began, Instant::now())));
+    walk();
+    BEGAN.set(None);
+    processor_time().saturating_sub(began)
+}
+
+/// Names the cap, once the walk has used this part of it.
+pub fn overtime(part: f64) -> Option<String> {
+    let (processor, clock) = BEGAN.get()?;
+    [(processor_time().saturating_sub(processor), WALK_CAP), (clock.elapsed(), WAITING_CAP)]
+        .into_iter()
+        .find(|(used, cap)| *used > cap.mul_f64(part))
+        .map(|(_, cap)| format!("it would have taken more than the cap of {} s", cap.as_secs()))
+}
+
+pub struct Budget {
+    began: Instant,
+    spent: Duration,
+    last: Duration,
+    out_of_memory_walks: u32,
+}
+
+impl Budget {
+    pub fn new() -> Self {
+        Self { began: Instant::now(), spent: Duration::ZERO, last: Duration::ZERO, out_of_memory_walks: 0 }
+    }
+
+    pub fn allows(&self, reason: WalkReason) -> bool {
+        match reason {
+            WalkReason::Asked | WalkReason::Exit => true,
+            WalkReason::OutOfMemory if self.out_of_memory_walks < FREE_OUT_OF_MEMORY_WALKS => true,
+            _ => self.spent + self.last <= ALLOWANCE + self.began.elapsed().mul_f64(SHARE_OF_RUN),
+        }
+    }
+
+    pub fn charge(&mut self, reason: WalkReason, cost: Duration) {
+        // What the program asks for itself must not use up the walks that its verdicts need.
+        if reason != WalkReason::Asked {
+            self.spent += cost;
+        }
+        self.last = cost;
+        self.out_of_memory_walks += u32::from(reason == WalkReason::OutOfMemory);
+    }
+}

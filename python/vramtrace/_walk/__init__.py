@@ -1,0 +1,66 @@
+"""The holder walk: finds the path from the user's names to each live block.
+
+The shim carries these sources and runs them on a thread of its own, with the cycle collector off. They run no
+code of the program's, make no CUDA call, and make no reference cycle, so all that they touch is let go on
+return. They import only what is built in or already loaded.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from .cycles import garbage_roots, gradient_cycles
+from .heap import Heap
+from .holdings import encode, holdings
+from .pytorch import PyTorch
+from .roots import Roots, is_importing
+from .search import Capped, Search
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .shim import Shim
+
+
+def walk(
+    shim: Shim, table: bytes, has_tensors: bool, has_heap: bool, backward_is_still: bool
+) -> bytes | None:
+    """The holders of the blocks in `table` (an address, a size and an origin for each), as JSON."""
+    if not has_tensors and is_importing():
+        return None
+    words = memoryview(table).cast("Q")
+    blocks = dict(zip(words[0::3], zip(words[1::3], words[2::3], strict=True), strict=True))
+    pytorch = PyTorch.find(shim, has_heap, backward_is_still)
+    if pytorch is None:
+        return encode(*_search(shim, blocks, None, has_heap)) if has_heap else None
+    with pytorch.without_overrides():
+        found, partial = _search(shim, blocks, pytorch, has_heap)
+    if not backward_is_still:
+        partial = partial or "backward was running, so gradients and autograd graphs were left out"
+    return encode(found, partial)
+
+
+def _search(
+    shim: Shim, blocks: dict[int, tuple[int, int]], pytorch: PyTorch | None, has_heap: bool
+) -> tuple[list[dict[str, object]], str | None]:
+    roots = Roots(shim)
+    heap = Heap(shim, roots.namespaces(), pytorch, has_heap)
+    search = Search(shim, heap, blocks, pytorch)
+    partial = heap.partial
+    try:
+        search.run(roots.of_user(heap), seek_rivals=True)
+        search.run(roots.of_library_globals(heap), seek_rivals=True)
+        search.run(roots.of_library_frames(heap))
+        search.run(roots.of_temporaries(heap))
+        search.run(gradient_cycles(search))
+        search.run(roots.of_native_code(heap, tensors=False))
+        search.run(garbage_roots(search))
+        search.run(roots.of_native_code(heap, tensors=True))
+    except Capped as cap:
+        partial = str(cap)
+    return holdings(search), partial or search.partial
+
+
+def torch_version() -> bytes | None:
+    module = sys.modules.get("torch.version")
+    version = vars(module).get("__version__") if type(module) is type(sys) else None
+    return version.encode(errors="replace") if type(version) is str else None

@@ -1,0 +1,42 @@
+"""The part of the heap that leads to memory. The shim picks it out, so the search sees few objects."""
+
+from __future__ import annotations
+
+from .kinds import descendants, loaded
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .pytorch import PyTorch
+    from .shim import Shim
+
+# The states that the scan gives.
+REACHABLE, HELD_FROM_OUTSIDE, UNREACHABLE, NAMESPACE = range(4)
+
+
+class Heap:
+    def __init__(self, shim: Shim, namespaces: list[object], pytorch: PyTorch | None, buffers: bool) -> None:
+        types = pytorch.types() if pytorch else []
+        # With the native heap recorded, arrays and byte strings are blocks too.
+        self.array: type | None = loaded("numpy", "ndarray") if buffers else None
+        self.buffers = buffers
+        if buffers:
+            types += [bytearray, *(descendants(self.array) if self.array else ())]
+        objects, states, self.partial = shim.scan(namespaces, types, buffers)
+
+        self.objects: dict[int, Any] = {}
+        # What native code, or a running frame's temporaries, refer to.
+        self.held_from_outside: list[object] = []
+        self.unreachable: list[object] = []
+        # The ids of the namespaces that have one of `objects` in them.
+        self.namespaces: set[int] = set()
+        for found, state in zip(objects, states, strict=True):
+            if state == NAMESPACE:
+                self.namespaces.add(id(found))
+                continue
+            self.objects[id(found)] = found
+            if state == HELD_FROM_OUTSIDE:
+                self.held_from_outside.append(found)
+            elif state == UNREACHABLE:
+                self.unreachable.append(found)

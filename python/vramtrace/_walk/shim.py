@@ -1,0 +1,29 @@
+"""What the shim gives the walk. This module is only for type checking; `crates/preload` implements it."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+
+class Shim(Protocol):
+    def scan(
+        self, namespaces: list[object], types: list[type], buffers: bool, /
+    ) -> tuple[list[Any], bytes, str | None]:
+        """Every object that leads to one of `types` without passing through one of `namespaces`.
+
+        With `buffers`, an object that is itself a live block counts as one of `types`. Returns the objects,
+        a state for each (see `heap`), and the cap that was hit. No other thread runs meanwhile.
+        """
+
+    def words(self, address: int, through: Sequence[int], count: int, /) -> list[int]:
+        """Follows the pointer at each word index of `through`, then reads `count` words. Null gives none."""
+
+    def objects(self, address: int, through: Sequence[int], first: int, count: int, /) -> list[Any]:
+        """Like `words`, from index `first`, for words that point to objects. Null gives `None`."""
+
+    def attributes(self, owner: object, /) -> dict[object, object] | None:
+        """An object's own `__dict__`, whatever its class says."""
+
+    def overtime(self) -> str | None:
+        """Names the time cap, once it has been hit."""
+
+    def warn(self, message: str, /) -> None: ...
