@@ -1,7 +1,10 @@
 //! Finding, reading and writing capture files.
 
+use std::ffi::CString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -88,7 +91,7 @@ pub fn settle(path: &Path) -> Result<Capture, ReadError> {
 
 /// A failure loses nothing, since the file and the mapping stay as they were.
 fn store(capture: &Capture, path: &Path, reader: Option<Reader>) {
-    let _ = fs::remove_file(draft_of(path, capture.process.pid));
+    reader.as_ref().map(Reader::claim);
     if write(capture, path).is_ok()
         && let Some(reader) = reader.filter(|reader| is_same_file(&reader.capture_path(), path))
     {
@@ -107,14 +110,17 @@ pub fn sweep() {
             Reader::remove_if_abandoned(&name);
             continue;
         };
-        if reader.is_alive() {
+        if reader.is_alive() || !reader.claim() {
             continue;
         }
         let path = reader.capture_path();
         let is_wanted = read_file(&path).is_ok_and(|(_, mapping)| mapping == Some(name));
-        match is_wanted.then(|| reader.capture()).flatten() {
-            Some(capture) => store(&capture, &path, Some(reader)),
-            None => reader.remove(),
+        // A folder that we cannot see may be another container's, whose `vramtrace run` is about to read it.
+        let is_in_sight = path.parent().is_some_and(Path::exists);
+        match reader.capture() {
+            Some(capture) if is_wanted => store(&capture, &path, Some(reader)),
+            Some(capture) if !is_in_sight && !process::is_long_silent(&capture.process) => {}
+            _ => reader.remove(),
         }
     }
 }
@@ -130,20 +136,31 @@ pub fn write_linked(capture: &Capture, mapping: Option<&str>, path: &Path) -> io
     if !process::may_write(bytes.len() as u64) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    // SAFETY: it has no preconditions.
-    let draft = draft_of(path, unsafe { libc::gettid() } as u32);
-    let draft =
-        if capture.process.pid == std::process::id() { draft_of(path, capture.process.pid) } else { draft };
-    let _ = fs::remove_file(&draft);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    file.write_all(&bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
-        let _ = fs::remove_file(&draft);
-    })
+    let name = path.file_name().unwrap_or_default().display();
+    let draft = path.with_file_name(format!(".{name}.{:x}.draft", process::unique_number()));
+    let write_named =
+        |_| OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?.write_all(&bytes);
+    write_then_name(&bytes, &draft).or_else(write_named).and_then(|()| fs::rename(&draft, path)).inspect_err(
+        |_| {
+            let _ = fs::remove_file(&draft);
+        },
+    )
 }
 
-/// A process's drafts of its own capture have a name that others can work out, to remove one that it left.
-fn draft_of(path: &Path, writer: u32) -> PathBuf {
-    path.with_file_name(format!(".{}.{writer}.draft", path.file_name().unwrap_or_default().display()))
+/// A process that is killed while it writes then leaves nothing behind. NFS and some others cannot do this.
+fn write_then_name(bytes: &[u8], path: &Path) -> io::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut file = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder)?;
+    file.write_all(bytes)?;
+    let from = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let to = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: both paths are C strings.
+    match unsafe {
+        libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Asks a running process to walk its holders and write its capture. False if it did not answer in time.

@@ -102,14 +102,18 @@ fn start_ticks(pid: &str) -> Option<u64> {
     fields.nth(18)?.parse().ok()
 }
 
-/// A process on another host is taken to have ended once it has missed many writes of its capture.
 pub fn has_ended(process: &Process) -> bool {
-    const SILENCE_MILLIS: u64 = 10 * 60 * 1000;
     if is_from_this_host(process) {
         start_ticks(&process.pid.to_string()) != Some(process.start_ticks)
     } else {
-        unix_nanos() / 1_000_000 > process.began_unix_millis + process.millis + SILENCE_MILLIS
+        is_long_silent(process)
     }
+}
+
+/// It has missed many writes of its capture.
+pub fn is_long_silent(process: &Process) -> bool {
+    const SILENCE_MILLIS: u64 = 10 * 60 * 1000;
+    unix_nanos() / 1_000_000 > process.began_unix_millis + process.millis + SILENCE_MILLIS
 }
 
 fn unix_nanos() -> u64 {

@@ -69,6 +69,17 @@ impl Reader {
         OsString::from_vec(bytes.collect()).into()
     }
 
+    /// Waits for any other reader that is storing this mapping. False if one has removed it.
+    pub fn claim(&self) -> bool {
+        // SAFETY: zeros are a valid `flock`, which then covers the whole file; the descriptor is open.
+        unsafe {
+            // This kind of lock is independent of the one that shows the process to be alive.
+            let lock = libc::flock { l_type: libc::F_WRLCK as i16, ..std::mem::zeroed() };
+            libc::fcntl(self.file.as_raw_fd(), libc::F_OFD_SETLKW, &raw const lock);
+        }
+        self.file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
+    }
+
     pub fn remove(self) {
         let _ = std::fs::remove_file(self.path);
     }
