@@ -3,16 +3,19 @@
 use super::claims::Claim;
 use super::context::Context;
 use super::{Finding, Memory, Verdict, paths};
-use crate::ledger::capture::{Role, Way};
+use crate::ledger::capture::{Kind, Role, Way};
 
 const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
 
 /// `claims` are the finding's, largest first.
 pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let library = claims[0].library;
+    let is_on_heap =
+        matches!(context.capture.origin(claims[0].origin).space.kind, Kind::Heap | Kind::Mapping);
     finding.advice = match (finding.verdict, library) {
         (Verdict::Leak, Some(library)) => library.if_growing.unwrap_or(library.advice).into(),
         (_, Some(library)) => library.advice.into(),
+        (Verdict::Leak, _) if finding.holder.is_none() && is_on_heap => heap_leak(context, finding).into(),
         (Verdict::Leak, _) if !context.is_python => native_leak(context, claims, finding),
         (Verdict::Leak, _) => python_leak(context, claims, finding),
         (Verdict::Garbage, _) => {
@@ -101,6 +104,17 @@ fn unheld(context: &Context, claims: &[&Claim]) -> &'static str {
          gc.collect() and empty_cache() will not help"
     } else {
         "find what keeps this line's result: no walk of the heap saw it. empty_cache() will not help"
+    }
+}
+
+fn heap_leak(context: &Context, finding: &Finding) -> &'static str {
+    if context.is_python {
+        "look for a list, dict or cache that keeps this line's result; if there is none, the native code that it \
+         calls is leaking. gc.collect() will not help"
+    } else if finding.sites[0].file.as_deref().is_some_and(|file| file.ends_with(".rs")) {
+        "look for a collection that only grows, an Rc cycle, mem::forget or Box::leak"
+    } else {
+        "free each step's block, or bound the container that keeps it"
     }
 }
 

@@ -109,6 +109,10 @@ fn finding(
 fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let origin = context.capture.origin(claims[0].origin);
     let holdings = || claims.iter().filter_map(|claim| Some((claim.holding?, claim.amount.bytes)));
+    // The heap that goes with a tensor is given its holding, but has not its role.
+    let is_heap = |claim: &&&Claim| context.capture.origin(claim.origin).space.kind == Kind::Heap;
+    let is_mostly_heap =
+        total(claims.iter().filter(is_heap).map(|claim| claim.amount.bytes)) > finding.bytes / 2;
     let mut held = FxHashMap::<&str, u64>::default();
     for (holding, bytes) in holdings() {
         if let Some(path) = &holding.holder {
@@ -124,7 +128,8 @@ fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         total(holdings().filter(|(holding, _)| matches(holding)).map(|(_, bytes)| bytes)) > finding.bytes / 2
     };
     let roles = [Role::Parameter, Role::Gradient, Role::OptimizerState, Role::Activation, Role::Buffer];
-    let role = roles.into_iter().find(|&role| is_most(&|holding| holding.role == Some(role)));
+    let role =
+        roles.into_iter().find(|&role| !is_mostly_heap && is_most(&|holding| holding.role == Some(role)));
     // A second holder matters if it keeps most of the memory, and not merely the latest step's.
     let mut others: Vec<&String> = holdings().take(8).flat_map(|(holding, _)| &holding.also).collect();
     others.retain(|other| {

@@ -36,6 +36,7 @@ pub fn merge(parts: impl IntoIterator<Item = ProcessReport>, settings: &Settings
     Report {
         format: FORMAT,
         simulated: processes.iter().any(|process| process.simulated),
+        resident_bytes: super::host::together(&processes),
         groups: groups(&processes),
         processes,
         leak_threshold: settings.leak_threshold,

@@ -4,6 +4,7 @@
 
 mod device;
 mod finding;
+mod host;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use serde::Serialize;
 
 pub use device::{DeviceReport, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
 pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, Verdict};
+pub use host::{Figure, HostReport, HostSplit};
 
 use crate::ledger::capture::{Ending, Way};
 
@@ -25,6 +27,8 @@ pub struct Report {
     pub processes: Vec<ProcessReport>,
     /// The processes that are alike, those with an alarm first. Every process is in one group.
     pub groups: Vec<Group>,
+    /// Under `--host`, what several processes of one host held at once, with what they share counted once.
+    pub resident_bytes: Option<u64>,
     /// A process passes the gate while its alarms together hold less than this.
     pub leak_threshold: u64,
     pub unused_suppressions: Vec<String>,
@@ -73,6 +77,7 @@ pub struct ProcessReport {
     /// The moments at which each finding's `timeline` is read.
     pub timeline: Vec<Point>,
     pub devices: Vec<DeviceReport>,
+    pub host_memory: Option<HostReport>,
     /// Alarms first, then by size.
     pub findings: Vec<Finding>,
     /// Parameters that cost a multiple of their size, the dearest first.

@@ -27,6 +27,8 @@ pub enum Gauge {
     ResidentSimulated,
     /// The part of `Resident` that no other process shares. Read only in the child of a fork.
     ResidentPrivate,
+    /// The heap that vramtrace and the simulated GPU hold, which is not in `ResidentOurs`.
+    HeapOurs,
     /// By malloc's own count, less vramtrace's.
     HeapInUse,
     /// Freed, but kept by malloc.

@@ -102,6 +102,7 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     let state = match finding.verdict {
         Verdict::Garbage => ", unreachable and waiting for the cycle collector".into(),
         Verdict::Unfreed => format!(" in {}, never freed", counted(finding.blocks, "block")),
+        Verdict::Fragmentation if finding.device.is_none() => " is freed, but kept by malloc".into(),
         Verdict::Fragmentation => " is reserved and free, but can be neither reused nor released".into(),
         _ => String::new(),
     };

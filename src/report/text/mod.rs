@@ -2,6 +2,7 @@
 
 mod devices;
 mod findings;
+mod host;
 pub(super) mod page;
 pub(super) mod style;
 
@@ -52,6 +53,9 @@ fn overview(page: &mut Page, report: &Report) {
         Ink::Bold,
         &format!("vramtrace: {all}{}", if report.groups.len() == 1 { ", all alike" } else { "" }),
     );
+    if let Some(bytes) = report.resident_bytes {
+        page.line(Ink::Dim, &format!("  {} resident in all, with shared memory counted once", size(bytes)));
+    }
     let shown = if page.style.full { usize::MAX } else { 2 * MAX_GROUPS };
     for group in report.groups.iter().take(shown).filter(|_| report.groups.len() > 1) {
         let process = &report.processes[group.processes[0]];
@@ -147,6 +151,7 @@ fn process_in_full(page: &mut Page, process: &ProcessReport, is_background: bool
     for device in &process.devices {
         devices::account(page, device);
     }
+    process.host_memory.iter().for_each(|memory| host::account(page, memory));
     page.gap();
     for note in &process.notes {
         page.wrapped("note", note);

@@ -1,4 +1,4 @@
-//! What malloc, the simulated GPU and the kernel say of this process's memory.
+//! What malloc and the kernel say of this process's memory.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -19,19 +19,10 @@ enum Malloc {
     Tcmalloc(NumericProperty),
 }
 
-static SIMULATED: OnceLock<extern "C" fn() -> u64> = OnceLock::new();
 static HEAP: OnceLock<(Option<Malloc>, &Hooks)> = OnceLock::new();
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-pub fn start() {
-    // SAFETY: the simulated driver exports it with this type.
-    if let Some(read) = unsafe { symbol(c"vramtrace_sim_resident_bytes") } {
-        let _ = SIMULATED.set(read);
-    }
-    record::on_gauges(read);
-}
-
-pub fn read_heap_too(hooks: &'static Hooks) {
+pub fn start(hooks: &'static Hooks) {
     // SAFETY: each symbol has the type that its allocator's header gives it.
     let malloc = unsafe {
         let is_glibc = symbol::<usize>(c"__libc_malloc") == Some((hooks.real_malloc)());
@@ -40,6 +31,7 @@ pub fn read_heap_too(hooks: &'static Hooks) {
             .or_else(|| symbol(c"mallinfo2").filter(|_| is_glibc).map(Malloc::Glibc))
     };
     let _ = HEAP.set((malloc, hooks));
+    record::on_gauges(read);
 }
 
 pub fn forked() {
@@ -47,10 +39,9 @@ pub fn forked() {
 }
 
 fn read(gauges: &mut Vec<(Gauge, u64)>) {
-    gauges.extend(SIMULATED.get().map(|read| (Gauge::ResidentSimulated, read())));
     let Some((malloc, hooks)) = HEAP.get() else { return };
     let ours = (hooks.our_heap_bytes)();
-    gauges.push((Gauge::ResidentOurs, ours as u64));
+    gauges.push((Gauge::HeapOurs, ours as u64));
     if let Some((in_use, kept)) = malloc.as_ref().and_then(Malloc::in_use_and_kept) {
         gauges
             .extend([(Gauge::HeapInUse, in_use.saturating_sub(ours) as u64), (Gauge::HeapKept, kept as u64)]);

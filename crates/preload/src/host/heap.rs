@@ -87,6 +87,7 @@ pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler:
     };
     let origin = origin(&mut entry, tells_steps);
     if weight == 0 {
+        entry.passed_over(origin);
         return false;
     }
     entry.track(origin, address as u64, weight as u64, 0);

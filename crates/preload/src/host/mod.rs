@@ -21,11 +21,8 @@ static HOOKS: OnceLock<&Hooks> = OnceLock::new();
 /// Call once, as the library is loaded.
 pub fn start() {
     let options = Options::get();
-    if !options.record {
-        return;
-    }
-    gauges::start();
-    if options.host {
+    if options.record && options.host {
+        record::set_fact("host memory", "recorded");
         tensors::start();
         if let Err(problem) = attach() {
             record::warn(&format!("{problem}, so of host memory only CPU tensors are recorded"));
@@ -64,8 +61,7 @@ fn attach() -> Result<(), &'static str> {
         "malloc",
         if malloc.span.start == libraries.c_library().start { "glibc" } else { &malloc.name },
     );
-    record::set_fact("host heap", "sampled");
-    gauges::read_heap_too(hooks);
+    gauges::start(hooks);
     heap::start(libraries.c_library());
     Ok(())
 }

@@ -1,0 +1,31 @@
+//! Caches that libraries keep on the heap.
+
+use crate::analysis::libraries::Library;
+
+/// The first that matches any frame of a stack is its library.
+pub static LIBRARIES: [Library; 3] = [
+    Library {
+        name: "oneDNN primitive cache",
+        advice: "oneDNN keeps compiled code for each shape that it sees, for up to 1,024 primitives; pad inputs to a \
+                 few shapes, or lower ONEDNN_PRIMITIVE_CACHE_CAPACITY (and PyTorch's LRU_CACHE_CAPACITY). \
+                 gc.collect() will not help",
+        if_growing: None,
+        functions: &["dnnl::", "dnnl_", "ideep::", "Xbyak::"],
+        modules: &["libdnnl", "libmkldnn"],
+    },
+    Library {
+        name: "MKL buffer cache",
+        advice: "MKL keeps its scratch buffers for each thread; MKL_DISABLE_FAST_MM=1 makes it free them, at some \
+                 cost in speed. gc.collect() will not help",
+        if_growing: None,
+        functions: &["mkl_serv_allocate", "mkl_serv_malloc"],
+        modules: &["libmkl_"],
+    },
+    Library {
+        name: "OpenBLAS buffers",
+        advice: "OpenBLAS keeps one for each thread, mostly untouched; OPENBLAS_NUM_THREADS sets how many",
+        if_growing: None,
+        functions: &["blas_memory_alloc"],
+        modules: &["libopenblas", "libscipy_openblas"],
+    },
+];
