@@ -162,6 +162,11 @@ impl Driver {
         call!(self.cuEventRecord(event, stream))
     }
 
+    /// Not while any stream of the context is capturing. Drivers before 12.5 lack it.
+    pub fn record_context(&self, event: EventHandle, context: ContextHandle) -> Result<(), Status> {
+        call!(self.cuCtxRecordEvent(context, event))
+    }
+
     pub fn event_is_complete(&self, event: EventHandle) -> Result<bool, Status> {
         readiness(call!(self.cuEventQuery(event)))
     }

@@ -38,6 +38,23 @@ impl Context {
         gone
     }
 
+    /// Whether all its work is known to be done. No capture may be open.
+    pub fn is_idle(self: &Arc<Self>) -> bool {
+        let query = || {
+            let event = self.event()?;
+            self.driver.record_context(event.handle, self.handle)?;
+            self.driver.event_is_complete(event.handle)
+        };
+        self.enter(query).is_none_or(|answer| answer == Ok(true))
+    }
+
+    /// The caller has entered the context.
+    fn event(self: &Arc<Self>) -> Result<Event, Status> {
+        let spare = self.spare_events.lock().pop();
+        let handle = spare.map_or_else(|| self.driver.create_event(), Ok)?;
+        Ok(Event { context: Arc::clone(self), handle })
+    }
+
     /// Waits for all the context's work.
     pub fn synchronize(&self) -> Result<(), Status> {
         // The lock is not kept: a kernel may be waiting for a thread that is about to release its retain.
@@ -93,11 +110,9 @@ impl Queue {
 
     /// Records an event. The caller has entered the context.
     pub(super) fn record(&self) -> Result<Event, Status> {
-        let context = &self.context;
-        let spare = context.spare_events.lock().pop();
-        let handle = spare.map_or_else(|| context.driver.create_event(), Ok)?;
-        let event = Event { context: Arc::clone(context), handle };
-        context.driver.record_event(handle, self.handle).map(|()| event)
+        let event = self.context.event()?;
+        self.context.driver.record_event(event.handle, self.handle)?;
+        Ok(event)
     }
 }
 

@@ -112,6 +112,7 @@ entry_points! {
     cuCtxGetDevice(device: *mut Ordinal);
     cuCtxSynchronize();
     cuCtxSynchronize_v2(context: ContextHandle);
+    cuCtxRecordEvent(context: ContextHandle, event: EventHandle);
     cuCtxDestroy(context: ContextHandle);
     cuCtxDestroy_v2(context: ContextHandle);
     cuCtxEnablePeerAccess(peer: ContextHandle, flags: c_uint);

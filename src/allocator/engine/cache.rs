@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::contexts::Orphan;
 use super::notes;
@@ -62,7 +62,6 @@ pub(super) struct Cache {
     /// Idle addresses by context id and class, oldest first.
     shelves: FxHashMap<(u64, u64), Vec<u64>>,
     idle: FxHashMap<Ordinal, Idle>,
-    open_to_peers: FxHashSet<u64>,
     clock: u64,
 }
 
@@ -139,14 +138,6 @@ impl Cache {
         self.idle.get(&device).map_or(0, |idle| idle.bytes)
     }
 
-    pub fn open_to_peers(&mut self, context: &Context) {
-        self.open_to_peers.insert(context.id);
-    }
-
-    pub fn is_open_to_peers(&self, context: &Context) -> bool {
-        self.open_to_peers.contains(&context.id)
-    }
-
     pub fn forget_context(&mut self, context: &Context) -> Vec<Orphan> {
         let dead = self.segments.values().filter(|segment| segment.context.id == context.id);
         let addresses: Vec<_> = dead.map(|segment| segment.address).collect();
@@ -160,7 +151,6 @@ impl Cache {
             }
         }
         self.shelves.retain(|&(id, _), _| id != context.id);
-        self.open_to_peers.remove(&context.id);
         orphans
     }
 }

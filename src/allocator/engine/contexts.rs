@@ -108,11 +108,16 @@ impl Engine {
         }
     }
 
-    /// `cuCtxEnablePeerAccess` has let another context use `peer`'s allocations.
-    pub fn opened_to_peers(&self, peer: ContextHandle) {
-        if let Ok(context) = self.context(peer) {
-            self.cache.lock().open_to_peers(&context);
-        }
+    /// `cuCtxEnablePeerAccess` has succeeded, so the current context's work matters even if it never allocates.
+    pub fn peer_was_enabled(&self) {
+        let _ = self.current_context();
+    }
+
+    /// Whether every other context is known to have no work that could touch `own`'s memory.
+    pub(super) fn others_are_idle(&self, own: &Context) -> bool {
+        let others: Vec<_> =
+            self.contexts.lock().by_id.values().filter(|other| other.id != own.id).cloned().collect();
+        others.iter().all(|other| other.is_idle())
     }
 
     /// A call that waits for the GPU has returned `status`.

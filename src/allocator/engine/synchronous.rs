@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::cache::{Segment, State, class_of, idle_limit};
 use super::passed::Request;
 use super::{Engine, notes};
-use crate::cuda::types::Ordinal;
+use crate::cuda::types::{ContextHandle, Ordinal};
 use crate::cuda::{Context, Status, loader};
 use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
 
@@ -31,7 +31,7 @@ impl Engine {
         let context = self.current_context().ok()?;
         let class = class_of(bytes).filter(|&class| class <= self.idle_limit(context.device))?;
         // PyTorch caches its own segments, and frees one only when it wants the memory back.
-        if loader::pytorch_is_loaded() || self.cache.lock().is_open_to_peers(&context) {
+        if loader::pytorch_is_loaded() {
             return None;
         }
         let origin = notes::origin(notes::space(Kind::Pooled, context.device), OwnerId::NONE);
@@ -85,10 +85,8 @@ impl Engine {
             }
         };
         segment.state = State::Draining;
-        // Our wait does not cover a peer's work; the driver's own free is left to deal with that.
-        let may_keep = may_wait && !exposed && !cache.is_open_to_peers(&context);
         drop(cache);
-        if may_keep && self.drain(&context) {
+        if may_wait && !exposed && self.drain(&context) {
             notes::freed(ticket);
             let limit = self.idle_limit(context.device);
             let evicted = self.cache.lock().shelve(address, limit);
@@ -98,10 +96,14 @@ impl Engine {
         self.really_free(address, bytes, ticket, forward)
     }
 
-    /// The wait that the driver's free would have made, with no lock held. False if it could not be made.
+    /// Makes the wait that the driver's free would have made, with no lock held. False if the block's last use
+    /// may still be to come, or the driver would refuse the call: the free is then left to it.
     fn drain(&self, context: &Context) -> bool {
-        let waited = self.captures.unless_open(|| context.synchronize());
-        waited.is_some_and(|waited| self.synchronized(waited.into()).is_success())
+        // A copy in another context can touch the block, peer access or not. To wait for that context would
+        // stall a device that the program did not name.
+        let wait =
+            || self.synchronized(context.synchronize().into()).is_success() && self.others_are_idle(context);
+        self.driver.current_context() != ContextHandle::NONE && self.captures.unless_open(wait) == Some(true)
     }
 
     fn really_free(

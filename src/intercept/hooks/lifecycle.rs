@@ -42,7 +42,7 @@ hooks! {
     }
 
     fn cuCtxEnablePeerAccess(peer: ContextHandle, flags: c_uint) |engine, forward| {
-        forward().result().map(|()| engine.opened_to_peers(peer)).into()
+        forward().result().map(|()| engine.peer_was_enabled()).into()
     }
 
     fn [cuStreamDestroy, cuStreamDestroy_v2](stream: StreamHandle) |engine, forward| {

@@ -1,0 +1,152 @@
+// Graph capture: what is captured belongs to the graph, and nothing of the allocator's spoils the capture.
+#include "harness.h"
+
+static CUgraphExec finish(CUstream stream) {
+    CUgraph graph;
+    CUgraphExec runnable;
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&runnable, graph, 0));
+    return runnable;
+}
+
+static CUstream warm_stream(void) {
+    CUstream stream = new_stream();
+    OK(cuMemFreeAsync(take(4 * MiB, stream), stream));
+    OK(cuStreamSynchronize(stream));
+    return stream;
+}
+
+static void use_a_temporary(CUstream stream) {
+    CUdeviceptr temporary = take(4 * MiB, stream);
+    write_soon(temporary, 1, stream);
+    OK(cuMemFreeAsync(temporary, stream));
+}
+
+// A replay must not write over what the stream allocated after the capture.
+static void check_replay(CUgraphExec graph, CUstream stream) {
+    uint64_t before = driver_calls("cuMemAllocAsync");
+    CUdeviceptr later = take(4 * MiB, stream);
+    if (counting()) CHECK(driver_calls("cuMemAllocAsync") == before);
+    write_soon(later, 2, stream);
+    OK(cuGraphLaunch(graph, stream));
+    expect(later, 2);
+}
+
+CASE(a_graph_owns_what_was_allocated_in_its_capture) {
+    CUstream stream = warm_stream();
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    use_a_temporary(stream);
+    check_replay(finish(stream), stream);
+}
+
+CASE(a_capture_into_a_given_graph_is_a_capture) {
+    CUresult (*begin)(CUstream, CUgraph, void *, void *, size_t, int) = driver_symbol("cuStreamBeginCaptureToGraph");
+    if (!begin) unable("CUDA 12.3");
+    CUstream stream = warm_stream();
+    CUgraph graph;
+    OK(cuGraphCreate(&graph, 0));
+    OK(begin(stream, graph, NULL, NULL, 0, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    use_a_temporary(stream);
+    check_replay(finish(stream), stream);
+}
+
+CASE(a_stream_joins_a_capture_by_waiting_on_it) {
+    CUstream origin = new_stream(), joiner = warm_stream();
+    CUevent event;
+    OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    OK(cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemFreeAsync(take(4 * MiB, joiner), joiner));
+    OK(cuEventRecord(event, origin));
+    OK(cuStreamWaitEvent(joiner, event, 0));
+    use_a_temporary(joiner);
+    OK(cuEventRecord(event, joiner));
+    OK(cuStreamWaitEvent(origin, event, 0));
+    check_replay(finish(origin), joiner);
+}
+
+CASE(a_graph_cannot_free_what_it_does_not_own) {
+    CUstream stream = new_stream();
+    CUdeviceptr block = take(MiB, stream);
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    GIVES(CUDA_ERROR_INVALID_VALUE, cuMemFreeAsync(block, stream));
+    CUgraph graph;
+    cuStreamEndCapture(stream, &graph);
+    OK(cuMemFreeAsync(block, stream));
+}
+
+CASE(a_warm_cache_does_not_hide_a_forbidden_call) {
+    CUdeviceptr live = take_now(MiB), block;
+    OK(cuMemFree(take_now(MiB)));
+    CUstream stream = new_stream();
+    CUgraph graph;
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    GIVES(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuMemAlloc(&block, MiB));
+    GIVES(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuMemFree(live));
+    GIVES(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(stream, &graph));
+    OK(cuMemFree(live));
+    uint64_t before = driver_calls("cuMemAlloc");
+    take_now(MiB);
+    if (counting()) CHECK(driver_calls("cuMemAlloc") == before);
+}
+
+CASE(a_permitted_free_does_not_spoil_a_capture) {
+    CUdeviceptr block = take_now(MiB);
+    CUstream stream = new_stream();
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemFree(block));
+    OK(cuMemFree(take_now(MiB)));
+    use_a_temporary(stream);
+    finish(stream);
+}
+
+struct Busy {
+    size_t bytes;
+    sem_t done, may_end;
+};
+
+static void leave_a_cache(void *argument) {
+    struct Busy *busy = argument;
+    CUdeviceptr block = take(busy->bytes, CU_STREAM_PER_THREAD);
+    write_soon(block, 1, CU_STREAM_PER_THREAD);
+    OK(cuMemFreeAsync(block, CU_STREAM_PER_THREAD));
+    sem_post(&busy->done);
+    sem_wait(&busy->may_end);
+}
+
+CASE(a_shortage_on_another_stream_does_not_spoil_a_capture) {
+    CUstream capturing = new_stream(), other = new_stream();
+    struct Busy busy = {.bytes = most_memory()};
+    sem_init(&busy.done, 0, 0);
+    sem_init(&busy.may_end, 0, 0);
+    pthread_t thread = start(leave_a_cache, &busy);
+    sem_wait(&busy.done);
+    OK(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUdeviceptr block;
+    CUresult result = cuMemAllocAsync(&block, busy.bytes, other);
+    CHECK(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
+    use_a_temporary(capturing);
+    finish(capturing);
+    sem_post(&busy.may_end);
+    pthread_join(thread, NULL);
+}
+
+CASE(a_capture_that_never_began_changes_nothing) {
+    OK(cuMemFree(take_now(MiB)));
+    CHECK(cuStreamBeginCapture(CU_STREAM_LEGACY, CU_STREAM_CAPTURE_MODE_GLOBAL) != CUDA_SUCCESS);
+    CUstream stream = warm_stream();
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL) != CUDA_SUCCESS);
+    use_a_temporary(stream);
+    check_replay(finish(stream), stream);
+    take_now(MiB);
+    if (counting()) CHECK(driver_calls("cuMemAlloc") == 1);
+}
+
+CASE(stream_zero_is_barred_while_a_blocking_stream_captures) {
+    OK(cuMemFreeAsync(take(MiB, 0), 0));
+    CUstream blocking;
+    OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+    OK(cuStreamBeginCapture(blocking, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUdeviceptr block;
+    GIVES(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, cuMemAllocAsync(&block, MiB, 0));
+}

@@ -1,0 +1,121 @@
+// The default pool's attributes, access and trimming, and pools that the program makes.
+#include "harness.h"
+
+static uint64_t reserved(void) { return pool_figure(default_pool(), CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT); }
+static uint64_t used(void) { return pool_figure(default_pool(), CU_MEMPOOL_ATTR_USED_MEM_CURRENT); }
+
+CASE(the_pool_counts_its_bytes) {
+    CUdeviceptr large = take(8 * MiB, 0), small = take(4 * KiB, 0);
+    CHECK(used() == 8 * MiB + 4 * KiB && reserved() >= used());
+    OK(cuMemFreeAsync(large, 0));
+    OK(cuCtxSynchronize());
+    CHECK(used() == 4 * KiB);
+    CHECK(pool_figure(default_pool(), CU_MEMPOOL_ATTR_USED_MEM_HIGH) == 8 * MiB + 4 * KiB);
+    CHECK(pool_figure(default_pool(), CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) >= 8 * MiB + 4 * KiB);
+    set_pool_figure(CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0);
+    CHECK(pool_figure(default_pool(), CU_MEMPOOL_ATTR_USED_MEM_HIGH) <= 4 * KiB);
+    CUmemoryPool owner;
+    OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, small));
+    CHECK(owner == default_pool());
+}
+
+CASE(the_release_threshold_is_honoured) {
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0);
+    OK(cuMemFreeAsync(take(128 * MiB, 0), 0));
+    OK(cuStreamSynchronize(0));
+    CHECK(reserved() == 0);
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, UINT64_MAX);
+    OK(cuMemFreeAsync(take(128 * MiB, 0), 0));
+    OK(cuCtxSynchronize());
+    CHECK(reserved() >= 128 * MiB);
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 64 * MiB);
+    OK(cuCtxSynchronize());
+    CHECK(reserved() >= 32 * MiB && reserved() <= 96 * MiB);
+}
+
+CASE(trimming_spares_memory_that_work_still_uses) {
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, UINT64_MAX);
+    CUstream stream = new_stream();
+    CUdeviceptr block = take(64 * MiB, stream);
+    write_late(block, 1, stream);
+    OK(cuMemFreeAsync(block, stream));
+    OK(cuMemPoolTrimTo(default_pool(), 0));
+    OK(cuStreamSynchronize(stream));
+    OK(cuMemPoolTrimTo(default_pool(), 0));
+    CHECK(reserved() == 0);
+}
+
+CASE(freed_memory_is_reported_as_free) {
+    OK(cuMemFreeAsync(take(MiB, 0), 0));
+    OK(cuCtxSynchronize());
+    size_t before = free_memory();
+    CUdeviceptr ordered = take(64 * MiB, 0), plain = take_now(32 * MiB);
+    CHECK(free_memory() <= before - 96 * MiB);
+    OK(cuMemFreeAsync(ordered, 0));
+    OK(cuMemFree(plain));
+    OK(cuCtxSynchronize());
+    CHECK(free_memory() + (simulated ? 0 : 8 * MiB) >= before);
+}
+
+CASE(a_pool_of_the_programs_own_is_used) {
+    OK(cuMemFreeAsync(take(MiB, 0), 0));
+    CUmemoryPool pool;
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE}};
+    OK(cuMemPoolCreate(&pool, &properties));
+    CUdeviceptr named;
+    OK(cuMemAllocFromPoolAsync(&named, MiB, pool, 0));
+    OK(cuDeviceSetMemPool(0, pool));
+    CUdeviceptr implied = take(MiB, 0);
+    CHECK(pool_figure(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT) == 2 * MiB);
+    OK(cuMemFreeAsync(named, 0));
+    OK(cuMemFreeAsync(implied, 0));
+    OK(cuCtxSynchronize());
+    CHECK(pool_figure(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT) == 0);
+    OK(cuMemPoolDestroy(pool));
+    take(MiB, 0);
+    CHECK(used() == MiB);
+}
+
+static CUcontext grant_to_peer(void) {
+    CUcontext peer = second_device();
+    int can;
+    OK(cuDeviceCanAccessPeer(&can, 1, 0));
+    if (!can) unable("peer access");
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, 1}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    OK(cuMemPoolSetAccess(default_pool(), &access, 1));
+    return peer;
+}
+
+static void check_peer_can_write(CUcontext peer, CUdeviceptr block) {
+    OK(cuCtxSynchronize());
+    OK(cuCtxPushCurrent(peer));
+    unsigned flags;
+    OK(cuPointerGetAttribute(&flags, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, block));
+    CHECK(flags == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+    write_soon(block, 7, 0);
+    expect(block, 7);
+    OK(cuCtxPopCurrent(&peer));
+}
+
+CASE(pool_access_covers_old_and_new_blocks) {
+    CUdeviceptr old = take(4 * MiB, 0);
+    CUcontext peer = grant_to_peer();
+    check_peer_can_write(peer, old);
+    check_peer_can_write(peer, take(64 * MiB, 0));
+}
+
+CASE(a_free_on_a_peers_stream_waits_for_that_stream) {
+    CUcontext peer = grant_to_peer();
+    CUstream home = new_stream();
+    CUdeviceptr block = take(4 * MiB, home);
+    check_peer_can_write(peer, block);
+    OK(cuCtxSetCurrent(peer));
+    CUstream away = new_stream();
+    write_late(block, 1, away);
+    OK(cuMemFreeAsync(block, away));
+    OK(cuCtxSetCurrent(primary));
+    block = take(4 * MiB, home);
+    write_soon(block, 2, home);
+    OK(cuStreamSynchronize(away));
+    expect(block, 2);
+}
