@@ -37,7 +37,9 @@ def vramtrace(*arguments, env=None, status=0, **options):
         timeout=TIMEOUT,
         **options,
     )
-    assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert status is None or done.returncode == status, (
+        f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    )
     return done
 
 

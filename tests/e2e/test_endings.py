@@ -9,7 +9,18 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, PYTHON, TIMEOUT, command, compile_c, environment, line_of, report_of, traced, vramtrace
+from support import (
+    PROGRAMS,
+    PYTHON,
+    TIMEOUT,
+    command,
+    compile_c,
+    environment,
+    line_of,
+    report_of,
+    traced,
+    vramtrace,
+)
 
 SOURCES = PROGRAMS / "endings"
 LEAK_LINE = line_of(SOURCES / "endings.c", "the leak")
@@ -28,7 +39,9 @@ def built(tmp_path_factory):
 def bare(folder):
     """The environment of a program under LD_PRELOAD by hand, with no `vramtrace run` above it."""
     exports = vramtrace("env", "--sim", "-o", folder).stdout
-    listed = subprocess.run(["sh", "-c", f"{exports}\nenv -0"], env=environment(), capture_output=True, check=True)
+    listed = subprocess.run(
+        ["sh", "-c", f"{exports}\nenv -0"], env=environment(), capture_output=True, check=True
+    )
     return dict(os.fsdecode(pair).split("=", 1) for pair in listed.stdout.split(b"\0") if pair)
 
 
@@ -146,7 +159,10 @@ def test_forking_or_exiting_while_a_thread_allocates(built, tmp_path, ending):
 def test_a_block_from_an_unloaded_library_keeps_its_line(built, tmp_path):
     run = traced(tmp_path, built / "endings", "dlclose", built / "plugin.so")
     (site,) = [site for finding in run.findings("unfreed") for site in finding["sites"]]
-    assert (Path(site["file"]).name, site["line"]) == ("plugin.c", line_of(SOURCES / "plugin.c", "left behind"))
+    assert (Path(site["file"]).name, site["line"]) == (
+        "plugin.c",
+        line_of(SOURCES / "plugin.c", "left behind"),
+    )
 
 
 def test_frees_from_thread_local_and_static_destructors_are_seen(built, tmp_path):
@@ -169,12 +185,18 @@ def test_another_malloc_can_be_preloaded_as_well(built, tmp_path, malloc, flags)
     assert any(site["line"] == LEAK_LINE for finding in run.findings() for site in finding["sites"])
 
 
-@pytest.mark.parametrize(("ending", "status"), [("exception", {1}), ("interrupt", {130, -2}), ("kill", {137})])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("exception", {1}), ("interrupt", {130, -2}), ("kill", {137})]
+)
 def test_python_with_data_loader_workers(tmp_path, ending, status):
     done = vramtrace("run", "--sim", "-o", tmp_path, "--", PYTHON, SOURCES / "loader.py", ending, status=None)
     assert done.returncode in status, done.stderr
     (process,) = [process for process in report_of(tmp_path)["processes"] if process["devices"]]
-    (leak,) = [finding for finding in process["findings"] if (finding["verdict"], finding["memory"]) == ("leak", "device")]
+    (leak,) = [
+        finding
+        for finding in process["findings"]
+        if (finding["verdict"], finding["memory"]) == ("leak", "device")
+    ]
     assert leak["bytes_per_step"] == 8 * 1024 * 4
     assert "kept" in leak["holder"]
 
@@ -182,7 +204,9 @@ def test_python_with_data_loader_workers(tmp_path, ending, status):
 def with_own_mounts(script, env):
     """Runs a script with a view of the file system of its own, in which it can mount small ones."""
     unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    done = subprocess.run([*unshare, "sh", "-ec", script], env=env, capture_output=True, text=True, timeout=TIMEOUT)
+    done = subprocess.run(
+        [*unshare, "sh", "-ec", script], env=env, capture_output=True, text=True, timeout=TIMEOUT
+    )
     assert done.returncode == 0, done.stderr
     return done
 
@@ -221,7 +245,9 @@ def test_a_bare_preload_can_fail_on_a_leak(built, tmp_path):
 def test_captures_and_mappings_are_for_their_owner_only(built, tmp_path):
     with subprocess.Popen([built / "endings", "wait"], env=bare(tmp_path), stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"ready\n"
-        modes = [path.stat().st_mode & 0o777 for path in [*tmp_path.glob("*.vramtrace"), *mappings_of(tmp_path)]]
+        modes = [
+            path.stat().st_mode & 0o777 for path in [*tmp_path.glob("*.vramtrace"), *mappings_of(tmp_path)]
+        ]
         process.kill()
     assert modes == [0o600, 0o600]
     assert_leak_is_reported(tmp_path)

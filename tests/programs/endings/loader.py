@@ -9,7 +9,9 @@ import torch
 rows = torch.utils.data.TensorDataset(torch.zeros(24 * 8, 1024))
 weights = torch.zeros(1024, device="cuda")
 kept = []
-for (batch,) in torch.utils.data.DataLoader(rows, batch_size=8, num_workers=2, multiprocessing_context="fork"):
+for (batch,) in torch.utils.data.DataLoader(
+    rows, batch_size=8, num_workers=2, multiprocessing_context="fork"
+):
     kept.append(batch.cuda() + weights)
 
 if sys.argv[1] == "exception":

@@ -1,0 +1,5 @@
+//! What the fuzzers run.
+
+mod readers;
+
+pub use readers::{capture, options, snapshot, suppressions};
