@@ -2,12 +2,13 @@
 
 use super::Verdict;
 use super::context::Context;
-use super::growth::Growing;
+use super::growth::{Growing, is_judged_alone};
 use super::history::{Levels, level_in, levels_of_blocks};
 use super::holders::Portion;
+
 use super::libraries::Library;
 use super::stacks::Amount;
-use crate::ledger::capture::{Ending, Holding, Kind, OriginId, Way};
+use crate::ledger::capture::{Ending, Holding, OriginId, Way};
 
 /// A part of one origin's memory. Claims with one holder and one reason make a finding.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +39,8 @@ pub fn claims<'a>(context: &Context<'a>) -> Vec<Claim<'a>> {
     origins.dedup();
 
     let mut claims = Vec::new();
-    for origin in origins.into_iter().filter(|&origin| !capture.origin(origin).space.kind.is_pages()) {
+    origins.retain(|&origin| is_judged_alone(capture.origin(origin).space.kind));
+    for origin in origins {
         let from = claims.len();
         judge(context, origin, level_in(&at_exit, origin), &mut claims);
         let whole: f64 = claims[from..].iter().map(|claim| claim.amount.bytes as f64).sum();
@@ -84,8 +86,7 @@ fn judge<'a>(context: &Context<'a>, origin: OriginId, at_exit: Amount, claims: &
     } else if growing.is_some() {
         return claim(Verdict::Leak, growing, context.holders.growing(origin, level));
     }
-    // Nobody frees the whole of the heap before exit, and nobody need.
-    if at_exit.bytes > 0 && !matches!(context.capture.origin(origin).space.kind, Kind::Heap | Kind::Mapping) {
+    if at_exit.bytes > 0 {
         claim(Verdict::Unfreed, None, vec![(None, at_exit)]);
         level = less(level, at_exit);
     }

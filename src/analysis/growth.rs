@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::history::{History, level_in, levels_of_blocks};
+
 use super::phases::Phase;
 use super::stacks::{SiteKey, Stacks};
 use super::trend::{self, Growth, MIN_RISES};
-use crate::ledger::capture::{Call, Capture, Ending, OriginId, Role, WalkReason};
+use crate::ledger::capture::{Call, Capture, Ending, Kind, OriginId, Role, WalkReason, Way};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Growing {
@@ -17,10 +18,27 @@ pub struct Growing {
     pub by_copying: bool,
 }
 
+/// Pages are not live memory, and the heap is sampled, so `host` pools its origins first.
+pub fn is_judged_alone(kind: Kind) -> bool {
+    !kind.is_pages() && !matches!(kind, Kind::Heap | Kind::Mapping)
+}
+
 pub fn growing(capture: &Capture, stacks: &Stacks, phases: &[Phase]) -> BTreeMap<OriginId, Growing> {
     let mut growing = BTreeMap::new();
+    // A snapshot has no teardown, so what is gone from it was released.
+    let dump = (capture.process.way == Way::Snapshot).then(|| levels_of_blocks(&capture.blocks));
     for (index, phase) in phases.iter().enumerate().filter(|(_, phase)| phase.can_be_judged()) {
-        let mut found = growing_in(capture, stacks, &phase.history, |origin| growing.contains_key(&origin));
+        // What grows through two phases is measured at the end of the later.
+        let is_known = |origin| {
+            growing.get(&origin).is_some_and(|known: &Growing| {
+                phases[known.phase].end() > phase.end().saturating_sub(phase.width)
+            })
+        };
+        let mut found = growing_in(capture, stacks, &phase.history, is_known);
+        if let Some(dump) = &dump {
+            found
+                .retain(|&(origin, ..)| level_in(dump, origin).bytes >= phase.history.last(origin).bytes / 2);
+        }
         if let Some(outer) = phase.within {
             // It began too late for the outer loop to be sure, but must at least outlive that loop's passes.
             found.retain(|&(origin, ..)| rose_in_last_passes(&phases[outer].history, origin));
@@ -46,7 +64,7 @@ fn growing_in(
     let mut by_site = BTreeMap::<(SiteKey, _), Vec<OriginId>>::new();
     for (origin, changes) in history.risen() {
         let space = capture.origin(origin).space;
-        if space.kind.is_pages() || is_known(origin) {
+        if !is_judged_alone(space.kind) || is_known(origin) {
             continue;
         }
         if changes >= MIN_RISES {

@@ -26,7 +26,7 @@ const OWN_POOL: Option<&str> = Some(
      where the pool ran out",
 );
 
-/// The first that matches any frame of a stack is its library.
+/// A stack's library is the first to match its innermost matching frame.
 static LIBRARIES: [Library; 13] = [
     Library {
         name: "cuBLASLt workspace",
@@ -150,8 +150,7 @@ impl<'a> Libraries<'a> {
             return None;
         }
         let frames = &self.capture.chains[origin.native.0 as usize].frames;
-        let first =
-            frames.iter().filter_map(|&id| *self.matches[id.0 as usize].get_or_init(|| self.find(id))).min();
+        let first = frames.iter().find_map(|&id| *self.matches[id.0 as usize].get_or_init(|| self.find(id)));
         first.map(|index| &LIBRARIES[index])
     }
 

@@ -1,6 +1,6 @@
 //! Which loop statement each of the recorder's candidate series counts.
 
-use super::stacks::installed_path;
+use super::stacks::{installed_path, with_slashes};
 use crate::ledger::capture::{Call, Capture, Clock, FrameId, Place, Series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,10 +54,6 @@ impl Loop<'_> {
         let overlaps = self.span().start < outer.span().end && outer.span().start < self.span().end;
         overlaps && self.depth() > outer.depth() && self.nest.starts_with(&outer.nest)
     }
-
-    fn has_statement(&self) -> bool {
-        matches!(self.nest.last(), Some(Nest::Loop(..)))
-    }
 }
 
 /// One entry for each loop, outermost first.
@@ -76,9 +72,10 @@ pub fn loops(capture: &Capture) -> Vec<Loop<'_>> {
     let mut loops: Vec<Loop> = Vec::new();
     for candidate in found {
         let repeats = |known: &Loop| {
-            let overlaps =
-                candidate.span().start < known.span().end && known.span().start < candidate.span().end;
-            known.nest == candidate.nest && (known.has_statement() || overlaps)
+            let (ours, theirs) = (candidate.span(), known.span());
+            let shared = ours.end.min(theirs.end).checked_sub(ours.start.max(theirs.start));
+            // Two branches that take turns, each for many passes, are two phases.
+            known.nest == candidate.nest && shared.is_some_and(|shared| shared >= candidate.width() / 2)
         };
         if !loops.iter().any(repeats) {
             loops.push(candidate);
@@ -148,7 +145,7 @@ impl<'a> Link<'a> {
             "diffusers/pipelines/",
             "safetensors/",
         ];
-        let file = self.file();
+        let file = &*with_slashes(self.file());
         if !self.is_python {
             return self.function().starts_with("torch::autograd::");
         }

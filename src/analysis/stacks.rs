@@ -1,5 +1,7 @@
 //! Which frames are the user's, and so where each origin's site is.
 
+use std::borrow::Cow;
+
 use rustc_hash::FxHashMap;
 
 use super::{BackwardSite, Site, StackFrame};
@@ -155,11 +157,22 @@ pub fn stack_of(capture: &Capture, id: OriginId) -> Vec<StackFrame> {
         _ => origin.python,
     };
     let mut stack = Vec::new();
-    for frame in capture.frames_of(origin.native).chain(capture.frames_of(python)) {
+    let native = capture.frames_of(origin.native).skip_while(|frame| is_our_own(capture, frame));
+    for frame in native.chain(capture.frames_of(python)) {
         let calls = 0..frame.calls.len().max(1);
         stack.extend(calls.map(|call| stack_frame(capture, frame, frame.calls.get(call))));
     }
     stack
+}
+
+/// The hook and the recorder, which begin every stack.
+fn is_our_own(capture: &Capture, frame: &Frame) -> bool {
+    const NAMES: [&str; 4] = ["vramtrace::", "__rust_try", "catch_unwind", "AssertUnwindSafe"];
+    module_of(capture, frame).is_some_and(|module| file_name(&module.path).starts_with("libvramtrace"))
+        || frame.calls.last().is_some_and(|call| {
+            standing(capture, frame, Some(call)) == Standing::Runtime
+                && NAMES.iter().any(|name| call.function.contains(name))
+        })
 }
 
 fn stack_frame(capture: &Capture, frame: &Frame, call: Option<&Call>) -> StackFrame {
@@ -186,7 +199,12 @@ pub fn module_of<'a>(capture: &'a Capture, frame: &Frame) -> Option<&'a Module> 
 }
 
 pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// A snapshot may have been taken on Windows.
+pub fn with_slashes(path: &str) -> Cow<'_, str> {
+    if path.contains('\\') { path.replace('\\', "/").into() } else { path.into() }
 }
 
 /// A Python file's path below `site-packages`, if it is installed.
@@ -197,7 +215,7 @@ pub fn installed_path(file: &str) -> Option<&str> {
 fn standing(capture: &Capture, frame: &Frame, call: Option<&Call>) -> Standing {
     let file = call.and_then(|call| call.file.as_deref());
     match frame.place {
-        Place::Python { .. } => python_standing(file.unwrap_or_default()),
+        Place::Python { .. } => python_standing(&with_slashes(file.unwrap_or_default())),
         _ => native_standing(module_of(capture, frame), call.map_or("", |call| &call.function), file),
     }
 }
@@ -214,13 +232,14 @@ fn python_standing(file: &str) -> Standing {
         "/torch/distributed/",
         "/torch/functional.py",
     ];
+    const STANDARD: [&str; 3] = ["/lib/python3", "/lib64/python3", "/Lib/"];
     const GENERATED: [&str; 3] = ["/torchinductor_", "<eval_with_key>", "/transformers_modules/"];
     match installed_path(file) {
         Some(path) if path.starts_with("torch/") => Standing::Framework,
         Some(path) if path.starts_with("vramtrace/") => Standing::Runtime,
         Some(_) => Standing::Package,
         None if file.starts_with("<frozen") || file.starts_with("<vramtrace") => Standing::Runtime,
-        None if file.contains("/lib/python3") || file.contains("/lib64/python3") => Standing::Runtime,
+        None if STANDARD.iter().any(|part| file.contains(part)) => Standing::Runtime,
         None if TORCH.iter().any(|part| file.contains(part)) => Standing::Framework,
         None if GENERATED.iter().any(|part| file.contains(part)) => Standing::Package,
         // Besides `python -c`, this is the name of code that libraries make with `exec`.

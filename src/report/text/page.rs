@@ -62,7 +62,8 @@ impl<'a> Page<'a> {
     }
 
     pub fn place(&self, file: Option<&str>, line: Option<u32>, function: Option<&str>) -> String {
-        let Some(file) = file else { return clipped(function.unwrap_or("elsewhere")) };
+        let Some(file) = file else { return clipped(function.unwrap_or("no recorded stack")) };
+        let file = &*file.replace('\\', "/");
         let below = file.strip_prefix(self.directory).and_then(|rest| rest.strip_prefix('/'));
         let installed = file.rsplit_once("-packages/").map(|(_, rest)| rest);
         let file = installed.or(below.filter(|_| !self.directory.is_empty())).unwrap_or(file);
