@@ -24,6 +24,7 @@ mod parameters;
 mod paths;
 mod phases;
 mod process;
+mod retained;
 mod settings;
 mod stacks;
 mod trend;
@@ -33,6 +34,7 @@ pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_mome
 pub use merge::merge;
 pub use model::*;
 pub use process::analyse_process;
+pub use retained::retained;
 pub use settings::{BadSuppressions, Settings, Suppressions};
 pub use stacks::stack_of;
 pub use trend::MIN_SAMPLES;

@@ -3,5 +3,6 @@
 pub mod diff;
 pub mod html;
 pub mod json;
+pub mod retained;
 pub mod text;
 pub mod torch;

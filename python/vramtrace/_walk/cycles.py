@@ -49,8 +49,8 @@ def _leads_to(search: Search, start: object, tensor: object) -> bool:
 def garbage_roots(search: Search) -> Iterator[Root]:
     """One member of each unreachable cycle that no other garbage refers to."""
     garbage = {id(found): found for found in search.heap.unreachable}
-    # Of what is left, the object that a depth-first search finishes last is in such a cycle. If it is in none,
-    # it is a part that paths leave out, such as a cell or a `__dict__`.
+    # Of what is left, the object that a depth-first search finishes last is in such a cycle. If it is in
+    # none, it is a part that paths leave out, such as a cell or a `__dict__`.
     for found in reversed(_finishing_order(search, garbage)):
         if not search.has_reached(found) and (cycle := _cycle_through(search, garbage, found)):
             yield _describe(cycle)

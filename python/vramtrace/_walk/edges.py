@@ -205,7 +205,7 @@ class Edges:
         for child in gc.get_referents(owner):
             if id(child) not in self._covered and child is not type(owner):
                 self._covered.add(id(child))
-                # An unbounded cache is a dictionary. A bounded one has its links there, and shows their contents.
+                # An unbounded cache is a dictionary. A bounded one shows its keys and results directly.
                 entries = gc.get_referents(child) if type(child) is dict else [child]
                 yield from ((step, entry) for entry in entries)
 

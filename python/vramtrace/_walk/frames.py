@@ -6,7 +6,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, FrameType
+    from types import CellType, CodeType, FrameType
 
     from .shim import Shim
 
@@ -18,7 +18,7 @@ _TO_SLOTS = (3,) if sys.version_info >= (3, 11) else ()
 _TAG_BITS = 0b11
 
 
-def _cell_type() -> type:
+def _cell_type() -> type[CellType]:
     cell = 0
     return type((lambda: cell).__closure__[0])  # type: ignore[index]
 

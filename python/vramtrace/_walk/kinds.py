@@ -22,7 +22,8 @@ def derives(kind: type, base: type | None) -> bool:
 
 def descendants(base: type) -> list[type]:
     found = {id(base): base}
-    for child in type.__subclasses__(base):
+    children: list[type] = type.__subclasses__(base)
+    for child in children:
         found.update((id(kind), kind) for kind in descendants(child))
     return list(found.values())
 

@@ -69,7 +69,7 @@ class PyTorch:
         self._without_dispatch = native["_DisableTorchDispatch"]
         self._without_gradients = native["_AutoDispatchBelowAutograd"]
         self._plain_dispatch = native["_disabled_torch_dispatch_impl"]
-        # Unlike `data_ptr()` this leaves a lazy clone lazy, and unlike `untyped_storage()` it makes no object.
+        # `data_ptr()` would copy a lazy clone, and `untyped_storage()` would leave an object behind.
         self._data_address: Callable[[object], int] = native["_data_address"]
         self._storage_address: Callable[[object], int] = native["_storage_address"]
         self._has_storage: Callable[[object], bool] = native["_has_storage"]
@@ -79,7 +79,7 @@ class PyTorch:
             for name in "_base _cdata _version grad grad_fn is_leaf layout requires_grad retains_grad".split()
         }
         self._storage_cdata = field(self.storage, "_cdata")
-        # The word of a TensorImpl that points to its StorageImpl, and the word of that which points to the data.
+        # Which word of a TensorImpl points to its StorageImpl, and which word of that to the data.
         self._layout: tuple[int, int] | None = None
         self._saved_readers: dict[int, list[Callable[[object], Any]]] = {}
         self._is_plain: dict[int, bool] = {}
@@ -158,7 +158,7 @@ class PyTorch:
             return None
         if not self._methods["_is_view"](tensor):
             return read["grad_fn"](tensor)
-        # Once a view's base has been written to, `grad_fn` makes a new node or raises. The base has the graph.
+        # Once its base has been written to, a view's `grad_fn` makes a node or raises. Use the base's.
         try:
             node = read["grad_fn"](tensor) if read["_version"](tensor) == 0 else None
         except RuntimeError:

@@ -142,7 +142,7 @@ class Roots:
                     yield Step(f"{place}<unnamed {class_name(kind)}>", 0, OTHER, hints), nameless.pop(address)
 
     def of_native_code(self, heap: Heap, tensors: bool) -> Iterator[Root]:
-        """Native code keeps the Python side of each tensor that it holds, which says little: those go last."""
+        """Tensors go last: PyTorch keeps the Python side of each one that it holds, which says little."""
         tensor = loaded("torch", "Tensor")
         for found in heap.held_from_outside:
             if derives(type(found), tensor) == tensors:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MOST_NODES = 200_000
 _RIVALS = 3
-# A plain variable is rebound on every pass. An attribute that holds the same graph is likelier to be the cause.
+# A plain variable is rebound on every pass. An attribute that holds the same graph is the likelier cause.
 _PLAIN_VARIABLE = 10
 _BASE = Step(".base", 1)
 _CONTEXT = Step(" -> ctx", 1)

@@ -8,10 +8,11 @@ mod answer;
 mod api;
 mod budget;
 mod collector;
+mod interface;
 mod natives;
 mod object;
 mod scan;
 mod schedule;
 mod walk;
 
-pub use schedule::{forked, request, walk_now};
+pub use schedule::{forked, request};

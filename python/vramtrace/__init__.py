@@ -1,0 +1,71 @@
+"""Tell vramtrace about your program, and read its report from inside.
+
+Nothing here is needed to use `vramtrace run`, and nothing here does any harm without it: `step`, `scope` and
+`mark` then do nothing, and `report` says that nothing was recorded.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from . import _shim
+from ._report import Report
+
+__all__ = ["Report", "is_active", "mark", "report", "scope", "step"]
+
+_scope = ContextVar("vramtrace.scope", default="")
+
+
+def is_active() -> bool:
+    """Whether this process runs under vramtrace and is being recorded."""
+    shim = _shim.connect()
+    return shim is not None and shim.is_recording()
+
+
+def step() -> None:
+    """Marks the end of a step, so that growth is given for each step.
+
+    Without it a step is one pass of the outermost loop that allocates, which is usually the same.
+    """
+    if shim := _shim.connect():
+        shim.step()
+
+
+def mark(name: str) -> None:
+    """Notes what is live now, for `vramtrace diff`."""
+    encoded = _shim.encode(name)
+    if shim := _shim.connect():
+        shim.mark(encoded)
+
+
+@contextmanager
+def scope(label: str) -> Iterator[None]:
+    """Labels what this thread allocates inside a `with` block or a decorated function.
+
+    Scopes nest: `eval` inside `epoch` is `epoch/eval`.
+    """
+    outer = _scope.get()
+    path = f"{outer}/{label}" if outer else label
+    _enter(path)
+    try:
+        yield
+    finally:
+        _enter(outer)
+
+
+def _enter(path: str) -> None:
+    encoded = _shim.encode(path)
+    _scope.set(path)
+    if shim := _shim.connect():
+        shim.scope(encoded)
+
+
+def report() -> Report:
+    """Finds the holders now, and judges this process as of its last completed step.
+
+    Raises `ValueError` if the file that `VRAMTRACE_SUPPRESSIONS` names cannot be used.
+    """
+    shim = _shim.connect()
+    if shim is None or not shim.is_recording():
+        return Report._of_nothing(_shim.why_inactive())
+    return Report._of(shim.report())
