@@ -1,4 +1,27 @@
 //! A CUDA caching allocator that records where every block was allocated and who holds it.
+//!
+//! A program on cudarc or candle needs one line, [`install!`], and prints a report as it exits. For typed
+//! buffers with named owners, start from [`Allocator`]:
+//!
+//! ```no_run
+//! let gpu = vramtrace::Allocator::new(0)?;
+//! let mut history = Vec::new();
+//! for _ in 0..50 {
+//!     history.push(gpu.owned_by("history").alloc_zeros::<f32>(1024)?);
+//!     vramtrace::step();
+//! }
+//! assert!(vramtrace::report()?.has_leak());
+//! # Ok::<(), vramtrace::Error>(())
+//! ```
+//!
+//! [`scope()`], [`step`], [`mark`], [`report()`], [`dump`] and [`assert_no_leaks`] work with either.
+
+pub use allocator::api::{
+    Allocator, Buffer, Diff, Error, Mark, Report, Result, Scope, Statistics, View, ViewMut, assert_no_leaks,
+    dump, enable_guard, mark, report, scope, step,
+};
+/// The cudarc that [`Buffer`] works with.
+pub use cudarc;
 
 // The hidden modules serve the command and the shim, which are built from the same commit. They are no
 // part of the library's promise.

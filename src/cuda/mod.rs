@@ -5,6 +5,7 @@
 mod calls;
 mod context;
 mod gpu;
+mod inspector;
 pub mod loader;
 mod status;
 mod table;
@@ -12,5 +13,6 @@ pub mod types;
 
 pub use context::{Context, Queue};
 pub use gpu::{Gpu, PageLog};
+pub use inspector::{Fence, Inspector};
 pub use status::Status;
 pub use table::{Driver, NoDriver};

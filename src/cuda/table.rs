@@ -75,6 +75,7 @@ macro_rules! entry_points {
             $(
                 /// # Safety
                 /// As for the driver's function of this name.
+                #[allow(clippy::too_many_arguments)]
                 #[inline]
                 pub unsafe fn $name(&self, $($argument: $type),*) -> Status {
                     // SAFETY: the caller keeps the driver's rules.
@@ -138,6 +139,16 @@ entry_points! {
     cuStreamBeginCaptureToGraph_ptsz(stream: StreamHandle, graph: usize, nodes: usize, edges: usize, count: usize, mode: c_uint);
     cuStreamEndCapture(stream: StreamHandle, graph: *mut usize);
     cuStreamEndCapture_ptsz(stream: StreamHandle, graph: *mut usize);
+
+    cuStreamCreate(stream: *mut StreamHandle, flags: c_uint);
+    cuModuleLoadData(module: *mut usize, image: *const c_void);
+    cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
+    cuLaunchKernel(
+        function: usize, blocks_x: c_uint, blocks_y: c_uint, blocks_z: c_uint, threads_x: c_uint, threads_y: c_uint,
+        threads_z: c_uint, shared_bytes: c_uint, stream: StreamHandle, arguments: *mut *mut c_void, extra: *mut *mut c_void
+    );
+    cuMemsetD8Async(address: u64, value: u8, bytes: u64, stream: StreamHandle);
+    cuMemcpyDtoHAsync_v2(host: u64, device: u64, bytes: u64, stream: StreamHandle);
 
     cuEventCreate(event: *mut EventHandle, flags: c_uint);
     cuEventRecord(event: EventHandle, stream: StreamHandle);

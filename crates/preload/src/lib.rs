@@ -5,6 +5,7 @@ mod python;
 mod torch;
 
 vramtrace::__interpose!(Shim);
+vramtrace::__serve_library!();
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -72,6 +72,7 @@ impl Engine {
         let known =
             self.contexts.lock().by_id.values().find(|context| Some(context.handle) == handle).cloned();
         let Some(context) = known else { return forward() };
+        self.check_guards_of(&context);
         let mut status = Status::SUCCESS;
         let ended = context.end(|| {
             status = forward();
@@ -86,6 +87,7 @@ impl Engine {
     /// The driver has freed the context's plain allocations, streams and events. Pool memory lives on.
     fn forget_context(&self, context: &Context) {
         self.contexts.lock().by_id.remove(&context.id);
+        self.forget_guards_of(context);
         self.forget_streams_of(context);
         self.forget_captures_of(context);
         let mut orphans = self.cache.lock().forget_context(context);
@@ -124,6 +126,7 @@ impl Engine {
     #[inline]
     pub fn synchronized(&self, status: Status) -> Status {
         if status.is_success() {
+            self.collect_guards();
             self.trim_to_thresholds();
         } else if status.is_sticky() {
             self.faulted.store(true, Relaxed);

@@ -62,9 +62,9 @@ impl Engine {
         refusal: Option<Status>,
     ) -> Result<Allocation, Status> {
         let stream = self.adopt(stream)?;
-        let mut served = refusal.map_or_else(|| stream.serve(bytes, owner), Err);
+        let mut served = refusal.map_or_else(|| self.serve_slowly(&stream, bytes, owner), Err);
         if served == Err(Status::OUT_OF_MEMORY) && self.make_room_for_pool(stream.home) {
-            served = stream.serve(bytes, owner);
+            served = self.serve_slowly(&stream, bytes, owner);
         }
         let handle = stream.queue.handle;
         match served {
@@ -117,7 +117,7 @@ impl Engine {
         let capture_is_open = self.captures.any_open();
         let opened = self.open_stream(context, handle)?;
         // Hooks read what this thread remembers too, so with hooks it may hold only what they would serve.
-        if !capture_is_open && (self.stands_in(opened.home) || !self.is_hooked()) {
+        if !capture_is_open && (self.stands_in(opened.home) || !Self::has_hooks()) {
             streams::remember(generation, context, &opened);
         }
         Ok(opened)
@@ -140,6 +140,7 @@ impl Engine {
     /// Returns how many it released.
     pub fn trim(&self, device: usize, keep: u64) -> u64 {
         self.destroy_abandoned_streams();
+        self.release_quarantine(device as Ordinal);
         self.pools.get(device as Ordinal).map_or(0, |home| home.pool.trim(keep, Patience::Wait))
     }
 

@@ -6,6 +6,7 @@
 mod cache;
 mod captures;
 mod contexts;
+mod guard;
 mod handles;
 mod library;
 mod notes;
@@ -40,6 +41,7 @@ pub struct Engine {
     passed: Mutex<passed::Passed>,
     handles: Mutex<handles::Handles>,
     kept: Mutex<library::Kept>,
+    guard: Mutex<guard::Guard>,
     /// A kernel has faulted, so allocations go to the driver, which says so.
     faulted: AtomicBool,
 }
@@ -53,7 +55,7 @@ impl Engine {
         HOOKED.store(true, Ordering::Relaxed);
     }
 
-    fn is_hooked(&self) -> bool {
+    pub fn has_hooks() -> bool {
         HOOKED.load(Ordering::Relaxed)
     }
 
@@ -87,6 +89,7 @@ impl Engine {
             passed: Mutex::default(),
             handles: Mutex::default(),
             kept: Mutex::default(),
+            guard: Mutex::default(),
             faulted: AtomicBool::new(false),
         }));
         let lost =

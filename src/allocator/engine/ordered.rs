@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::guard::Free;
 use super::passed::Request;
 use super::pools::DevicePool;
 use super::streams::{self, Stream};
@@ -29,11 +30,12 @@ impl Stream {
             ticket = notes::allocated(origin, address, bytes, self.queue.id);
             ticket
         });
-        match served {
-            Ok(address) => Ok(Allocation { address, ticket }),
-            Err(AllocateError::Device(status)) => Err(status),
-            Err(AllocateError::StreamClosed) => Err(Status::INVALID_HANDLE),
-        }
+        served.map(|address| Allocation { address, ticket }).map_err(status_of)
+    }
+
+    /// For guard mode, which records only the part that the program gets.
+    pub(super) fn serve_unrecorded(&self, bytes: u64) -> Result<u64, Status> {
+        self.home.pool.allocate(&self.lane, bytes, |_| 0).map_err(status_of)
     }
 
     /// Frees a block of `home`, which may be another device's pool, in this stream's order.
@@ -44,6 +46,13 @@ impl Stream {
         } else {
             home.pool.free_after(address, self.serial, &self.queue, |block| notes::freed(block.ticket))
         }
+    }
+}
+
+fn status_of(error: AllocateError<Status>) -> Status {
+    match error {
+        AllocateError::Device(status) => status,
+        AllocateError::StreamClosed => Status::INVALID_HANDLE,
     }
 }
 
@@ -93,9 +102,9 @@ impl Engine {
         forward: &dyn Fn() -> Result<u64, Status>,
     ) -> Result<u64, Status> {
         if let Some(stream) = self.servable_stream(current, handle) {
-            let mut served = refusal.map_or_else(|| stream.serve(bytes, OwnerId::NONE), Err);
+            let mut served = refusal.map_or_else(|| self.serve_slowly(&stream, bytes, OwnerId::NONE), Err);
             if served == Err(Status::OUT_OF_MEMORY) && self.make_room_for_pool(stream.home) {
-                served = stream.serve(bytes, OwnerId::NONE);
+                served = self.serve_slowly(&stream, bytes, OwnerId::NONE);
             }
             if let Ok(block) = served {
                 return Ok(block.address);
@@ -154,6 +163,8 @@ impl Engine {
         forward: &dyn Fn() -> Status,
     ) -> Result<(), Status> {
         let Some(home) = self.pools.owner_of(address) else {
+            let is_ordinary = || self.driver.is_capturing(handle) == Ok(false);
+            self.unguard(address, || is_ordinary().then(|| self.open_stream(current, handle).ok())?)?;
             return self.free_unpooled(address, false, forward);
         };
         let stream = match self.servable_stream(current, handle) {
@@ -162,6 +173,7 @@ impl Engine {
             None if self.driver.is_capturing(handle)? => return Err(Status::INVALID_VALUE),
             None => self.open_stream(current, handle)?,
         };
-        stream.take_back(home, address).map_err(|error| home.refuse(address, error))
+        self.free_guarded(address, Free::Ordered(&stream))
+            .unwrap_or_else(|| stream.take_back(home, address).map_err(|error| home.refuse(address, error)))
     }
 }

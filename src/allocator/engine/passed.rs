@@ -73,6 +73,10 @@ impl Passed {
         self.blocks.remove(&address).inspect(|block| notes::freed(block.ticket))
     }
 
+    pub fn ticket_of(&self, address: u64) -> Option<Ticket> {
+        self.blocks.get(&address).map(|block| block.ticket)
+    }
+
     fn around(&self, address: u64) -> Option<Request> {
         let (start, block) = self.blocks.range(..address).next_back()?;
         (address - start < block.request.bytes).then_some(block.request)
@@ -154,14 +158,17 @@ impl Engine {
 
     /// Gives the driver all that we cache on a device. Returns whether there was any.
     pub(super) fn make_room(&self, device: Ordinal) -> bool {
+        let unguarded = self.release_quarantine(device);
         let trimmed = self.pools.get(device).map_or(0, |home| home.pool.trim(0, Patience::Wait));
-        self.release_cache(device) | (trimmed > 0)
+        self.release_cache(device) | (trimmed > 0) | unguarded
     }
 
     /// For a pool that has already released its own cache. Returns whether trying again may help.
     pub(super) fn make_room_for_pool(&self, home: &DevicePool) -> bool {
         let trim = |pool| self.captures.unless_open(|| self.driver.trim_pool(pool, 0).is_ok());
-        self.release_cache(home.ordinal) | (home.default.and_then(trim) == Some(true))
+        self.release_quarantine(home.ordinal)
+            | self.release_cache(home.ordinal)
+            | (home.default.and_then(trim) == Some(true))
     }
 
     /// Frees memory that is none of ours: `cuMemFreeHost`, and the last resort of the other frees.

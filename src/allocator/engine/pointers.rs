@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::cache::State;
+use crate::allocator::record::Ticket;
 use crate::cuda::types::PoolHandle;
 
 /// A block as the program should see it, where the driver would describe our pages.
@@ -16,6 +17,10 @@ pub struct Extent {
 impl Engine {
     /// The live block of ours around `address`.
     pub fn extent(&self, address: u64) -> Option<Extent> {
+        if let Some((start, bytes, _)) = self.guarded_at(address) {
+            let pool = self.pools.owner_of(start).and_then(|home| home.default);
+            return Some(Extent { address: start, bytes, pool });
+        }
         if let Some(home) = self.pools.owner_of(address) {
             let block = home.pool.block_at(address)?;
             return Some(Extent { address: block.address, bytes: block.bytes, pool: home.default });
@@ -24,6 +29,22 @@ impl Engine {
         let segment = cache.around(address)?;
         let State::Live { bytes, .. } = segment.state else { return None };
         Some(Extent { address: segment.address, bytes, pool: None })
+    }
+
+    /// The recorder's handle for the live block at `address`.
+    pub fn ticket_of(&self, address: u64) -> Option<Ticket> {
+        if let Some((.., ticket)) = self.guarded_at(address) {
+            return Some(ticket);
+        }
+        if let Some(home) = self.pools.owner_of(address) {
+            return home.pool.block_at(address).map(|block| block.ticket);
+        }
+        if let Some(State::Live { ticket, .. }) =
+            self.cache.lock().around(address).map(|segment| segment.state)
+        {
+            return Some(ticket);
+        }
+        self.passed.lock().ticket_of(address)
     }
 
     /// The allocation around `address` is about to be exported, registered or identified. Its free will be real,

@@ -100,6 +100,9 @@ pub(super) fn with_recent<T>(
 }
 
 pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Stream>) {
+    if super::guard::is_on() {
+        return;
+    }
     let new = Remembered { generation, current, handle: stream.queue.handle, stream: Arc::clone(stream) };
     // What it displaces is dropped once the borrow has ended.
     let _displaced = RECENT.try_with(|recent| {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::{Segment, State, class_of, idle_limit};
+use super::guard::Free;
 use super::passed::Request;
 use super::{Engine, notes};
 use crate::cuda::types::{ContextHandle, Ordinal};
@@ -16,6 +17,9 @@ use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
 impl Engine {
     /// `cuMemAlloc`
     pub fn allocate_now(&self, bytes: u64, forward: impl Fn() -> Result<u64, Status>) -> Result<u64, Status> {
+        if let Some(guarded) = self.allocate_guarded(bytes) {
+            return guarded;
+        }
         if let Some(address) = self.serve_whole(bytes) {
             return Ok(address);
         }
@@ -53,6 +57,9 @@ impl Engine {
 
     /// `cuMemFree`
     pub fn free_now(&self, address: u64, forward: impl Fn() -> Status) -> Status {
+        if let Some(freed) = self.free_guarded(address, Free::Now) {
+            return freed.into();
+        }
         let Some(home) = self.pools.owner_of(address) else {
             return self.free_unpooled(address, true, &forward).into();
         };

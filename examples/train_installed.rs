@@ -1,0 +1,28 @@
+//! The same training in plain cudarc, plus the one line that installs vramtrace. It reports as it exits.
+//!
+//! With `--leak` it keeps each step's activations on the device, as a careless metrics history would.
+
+mod network;
+
+use cudarc::driver::{CudaContext, CudaSlice as Buffer, CudaStream};
+use network::{Network, Result, STEPS};
+
+vramtrace::install!();
+
+type Memory = std::sync::Arc<CudaStream>;
+
+fn main() -> Result<()> {
+    let leak = network::wants_leak()?;
+    let stream = CudaContext::new(0)?.default_stream();
+    let mut network = Network::new(&stream, &stream)?;
+    let mut history = Vec::new();
+
+    for step in 1..=STEPS {
+        let outcome = network.step(&stream)?;
+        outcome.print(step);
+        if leak {
+            history.push(stream.clone_dtod(&outcome.activations)?);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! One context's guard kernels and quarantine.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::super::Engine;
+use super::super::streams::Stream;
+use super::{Guard, Span, Stacks, State, note_failure, sweep};
+use crate::allocator::record;
+use crate::cuda::{Context, Fence, Inspector, Queue, Status};
+use crate::ledger::capture::{Fault, Misuse};
+use crate::options::say;
+
+/// The most that one quarantine holds, and the share of a small device.
+const MOST_BYTES: u64 = 256 << 20;
+const MOST_SHARE: u64 = 32;
+const MOST_BLOCKS: usize = 4096;
+/// A fault in a loop would otherwise fill the terminal.
+const MOST_SAID: u32 = 3;
+
+pub(super) struct Bench {
+    pub inspector: Inspector<Subject>,
+    pub side: Arc<Stream>,
+    /// Kept apart because only a call that may wait can give a block back to the driver.
+    pub pooled: Quarantine,
+    pub whole: Quarantine,
+    said: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Subject {
+    span: Span,
+    stacks: Stacks,
+    is_freed: bool,
+}
+
+pub(super) struct Quarantine {
+    /// Oldest first, each with the point at which its poison is in place.
+    pub held: VecDeque<(Span, Fence)>,
+    bytes: u64,
+    limit: u64,
+}
+
+impl Quarantine {
+    fn new(device_bytes: u64) -> Self {
+        Self { held: VecDeque::new(), bytes: 0, limit: MOST_BYTES.min(device_bytes / MOST_SHARE) }
+    }
+
+    pub fn admit(&mut self, span: Span, poisoned: Fence) {
+        self.bytes += span.whole().end - span.base;
+        self.held.push_back((span, poisoned));
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.bytes > self.limit || self.held.len() > MOST_BLOCKS
+    }
+
+    pub fn oldest(&mut self) -> Option<(Span, Fence)> {
+        self.held.pop_front().inspect(|(span, _)| self.bytes -= span.whole().end - span.base)
+    }
+}
+
+impl Bench {
+    fn new(engine: &Engine, context: &Arc<Context>) -> Result<Self, Status> {
+        let inspector = Inspector::new(engine.driver, context)?;
+        let side = engine.open_stream(context.handle, inspector.side)?;
+        let device_bytes = engine.driver.total_memory(context.device)?;
+        sweep::check_at_exit();
+        let (pooled, whole) = (Quarantine::new(device_bytes), Quarantine::new(device_bytes));
+        Ok(Self { inspector, side, pooled, whole, said: 0 })
+    }
+
+    pub fn quarantine(&mut self, is_pooled: bool) -> &mut Quarantine {
+        if is_pooled { &mut self.pooled } else { &mut self.whole }
+    }
+
+    pub fn inspect_zones(&mut self, queue: &Queue, span: Span, stacks: Stacks) -> Result<(), Status> {
+        let subject = Subject { span, stacks, is_freed: false };
+        span.zones().try_for_each(|zone| self.inspector.inspect(queue, zone, subject))
+    }
+
+    pub fn inspect_freed(&mut self, queue: &Queue, span: Span, state: State) -> Result<(), Status> {
+        let State::Quarantined(stacks) = state else { return Ok(()) };
+        self.inspector.inspect(queue, span.whole(), Subject { span, stacks, is_freed: true })
+    }
+
+    /// Passes on what the checks that have run have found.
+    pub fn collect(&mut self, thorough: bool) {
+        for (Subject { span, stacks, is_freed }, first_bad) in self.inspector.answers(thorough) {
+            let offset = first_bad.wrapping_sub(span.address) as i64;
+            let (fault, words) = match (is_freed, offset) {
+                (true, _) => (Fault::WriteAfterFree, "a write after free"),
+                (false, ..0) => (Fault::Underrun, "an underrun"),
+                (false, _) => (Fault::Overrun, "an overrun"),
+            };
+            if self.said < MOST_SAID {
+                self.said += 1;
+                say(format_args!("{words} at offset {offset} of a block of {} bytes", span.bytes));
+            }
+            if let Some(mut entry) = record::enter() {
+                let Stacks { allocated, freed } = stacks;
+                entry.misuse(Misuse {
+                    fault,
+                    address: span.address,
+                    size: span.bytes,
+                    offset,
+                    allocated,
+                    freed,
+                });
+            }
+        }
+    }
+}
+
+impl Guard {
+    /// Loads the kernels the first time. A context that is short of memory for them is tried again.
+    pub(super) fn bench(&mut self, engine: &Engine, context: &Arc<Context>) -> Option<&mut Bench> {
+        if !self.benches.contains_key(&context.id) {
+            let made = Bench::new(engine, context).inspect_err(|&status| note_failure(Err(status)));
+            if matches!(made, Err(Status::OUT_OF_MEMORY | Status::INVALID_CONTEXT)) {
+                return None;
+            }
+            self.benches.insert(context.id, made.ok());
+        }
+        self.made_bench(context)
+    }
+
+    pub(super) fn made_bench(&mut self, context: &Context) -> Option<&mut Bench> {
+        self.benches.get_mut(&context.id)?.as_mut()
+    }
+}

@@ -1,0 +1,145 @@
+//! Checks of every guarded block at once: for a report, when memory is short, and before it is too late.
+
+use std::sync::{Arc, Once, mpsc};
+use std::time::Duration;
+
+use super::super::{Engine, notes};
+use super::{Guard, Stacks, State, is_on, note_failure};
+use crate::allocator::record;
+use crate::cuda::types::Ordinal;
+use crate::cuda::{Context, Status};
+
+/// A program may exit with a kernel still running, and must not hang for it.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Freed {
+    Keep,
+    Release,
+}
+
+impl Engine {
+    /// Waits for the devices, and checks every zone and all that is in quarantine.
+    pub fn check_guards(&self) {
+        self.guarded_contexts().iter().for_each(|context| _ = self.sweep(context, Freed::Keep));
+    }
+
+    /// Checks and empties a device's quarantines. Returns whether they held anything.
+    pub(in crate::allocator::engine) fn release_quarantine(&self, device: Ordinal) -> bool {
+        let contexts = self.guarded_contexts();
+        let on_device = contexts.iter().filter(|context| context.device == device);
+        on_device.fold(false, |any, context| self.sweep(context, Freed::Release) | any)
+    }
+
+    /// The context may be about to end, and its kernels with it.
+    pub(in crate::allocator::engine) fn check_guards_of(&self, context: &Context) {
+        if is_on() && self.guard.lock().made_bench(context).is_some() {
+            self.sweep(context, Freed::Release);
+        }
+    }
+
+    /// The context has ended. A pool's blocks outlive it, and are checked when they are freed.
+    pub(in crate::allocator::engine) fn forget_guards_of(&self, context: &Context) {
+        let Some(mut guard) = is_on().then(|| self.guard.lock()) else { return };
+        guard.benches.remove(&context.id);
+        guard.blocks.retain(|&base, block| match (block.home, block.state) {
+            _ if block.context.id != context.id => true,
+            (Some(home), State::Quarantined(_)) => {
+                let _ = home.pool.free_now(base, |_| ());
+                false
+            }
+            (home, _) => home.is_some(),
+        });
+    }
+
+    /// The program has waited for the device, so checks may have run. It may be about to die of their fault.
+    #[inline]
+    pub(in crate::allocator::engine) fn collect_guards(&self) {
+        if is_on() {
+            self.guard.lock().benches.values_mut().flatten().for_each(|bench| bench.collect(false));
+        }
+    }
+
+    fn guarded_contexts(&self) -> Vec<Arc<Context>> {
+        let Some(guard) = is_on().then(|| self.guard.lock()) else { return Vec::new() };
+        guard.benches.values().flatten().map(|bench| Arc::clone(&bench.side.queue.context)).collect()
+    }
+
+    /// Returns whether it released anything.
+    fn sweep(&self, context: &Context, freed: Freed) -> bool {
+        // Other threads go on. Only the poison queued by now is sure to be in place after the wait.
+        let settled = self.guard.lock().clock;
+        let Some(waited) = self.captures.unless_open(|| context.synchronize()) else { return false };
+        let swept = waited.and_then(|()| self.guard.lock().sweep(context, settled, freed));
+        let released = swept.inspect_err(|&status| note_failure(Err(status))).unwrap_or_default();
+        for block in &released {
+            match block.home {
+                Some(home) => _ = home.pool.free_now(block.span.base, |_| ()),
+                None => self.give_to_driver(context, block.span.base),
+            }
+        }
+        !released.is_empty()
+    }
+}
+
+impl Guard {
+    fn sweep(
+        &mut self,
+        context: &Context,
+        settled: u64,
+        freed: Freed,
+    ) -> Result<Vec<super::Guarded>, Status> {
+        let Some(Some(bench)) = self.benches.get_mut(&context.id) else { return Ok(Vec::new()) };
+        bench.collect(true);
+        let side = Arc::clone(&bench.side);
+        let queue = &side.queue;
+        let mut blocks =
+            self.blocks.values().filter(|block| block.context.id == context.id && block.filled <= settled);
+        // What is checked is poisoned again, so that a fault is told once.
+        let queued = blocks.try_for_each(|block| match block.state {
+            State::Live(ticket) => {
+                let allocated = notes::origin_of(ticket).unwrap_or_default();
+                bench.inspect_zones(queue, block.span, Stacks { allocated, ..Stacks::default() })?;
+                block.span.zones().try_for_each(|zone| bench.inspector.poison(queue, zone))
+            }
+            State::Quarantined(_) => {
+                bench.inspect_freed(queue, block.span, block.state)?;
+                bench.inspector.poison(queue, block.span.whole())
+            }
+            State::Leaving => Ok(()),
+        });
+        bench.inspector.finish_side().and(queued)?;
+        bench.collect(true);
+
+        let mut released = Vec::new();
+        for quarantine in
+            [&mut bench.pooled, &mut bench.whole].into_iter().filter(|_| freed == Freed::Release)
+        {
+            while let Some((span, _)) = quarantine.held.front()
+                && self.blocks.get(&span.base).is_none_or(|block| block.filled <= settled)
+            {
+                released.extend(quarantine.oldest().and_then(|(span, _)| self.blocks.remove(&span.base)));
+            }
+        }
+        Ok(released)
+    }
+}
+
+/// Registered after the driver has started, so it runs before the driver's own exit handlers.
+pub(super) fn check_at_exit() {
+    extern "C" fn at_exit() {
+        let Some(engine) = Engine::running() else { return };
+        let (done, wait) = mpsc::channel::<()>();
+        let checker = std::thread::Builder::new().spawn(move || {
+            engine.check_guards();
+            let _ = done.send(());
+        });
+        if checker.is_err() || wait.recv_timeout(PATIENCE_AT_EXIT).is_err() {
+            record::warn("guard mode could not make its last check: the device was still busy at exit");
+        }
+    }
+
+    static REGISTERED: Once = Once::new();
+    // SAFETY: glibc runs the handler before it unloads the code that registered it.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+}

@@ -1,0 +1,260 @@
+//! Buffers in cudarc's calls and across streams. The simulated GPU ends the process if any of it races.
+
+use std::sync::{Arc, Barrier};
+
+use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
+use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
+use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DriverError, PushKernelArg, sys};
+use vramtrace::{Allocator, Buffer, Error};
+
+use crate::{Case, Result, kernel, threads};
+
+pub const CASES: &[Case] = &[
+    ("copies", copies),
+    ("cublas", cublas),
+    ("errors", errors),
+    ("statistics", statistics),
+    ("written_elsewhere", written_elsewhere),
+    ("first_written_elsewhere", first_written_elsewhere),
+    ("two_readers", two_readers),
+    ("two_readers_then_a_writer", two_readers_then_a_writer),
+    ("two_kernels", two_kernels),
+    ("reader_then_a_kernel", reader_then_a_kernel),
+    ("stream_dropped_first", stream_dropped_first),
+    ("per_thread_streams", per_thread_streams),
+    ("second_context_handle", second_context_handle),
+    ("error_pending_at_drop", error_pending_at_drop),
+    ("other_device", other_device),
+    ("plain_cudarc_forgets_a_reader", plain_cudarc_forgets_a_reader),
+];
+
+const LEN: usize = 64;
+
+fn address<T>(buffer: &Buffer<T>) -> u64 {
+    buffer.device_ptr(buffer.stream()).0
+}
+
+/// An allocator and two more streams, none of which waits for another unless told to.
+fn three_streams() -> Result<(Allocator, Arc<CudaStream>, Arc<CudaStream>)> {
+    let context = CudaContext::new(0)?;
+    Ok((Allocator::on(&context.new_stream()?)?, context.new_stream()?, context.new_stream()?))
+}
+
+/// A buffer of ones with its address, which cannot be asked for later without counting as a read.
+fn ones(gpu: &Allocator) -> Result<(Buffer<f32>, u64)> {
+    let buffer = gpu.clone_htod(&[1f32; LEN])?;
+    let at = address(&buffer);
+    Ok((buffer, at))
+}
+
+fn zeros(gpu: &Allocator) -> Result<[Buffer<f32>; 2]> {
+    Ok([gpu.alloc_zeros(LEN)?, gpu.alloc_zeros(LEN)?])
+}
+
+/// Overwrites a block that has just been freed.
+fn reuse(gpu: &Allocator, freed: u64) -> Result {
+    assert_eq!(address(&gpu.alloc_zeros::<f32>(LEN)?), freed, "the test needs the block to be reused");
+    Ok(())
+}
+
+fn assert_ones(copies: &[Buffer<f32>]) -> Result {
+    for copy in copies {
+        assert_eq!(copy.to_vec()?, [1.0; LEN]);
+    }
+    Ok(())
+}
+
+fn add_on(stream: &Arc<CudaStream>, target: &mut Buffer<f32>, source: &Buffer<f32>) -> Result {
+    let descend = kernel(stream, "vt_descend")?;
+    let mut launch = stream.launch_builder(&descend);
+    launch.arg(target).arg(source).arg(&-1f32).arg(&(LEN as u32));
+    // SAFETY: these are vt_descend's arguments, and both buffers have LEN elements.
+    unsafe { launch.launch(threads(LEN as u32)) }?;
+    // Unloading a module may wait for the device, which would hide a race.
+    std::mem::forget(descend);
+    Ok(())
+}
+
+fn copies() -> Result {
+    let gpu = Allocator::new(0)?;
+    let mut buffer = gpu.clone_htod(&[-1f32, -2.0, 3.0, -4.0])?;
+    let copy = gpu.clone_dtod(&buffer.slice(1..3))?;
+    let relu = kernel(gpu.stream(), "vt_relu")?;
+    let mut tail = buffer.slice_mut(1..);
+    // SAFETY: these are vt_relu's arguments.
+    unsafe { gpu.stream().launch_builder(&relu).arg(&mut tail).arg(&3u32).launch(threads(3)) }?;
+    gpu.stream().memcpy_htod(&[9f32], &mut buffer.slice_mut(3..))?;
+    assert_eq!((buffer.to_vec()?, copy.to_vec()?), (vec![-1.0, 0.0, 3.0, 9.0], vec![-2.0, 3.0]));
+    assert!(gpu.alloc_zeros::<f32>(0)?.is_empty() && gpu.clone_htod::<u8>(&[])?.to_vec()?.is_empty());
+    Ok(())
+}
+
+fn cublas() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let (a, b) = (gpu.clone_htod(&[1f32, 2.0, 3.0, 4.0])?, gpu.clone_htod(&[5f32, 6.0, 7.0, 8.0])?);
+    let mut c = gpu.alloc_zeros::<f32>(4)?;
+    let (transa, transb) = (CUBLAS_OP_N, CUBLAS_OP_N);
+    let config =
+        GemmConfig { transa, transb, m: 2, n: 2, k: 2, alpha: 1.0, lda: 2, ldb: 2, beta: 0.0, ldc: 2 };
+    let blas = CudaBlas::new(side)?;
+    // SAFETY: all three matrices are 2 by 2.
+    unsafe { blas.gemm(config, &a, &b, &mut c) }?;
+    drop((a, b));
+    gpu.alloc_zeros::<f32>(4)?;
+    assert_eq!(c.to_vec()?, [23.0, 34.0, 31.0, 46.0]);
+    Ok(())
+}
+
+fn errors() -> Result {
+    assert!(matches!(Allocator::new(99), Err(Error::NoDevice { ordinal: 99, .. })));
+    let gpu = Allocator::new(0)?;
+    assert!(matches!(gpu.alloc_zeros::<u64>(usize::MAX), Err(Error::OutOfMemory { bytes: u64::MAX, .. })));
+    assert!(matches!(gpu.alloc_zeros::<u8>(usize::MAX), Err(Error::OutOfMemory { .. })));
+    println!("{}", gpu.alloc_zeros::<u8>(1 << 40).unwrap_err());
+    println!("{}", vramtrace::dump("/dev/null/capture").unwrap_err());
+    assert_ones(&[ones(&gpu)?.0])
+}
+
+fn statistics() -> Result {
+    let gpu = Allocator::new(0)?;
+    let buffer = gpu.alloc_zeros::<u8>(8 << 20)?;
+    let held = gpu.statistics();
+    assert!(held.live_bytes == 8 << 20 && held.reserved_bytes >= 8 << 20, "{held:?}");
+    drop(buffer);
+    drop(gpu.alloc_zeros::<u8>(8 << 20)?);
+    let cached = gpu.statistics();
+    assert_eq!((cached.live_bytes, cached.peak_live_bytes), (0, 8 << 20));
+    assert_eq!((cached.driver_allocations, cached.driver_releases), (held.driver_allocations, 0));
+    assert_eq!(gpu.trim(), held.reserved_bytes);
+    gpu.reset_peaks();
+    assert_eq!((gpu.statistics().peak_live_bytes, gpu.statistics().peak_reserved_bytes), (0, 0));
+    Ok(())
+}
+
+fn written_elsewhere() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let (mut buffer, at) = ones(&gpu)?;
+    side.memset_zeros(&mut buffer)?;
+    std::thread::spawn(move || drop(buffer)).join().unwrap();
+    reuse(&gpu, at)
+}
+
+fn first_written_elsewhere() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let at = address(&gpu.alloc_zeros::<f32>(LEN)?);
+    // SAFETY: it is written next.
+    let mut buffer = unsafe { gpu.alloc::<f32>(LEN) }?;
+    side.memset_zeros(&mut buffer)?;
+    assert_eq!(address(&buffer), at);
+    Ok(())
+}
+
+fn two_readers() -> Result {
+    let (gpu, first, second) = three_streams()?;
+    let ((buffer, at), mut copies) = (ones(&gpu)?, zeros(&gpu)?);
+    first.memcpy_dtod(&buffer.slice(..), &mut copies[0])?;
+    second.memcpy_dtod(&buffer, &mut copies[1])?;
+    drop(buffer);
+    reuse(&gpu, at)?;
+    assert_ones(&copies)
+}
+
+fn two_readers_then_a_writer() -> Result {
+    let (gpu, first, second) = three_streams()?;
+    let ((mut buffer, _), mut copies) = (ones(&gpu)?, zeros(&gpu)?);
+    first.memcpy_dtod(&buffer, &mut copies[0])?;
+    second.memcpy_dtod(&buffer, &mut copies[1])?;
+    second.memset_zeros(&mut buffer.slice_mut(..))?;
+    assert_ones(&copies)
+}
+
+fn two_kernels() -> Result {
+    let (gpu, first, second) = three_streams()?;
+    let ((buffer, at), mut copies) = (ones(&gpu)?, zeros(&gpu)?);
+    add_on(&first, &mut copies[0], &buffer)?;
+    add_on(&second, &mut copies[1], &buffer)?;
+    drop(buffer);
+    reuse(&gpu, at)?;
+    assert_ones(&copies)
+}
+
+fn reader_then_a_kernel() -> Result {
+    let (gpu, first, second) = three_streams()?;
+    let ((mut buffer, _), [mut copy, other]) = (ones(&gpu)?, zeros(&gpu)?);
+    first.memcpy_dtod(&buffer, &mut copy)?;
+    add_on(&second, &mut buffer, &other)?;
+    assert_ones(&[copy, buffer])
+}
+
+fn stream_dropped_first() -> Result {
+    let context = CudaContext::new(0)?;
+    let gpu = Allocator::on(&context.default_stream())?;
+    let (mut buffer, at) = ones(&gpu)?;
+    context.new_stream()?.memset_zeros(&mut buffer)?;
+    drop(buffer);
+    reuse(&gpu, at)
+}
+
+fn per_thread_streams() -> Result {
+    let gpu = Allocator::on(&CudaContext::new(0)?.per_thread_stream())?;
+    let ((buffer, at), mut copies) = (ones(&gpu)?, zeros(&gpu)?);
+    // The readers stay alive, since a thread's stream ends with it.
+    let (buffer, turn) = (std::sync::RwLock::new(Some(buffer)), Barrier::new(3));
+    std::thread::scope(|threads| {
+        for copy in &mut copies {
+            threads.spawn(|| {
+                gpu.stream().memcpy_dtod(buffer.read().unwrap().as_ref().unwrap(), copy).unwrap();
+                turn.wait();
+                turn.wait();
+            });
+        }
+        turn.wait();
+        *buffer.write().unwrap() = None;
+        let reused = gpu.alloc_zeros::<f32>(LEN).map(|next| address(&next));
+        turn.wait();
+        assert_eq!(reused.unwrap(), at);
+    });
+    assert_ones(&copies)
+}
+
+/// cudarc records no events through a second handle on the context, which has no streams of its own.
+fn second_context_handle() -> Result {
+    let (gpu, ..) = three_streams()?;
+    let other = CudaContext::new(0)?.per_thread_stream();
+    let ((buffer, at), [mut copy, _spare]) = (ones(&gpu)?, zeros(&gpu)?);
+    other.memcpy_dtod(&buffer, &mut copy)?;
+    drop(buffer);
+    reuse(&gpu, at)?;
+    assert_ones(&[copy])
+}
+
+fn error_pending_at_drop() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let ((buffer, at), [mut copy, _spare]) = (ones(&gpu)?, zeros(&gpu)?);
+    side.memcpy_dtod(&buffer, &mut copy)?;
+    let error = DriverError(sys::CUresult::CUDA_ERROR_INVALID_VALUE);
+    side.context().record_err::<()>(Err(error));
+    drop(buffer);
+    assert!(matches!(gpu.alloc_zeros::<f32>(LEN), Err(Error::Driver(kept)) if kept == error));
+    reuse(&gpu, at)?;
+    assert_ones(&[copy])
+}
+
+fn other_device() -> Result {
+    let (gpu, ..) = three_streams()?;
+    let far = Allocator::on(&CudaContext::new(1)?.new_stream()?)?;
+    let (buffer, at) = ones(&gpu)?;
+    let copy = far.clone_dtod(&buffer)?;
+    drop(buffer);
+    reuse(&gpu, at)?;
+    assert_ones(&[copy])
+}
+
+/// `two_readers_then_a_writer` with cudarc's own slice, which races: so the simulator can see these races.
+fn plain_cudarc_forgets_a_reader() -> Result {
+    let (gpu, first, second) = three_streams()?;
+    let (mut slice, mut copies) = (gpu.stream().alloc_zeros::<f32>(LEN)?, zeros(&gpu)?);
+    first.memcpy_dtod(&slice, &mut copies[0])?;
+    second.memcpy_dtod(&slice, &mut copies[1])?;
+    Ok(second.memset_zeros(&mut slice)?)
+}
