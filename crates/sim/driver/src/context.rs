@@ -197,6 +197,10 @@ fn reset_primary(device: i32) -> Result {
     primary(device).map(|context| deactivate(&mut gpu::lock(), context))
 }
 
+fn set_primary_flags(device: i32, flags: u32) -> Result {
+    primary(device).map(|context| context.flags.store(flags, Relaxed))
+}
+
 fn synchronize(context: &'static Context) -> Result {
     let id = context.healthy()?.id();
     let mut gpu = gpu::lock();
@@ -236,9 +240,8 @@ entry_points! {
     fn cuDevicePrimaryCtxRelease_v2 @11000 (device: i32) { release_primary(device) }
     fn cuDevicePrimaryCtxReset @7000 (device: i32) { reset_primary(device) }
     fn cuDevicePrimaryCtxReset_v2 @11000 (device: i32) { reset_primary(device) }
-    fn cuDevicePrimaryCtxSetFlags_v2 @7000 (device: i32, flags: u32) {
-        primary(device).map(|context| context.flags.store(flags, Relaxed))
-    }
+    fn cuDevicePrimaryCtxSetFlags @7000 (device: i32, flags: u32) { set_primary_flags(device, flags) }
+    fn cuDevicePrimaryCtxSetFlags_v2 @11000 (device: i32, flags: u32) { set_primary_flags(device, flags) }
     #[Hot]
     fn cuDevicePrimaryCtxGetState @7000 (device: i32, flags: Out<u32>, active: Out<i32>) {
         let context = primary(device)?;

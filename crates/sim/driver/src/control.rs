@@ -44,3 +44,9 @@ extern "C" fn vramtraceSimFail(name: In<c_char>, skip: u64, count: u64, error: i
 extern "C" fn vramtraceSimSetPolls(polls: u32) {
     work::order::PATIENCE.store(polls, Relaxed);
 }
+
+/// Makes this a logging driver. Only the first observer is kept.
+#[unsafe(no_mangle)]
+extern "C" fn vramtraceSimObserveLookups(observer: Option<lookup::Observer>) {
+    observer.map(|observer| lookup::OBSERVER.set(observer));
+}

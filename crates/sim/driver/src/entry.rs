@@ -140,7 +140,6 @@ macro_rules! entry_points {
     (@per_thread $name:ident [] $arguments:tt) => {};
     (@per_thread $name:ident [$per_thread:ident] ($($argument:ident: $type:ty),* $(,)?)) => {
         #[unsafe(no_mangle)]
-        #[allow(clippy::used_underscore_binding)]
         extern "C" fn $per_thread($($argument: $type),*) -> i32 {
             $crate::thread::with_per_thread_default(|| $name($($argument),*))
         }

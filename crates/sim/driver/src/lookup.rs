@@ -1,6 +1,7 @@
 //! `cuGetProcAddress`, and the names of errors.
 
 use std::ffi::c_char;
+use std::sync::OnceLock;
 
 use crate::abi::*;
 use crate::config::config;
@@ -34,6 +35,7 @@ pub fn versions_of(name: &str) -> impl Iterator<Item = &'static Entry> {
 }
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+const PER_THREAD_SINCE: i32 = 7000;
 const FOUND: i32 = 0;
 const SYMBOL_NOT_FOUND: i32 = 1;
 const VERSION_NOT_SUFFICIENT: i32 = 2;
@@ -41,13 +43,24 @@ const VERSION_NOT_SUFFICIENT: i32 = 2;
 /// The address, or zero, and a `CUdriverProcAddressQueryResult` (contract 5.2).
 fn find(name: &str, version: i32, flags: u64) -> Result<(usize, i32)> {
     require(flags <= PER_THREAD_DEFAULT_STREAM, INVALID_VALUE)?;
+    let per_thread = flags == PER_THREAD_DEFAULT_STREAM && version >= PER_THREAD_SINCE;
     let present = || versions_of(name).filter(|entry| entry.since <= config().driver_version);
     Ok(match present().filter(|entry| entry.since <= version).max_by_key(|entry| entry.since) {
-        Some(entry) if flags == PER_THREAD_DEFAULT_STREAM => (entry.per_thread_address.addr(), FOUND),
+        Some(entry) if per_thread => (entry.per_thread_address.addr(), FOUND),
         Some(entry) => (entry.address.addr(), FOUND),
         None if present().next().is_some() => (0, VERSION_NOT_SUFFICIENT),
         None => (0, SYMBOL_NOT_FOUND),
     })
+}
+
+/// Told of each request to `cuGetProcAddress`: its name, version and flags.
+pub type Observer = extern "C" fn(In<c_char>, i32, u64);
+pub static OBSERVER: OnceLock<Observer> = OnceLock::new();
+
+fn answer(name: In<c_char>, version: i32, flags: u64) -> Result<(usize, i32)> {
+    let answer = find(name.text()?, version, flags);
+    OBSERVER.get().inspect(|observer| observer(name, version, flags));
+    answer
 }
 
 fn give_text(out: Out<usize>, text: Option<&'static str>) -> Result {
@@ -58,13 +71,15 @@ fn give_text(out: Out<usize>, text: Option<&'static str>) -> Result {
 entry_points! {
     #[BeforeInit]
     fn cuGetProcAddress @11030 (name: In<c_char>, out: Out<usize>, version: i32, flags: u64) {
-        let (address, _) = find(name.text()?, version, flags)?;
+        let (address, _) = answer(name, version, flags)?;
         out.set(address)?;
         require(address != 0, NOT_FOUND)
     }
     #[BeforeInit]
-    fn cuGetProcAddress_v2 @12000 (name: In<c_char>, out: Out<usize>, version: i32, flags: u64, status: Out<i32>) {
-        let (address, found) = find(name.text()?, version, flags)?;
+    fn cuGetProcAddress_v2 @12000 (
+        name: In<c_char>, out: Out<usize>, version: i32, flags: u64, status: Out<i32>,
+    ) {
+        let (address, found) = answer(name, version, flags)?;
         status.set_if_wanted(found);
         out.set(address)
     }
@@ -72,9 +87,13 @@ entry_points! {
     #[BeforeInit]
     fn cuGetExportTable @3000 (_out: Out<usize>, _id: usize) { Err(NOT_SUPPORTED) }
     #[BeforeInit]
-    fn cuGetErrorName @6000 (code: i32, out: Out<usize>) { give_text(out, describe(code).map(|(name, _)| name)) }
+    fn cuGetErrorName @6000 (code: i32, out: Out<usize>) {
+        give_text(out, describe(code).map(|(name, _)| name))
+    }
     #[BeforeInit]
-    fn cuGetErrorString @6000 (code: i32, out: Out<usize>) { give_text(out, describe(code).map(|(_, text)| text)) }
+    fn cuGetErrorString @6000 (code: i32, out: Out<usize>) {
+        give_text(out, describe(code).map(|(_, text)| text))
+    }
     fn cuProfilerStart @4000 () { Ok(()) }
     fn cuProfilerStop @4000 () { Ok(()) }
 }

@@ -26,7 +26,9 @@ fn generate<T>(generator: &Generator, address: Raw, count: usize) -> Result {
 macro_rules! generators {
     ($($name:ident: $element:ty),*) => {
         export! {$(
-            fn $name(generator: &Generator, address: Raw, count: usize) { generate::<$element>(generator, address, count) }
+            fn $name(generator: &Generator, address: Raw, count: usize) {
+                generate::<$element>(generator, address, count)
+            }
         )*}
     };
 }
@@ -38,7 +40,9 @@ generators! {
 
 export! {
     fn curandCreateGenerator(out: Out<Box<Generator>>) { give(out, Box::default()) }
-    fn curandDestroyGenerator(generator: Option<Box<Generator>>) { generator.map(drop).ok_or(NOT_INITIALIZED) }
+    fn curandDestroyGenerator(generator: Option<Box<Generator>>) {
+        generator.map(drop).ok_or(NOT_INITIALIZED)
+    }
     fn curandSetStream(generator: Option<&Generator>, stream: Raw) {
         generator.map(|generator| generator.stream.store(stream, Relaxed)).ok_or(NOT_INITIALIZED)
     }

@@ -29,7 +29,8 @@ pub struct Touch {
 pub const NOT_INITIALIZED: i32 = 3;
 const INSUFFICIENT_DRIVER: i32 = 35;
 const CALL_REQUIRES_NEWER_DRIVER: i32 = 36;
-pub const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+const PER_THREAD_SINCE: i32 = 7000;
 
 type GetProcAddress = unsafe extern "C" fn(*const c_char, *mut Raw, i32, u64, *mut i32) -> i32;
 
@@ -149,7 +150,9 @@ table! {
     cuEventElapsedTime @2000 (out: Raw, start: Raw, end: Raw);
 
     cuStreamBeginCapture @10010 (stream: Raw, mode: u32);
-    cuStreamBeginCaptureToGraph @12030 (stream: Raw, graph: Raw, after: Raw, edges: Raw, count: usize, mode: u32);
+    cuStreamBeginCaptureToGraph @12030 (
+        stream: Raw, graph: Raw, after: Raw, edges: Raw, count: usize, mode: u32
+    );
     cuStreamEndCapture @10000 (stream: Raw, out: Raw);
     cuStreamIsCapturing @10000 (stream: Raw, out: Raw);
     cuStreamGetCaptureInfo @11030 (stream: Raw, state: Raw, id: Raw, graph: Raw, after: Raw, count: Raw);
@@ -168,7 +171,9 @@ table! {
         function: Raw, grid_x: u32, grid_y: u32, grid_z: u32, x: u32, y: u32, z: u32, shared: u32, stream: Raw,
         parameters: Raw, extra: Raw
     );
-    vramtraceSimLaunch @2000 (stream: Raw, name: Raw, footprint: Raw, count: usize, run: Raw, data: Raw, size: usize);
+    vramtraceSimLaunch @2000 (
+        stream: Raw, name: Raw, footprint: Raw, count: usize, run: Raw, data: Raw, size: usize
+    );
 }
 
 /// By default stream: legacy, then per thread.
@@ -191,8 +196,12 @@ fn open() -> Result<[Driver; 2]> {
     // SAFETY: null, or the same function.
     let get =
         unsafe { std::mem::transmute::<Raw, Option<GetProcAddress>>(itself) }.ok_or(INSUFFICIENT_DRIVER)?;
-    Ok([0, PER_THREAD_DEFAULT_STREAM]
-        .map(|flags| Driver::load(|name, version| ask(get, name, version, flags))))
+    Ok([
+        Driver::load(|name, version| ask(get, name, version, 0)),
+        Driver::load(|name, version| {
+            ask(get, name, version.max(PER_THREAD_SINCE), PER_THREAD_DEFAULT_STREAM)
+        }),
+    ])
 }
 
 /// The driver, which may not be initialised.

@@ -80,7 +80,8 @@ entry_points! {
     fn cuIpcOpenMemHandle_v2 @11000 (out: Out<u64>, handle: Handle, _flags: u32) { open(out, handle) }
     fn cuIpcCloseMemHandle @4010 (address: u64) {
         let mut gpu = gpu::lock();
-        if let Some(Region { kind: Kind::Imported { opens: opens @ 2.., .. }, .. }) = gpu.memory.regions.get_mut(&address) {
+        let kind = gpu.memory.regions.get_mut(&address).map(|region| &mut region.kind);
+        if let Some(Kind::Imported { opens: opens @ 2.., .. }) = kind {
             *opens -= 1;
             return Ok(());
         }

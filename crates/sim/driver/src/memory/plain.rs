@@ -132,7 +132,9 @@ entry_points! {
     fn cuMemAdvise @8000 (_address: u64, _bytes: u64, _advice: u32, _device: i32) { Ok(()) }
     fn cuMemAdvise_v2 @12020 (_address: u64, _bytes: u64, _advice: u32, _where: Location) { Ok(()) }
     fn cuMemPrefetchAsync @8000 (_address: u64, _bytes: u64, _device: i32, _stream: usize) { Ok(()) }
-    fn cuMemPrefetchAsync_v2 @12020 (_address: u64, _bytes: u64, _where: Location, _flags: u32, _stream: usize) {
+    fn cuMemPrefetchAsync_v2 @12020 (
+        _address: u64, _bytes: u64, _where: Location, _flags: u32, _stream: usize,
+    ) {
         Ok(())
     }
     fn cuStreamAttachMemAsync @6000 (_stream: usize, _address: u64, _bytes: u64, _flags: u32) { Ok(()) }

@@ -80,7 +80,8 @@ entry_points! {
             return set_sync_memops(address, true).and_then(|()| out.cast().set([0u64; 2]));
         }
         let memory = &gpu::lock().memory;
-        write(out, attribute, value(memory, memory.containing(address).ok_or(INVALID_VALUE)?, attribute, address))
+        let region = memory.containing(address).ok_or(INVALID_VALUE)?;
+        write(out, attribute, value(memory, region, attribute, address))
     }
     fn cuPointerGetAttributes @7000 (count: u32, attributes: In<i32>, outs: In<Out<u64>>, address: u64) {
         let memory = &gpu::lock().memory;
@@ -88,7 +89,8 @@ entry_points! {
         (0..count as usize).try_for_each(|index| {
             let attribute = attributes.at(index)?;
             let unknown = if attribute == DEVICE_ORDINAL { -2i64 as u64 } else { 0 };
-            write(outs.at(index)?, attribute, region.map_or(unknown, |region| value(memory, region, attribute, address)))
+            let value = region.map_or(unknown, |region| value(memory, region, attribute, address));
+            write(outs.at(index)?, attribute, value)
         })
     }
     fn cuPointerSetAttribute @6000 (value: In<u32>, attribute: i32, address: u64) {

@@ -260,7 +260,9 @@ entry_points! {
         pool.trim_to(0);
         Ok(())
     }
-    fn cuMemPoolTrimTo @11020 (pool: u64, keep: u64) { gpu::lock().memory.pool(pool).map(|pool| pool.trim_to(keep)) }
+    fn cuMemPoolTrimTo @11020 (pool: u64, keep: u64) {
+        gpu::lock().memory.pool(pool).map(|pool| pool.trim_to(keep))
+    }
     fn cuMemPoolGetAttribute @11020 (pool: u64, attribute: i32, out: Out<u64>) {
         gpu::lock().memory.pool(pool)?.attribute(attribute, out)
     }

@@ -191,7 +191,8 @@ entry_points! {
         let (changes, memory) = (changes.all(count)?, &mut gpu::lock().memory);
         require(count > 0, INVALID_VALUE)?;
         for (start, _) in memory.tiling(start, bytes)? {
-            if let Some(Region { kind: Kind::Mapped { access, .. }, device, .. }) = memory.regions.get_mut(&start) {
+            let region = memory.regions.get_mut(&start);
+            if let Some(Region { kind: Kind::Mapped { access, .. }, device, .. }) = region {
                 *access = access.with(&changes, *device)?;
             }
         }
@@ -215,7 +216,8 @@ entry_points! {
         let backing = Backing::imported(&File::from(file.map_err(|_| INVALID_VALUE)?))?;
         let id = context::current().map_or(0, |context| context.device() as i32);
         let location = Location { kind: Location::DEVICE, id };
-        let properties = Properties { allocation_type: PINNED, handle_types, location, metadata: 0, flags: [0; 8] };
+        let properties =
+            Properties { allocation_type: PINNED, handle_types, location, metadata: 0, flags: [0; 8] };
         out.set(gpu::lock().memory.add_physical(backing, properties))
     }
 }

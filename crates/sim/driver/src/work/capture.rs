@@ -69,7 +69,10 @@ impl Gpu {
     }
 
     fn ruin_all(&mut self, captures: Vec<u64>, error: Error) -> Result {
-        captures.into_iter().fold(Ok(()), |_, capture| Err(self.ruin(capture, error)))
+        for capture in &captures {
+            self.ruin(*capture, error);
+        }
+        require(captures.is_empty(), error)
     }
 
     fn forbid_during(&mut self, conflicts: impl Fn(&Capture) -> bool) -> Result {
@@ -197,7 +200,9 @@ fn describe_capture(
 }
 
 entry_points! {
-    fn cuStreamBeginCapture / cuStreamBeginCapture_ptsz @10000 (stream: usize) { begin(stream, Mode::Global, None) }
+    fn cuStreamBeginCapture / cuStreamBeginCapture_ptsz @10000 (stream: usize) {
+        begin(stream, Mode::Global, None)
+    }
     fn cuStreamBeginCapture_v2 / cuStreamBeginCapture_v2_ptsz @10010 (stream: usize, mode: u32) {
         begin(stream, Mode::from_code(mode)?, None)
     }
@@ -215,7 +220,9 @@ entry_points! {
         out.set(status(stream)?.0)
     }
     #[Hot]
-    fn cuStreamGetCaptureInfo / cuStreamGetCaptureInfo_ptsz @10010 (stream: usize, state: Out<u32>, id: Out<u64>) {
+    fn cuStreamGetCaptureInfo / cuStreamGetCaptureInfo_ptsz @10010 (
+        stream: usize, state: Out<u32>, id: Out<u64>,
+    ) {
         describe_capture(stream, state, id, None, &[])
     }
     #[Hot]

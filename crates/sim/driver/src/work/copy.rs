@@ -213,26 +213,34 @@ entry_points! {
     fn cuMemcpyDtoD_v2 / cuMemcpyDtoD_v2_ptds @3020 (to: u64, from: u64, bytes: u64) {
         copy(on_device(to), on_device(from), bytes, None)
     }
-    fn cuMemcpyPeer / cuMemcpyPeer_ptds @4000 (to: u64, _to: usize, from: u64, _from: usize, bytes: u64) {
+    fn cuMemcpyPeer / cuMemcpyPeer_ptds @4000 (to: u64, _owner: usize, from: u64, _peer: usize, bytes: u64) {
         copy(on_device(to), on_device(from), bytes, None)
     }
     fn cuMemcpy2D_v2 / cuMemcpy2D_v2_ptds @3020 (planes: In<Planes>) { copy_planes(planes, None) }
-    fn cuMemcpy2DUnaligned_v2 / cuMemcpy2DUnaligned_v2_ptds @3020 (planes: In<Planes>) { copy_planes(planes, None) }
+    fn cuMemcpy2DUnaligned_v2 / cuMemcpy2DUnaligned_v2_ptds @3020 (planes: In<Planes>) {
+        copy_planes(planes, None)
+    }
 
     fn cuMemcpyAsync / cuMemcpyAsync_ptsz @4000 (to: u64, from: u64, bytes: u64, stream: usize) {
         copy(anywhere(to), anywhere(from), bytes, Some(stream))
     }
-    fn cuMemcpyHtoDAsync_v2 / cuMemcpyHtoDAsync_v2_ptsz @3020 (to: u64, from: u64, bytes: u64, stream: usize) {
+    fn cuMemcpyHtoDAsync_v2 / cuMemcpyHtoDAsync_v2_ptsz @3020 (
+        to: u64, from: u64, bytes: u64, stream: usize,
+    ) {
         copy(on_device(to), anywhere(from), bytes, Some(stream))
     }
-    fn cuMemcpyDtoHAsync_v2 / cuMemcpyDtoHAsync_v2_ptsz @3020 (to: u64, from: u64, bytes: u64, stream: usize) {
+    fn cuMemcpyDtoHAsync_v2 / cuMemcpyDtoHAsync_v2_ptsz @3020 (
+        to: u64, from: u64, bytes: u64, stream: usize,
+    ) {
         copy(anywhere(to), on_device(from), bytes, Some(stream))
     }
-    fn cuMemcpyDtoDAsync_v2 / cuMemcpyDtoDAsync_v2_ptsz @3020 (to: u64, from: u64, bytes: u64, stream: usize) {
+    fn cuMemcpyDtoDAsync_v2 / cuMemcpyDtoDAsync_v2_ptsz @3020 (
+        to: u64, from: u64, bytes: u64, stream: usize,
+    ) {
         copy(on_device(to), on_device(from), bytes, Some(stream))
     }
     fn cuMemcpyPeerAsync / cuMemcpyPeerAsync_ptsz @4000 (
-        to: u64, _to: usize, from: u64, _from: usize, bytes: u64, stream: usize,
+        to: u64, _owner: usize, from: u64, _peer: usize, bytes: u64, stream: usize,
     ) {
         copy(on_device(to), on_device(from), bytes, Some(stream))
     }
@@ -241,9 +249,15 @@ entry_points! {
     }
 
     fn cuMemsetD8_v2 / cuMemsetD8_v2_ptds @3020 (at: u64, value: u8, count: u64) { set(at, value, count, 0) }
-    fn cuMemsetD16_v2 / cuMemsetD16_v2_ptds @3020 (at: u64, value: u16, count: u64) { set(at, value, count, 0) }
-    fn cuMemsetD32_v2 / cuMemsetD32_v2_ptds @3020 (at: u64, value: u32, count: u64) { set(at, value, count, 0) }
-    fn cuMemsetD2D8_v2 / cuMemsetD2D8_v2_ptds @3020 (at: u64, pitch: u64, value: u8, width: u64, height: u64) {
+    fn cuMemsetD16_v2 / cuMemsetD16_v2_ptds @3020 (at: u64, value: u16, count: u64) {
+        set(at, value, count, 0)
+    }
+    fn cuMemsetD32_v2 / cuMemsetD32_v2_ptds @3020 (at: u64, value: u32, count: u64) {
+        set(at, value, count, 0)
+    }
+    fn cuMemsetD2D8_v2 / cuMemsetD2D8_v2_ptds @3020 (
+        at: u64, pitch: u64, value: u8, width: u64, height: u64,
+    ) {
         set_rows(at, pitch, value, width, height, 0)
     }
     fn cuMemsetD8Async / cuMemsetD8Async_ptsz @3020 (at: u64, value: u8, count: u64, stream: usize) {
@@ -260,7 +274,9 @@ entry_points! {
     ) {
         set_rows(at, pitch, value, width, height, stream)
     }
-    fn cuStreamWriteValue32_v2 / cuStreamWriteValue32_v2_ptsz @11070 (stream: usize, at: u64, value: u32, _flags: u32) {
+    fn cuStreamWriteValue32_v2 / cuStreamWriteValue32_v2_ptsz @11070 (
+        stream: usize, at: u64, value: u32, _flags: u32,
+    ) {
         set(at, value, 1, stream)
     }
 }

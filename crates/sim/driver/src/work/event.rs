@@ -205,5 +205,7 @@ entry_points! {
         require(event.flags.load(Relaxed) & INTERPROCESS != 0, INVALID_HANDLE)?;
         out.set(IpcHandle([std::process::id().into(), event.id(), 0, 0, 0, 0, 0, 0]))
     }
-    fn cuIpcOpenEventHandle @4010 (out: Out<usize>, _handle: IpcHandle) { create(out, INTERPROCESS | DISABLE_TIMING) }
+    fn cuIpcOpenEventHandle @4010 (out: Out<usize>, _handle: IpcHandle) {
+        create(out, INTERPROCESS | DISABLE_TIMING)
+    }
 }

@@ -67,7 +67,9 @@ entry_points! {
     fn cuGraphInstantiate_v2 @11000 (out: Out<u64>, graph: u64, _bad_node: usize, _log: usize, _room: usize) {
         instantiate(out, graph, 0)
     }
-    fn cuGraphInstantiateWithFlags @11040 (out: Out<u64>, graph: u64, flags: u64) { instantiate(out, graph, flags) }
+    fn cuGraphInstantiateWithFlags @11040 (out: Out<u64>, graph: u64, flags: u64) {
+        instantiate(out, graph, flags)
+    }
     fn cuGraphUpload / cuGraphUpload_ptsz @11010 (graph: u64, stream: usize) {
         stream::usable(stream)?;
         gpu::lock().graph(graph, true).map(drop)
@@ -82,7 +84,8 @@ entry_points! {
             return count.set(total);
         }
         let room = count.get()?;
-        (0..room).try_for_each(|index| nodes.set_at(index, if index < total { graph << 32 | index as u64 } else { 0 }))?;
+        let node = |index: usize| if index < total { graph << 32 | index as u64 } else { 0 };
+        (0..room).try_for_each(|index| nodes.set_at(index, node(index)))?;
         count.set(total.min(room))
     }
     fn cuGraphDebugDotPrint @11030 (_graph: u64, _path: In<c_char>, _flags: u32) { Err(NOT_SUPPORTED) }

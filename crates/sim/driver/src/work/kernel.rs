@@ -150,7 +150,9 @@ entry_points! {
     }
     fn cuFuncSetAttribute @9000 (_function: usize, _attribute: i32, _value: i32) { Ok(()) }
     fn cuFuncSetCacheConfig @3000 (_function: usize, _preference: i32) { Ok(()) }
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor @6050 (out: Out<i32>, _function: usize, threads: i32, _shared: usize) {
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor @6050 (
+        out: Out<i32>, _function: usize, threads: i32, _shared: usize,
+    ) {
         blocks_at_once(out, threads)
     }
     fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags @7000 (
@@ -180,8 +182,8 @@ entry_points! {
         config.get().and_then(|config| launch(function, config.shape, config.stream, parameters))
     }
 
-    // How the simulated cuBLAS runs a routine in stream order. `name` is a string literal, and `run`, if given,
-    // gets a copy of `data`. With checks off it is a foreign kernel.
+    // How the simulated cuBLAS runs a routine in stream order. `name` is a string literal, and `run`, if
+    // given, gets a copy of `data`. With checks off it is a foreign kernel.
     #[Hot]
     fn vramtraceSimLaunch @2000 (
         stream: usize, name: *const c_char, footprint: In<Touch>, count: usize,
@@ -193,6 +195,7 @@ entry_points! {
         }
         let data = aligned_copy(data, size)?;
         let body = run.map(|run| Arc::new(move || run(data.as_ptr().cast())) as Body);
-        gpu::lock().submit(stream, Work::Kernel { name: static_text(name), footprint: footprint.all(count)?, body })
+        let footprint = footprint.all(count)?;
+        gpu::lock().submit(stream, Work::Kernel { name: static_text(name), footprint, body })
     }
 }

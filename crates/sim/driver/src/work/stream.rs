@@ -112,12 +112,16 @@ fn launch_on_host(handle: usize, call: impl Fn() + Send + Sync + 'static) -> Res
 
 entry_points! {
     fn cuStreamCreate @2000 (out: Out<usize>, flags: u32) { create(out, flags, 0) }
-    fn cuStreamCreateWithPriority @5050 (out: Out<usize>, flags: u32, priority: i32) { create(out, flags, priority) }
+    fn cuStreamCreateWithPriority @5050 (out: Out<usize>, flags: u32, priority: i32) {
+        create(out, flags, priority)
+    }
     fn cuStreamDestroy @2000 (handle: usize) { destroy(handle) }
     fn cuStreamDestroy_v2 @4000 (handle: usize) { destroy(handle) }
 
     #[Hot]
-    fn cuStreamGetId / cuStreamGetId_ptsz @12000 (handle: usize, out: Out<u64>) { out.set(resolve(handle)?.id) }
+    fn cuStreamGetId / cuStreamGetId_ptsz @12000 (handle: usize, out: Out<u64>) {
+        out.set(resolve(handle)?.id)
+    }
     #[Hot]
     fn cuStreamGetCtx / cuStreamGetCtx_ptsz @9020 (handle: usize, out: Out<usize>) {
         out.set(resolve(handle)?.context.handle())
@@ -155,7 +159,8 @@ entry_points! {
         }
         let mut gpu = gpu::lock();
         gpu.forbid_waiting_for(stream)?;
-        let (clock, polls) = (gpu.submitted_to(stream), gpu.timelines.get(&stream.id).map_or(0, |timeline| timeline.polls));
+        let clock = gpu.submitted_to(stream);
+        let polls = gpu.timelines.get(&stream.id).map_or(0, |timeline| timeline.polls);
         let answer = gpu.poll(&clock, polls);
         let polls = if answer.is_ok() { 0 } else { polls.saturating_add(1) };
         gpu.timelines.entry(stream.id).and_modify(|timeline| timeline.polls = polls);

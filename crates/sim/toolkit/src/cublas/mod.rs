@@ -36,7 +36,9 @@ export! {
     fn cublasDestroy_v2(handle: Option<Box<Handle>>) { handle.map(drop).ok_or(NOT_INITIALIZED) }
     fn cublasGetVersion_v2(_handle: Raw, out: Out<i32>) { give(out, VERSION) }
     fn cublasGetStream_v2(handle: &Handle, out: Out<Raw>) { give(out, handle.stream.load(Relaxed)) }
-    fn cublasGetPointerMode_v2(handle: &Handle, out: Out<i32>) { give(out, handle.pointer_mode.load(Relaxed)) }
+    fn cublasGetPointerMode_v2(handle: &Handle, out: Out<i32>) {
+        give(out, handle.pointer_mode.load(Relaxed))
+    }
     fn cublasGetMathMode(handle: &Handle, out: Out<i32>) { give(out, handle.math_mode.load(Relaxed)) }
     fn cublasSetStream_v2(handle: Option<&Handle>, stream: Raw) {
         handle.map(|handle| handle.stream.store(stream, Relaxed)).ok_or(NOT_INITIALIZED)

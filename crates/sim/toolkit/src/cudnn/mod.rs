@@ -52,8 +52,12 @@ macro_rules! no_workspace {
 }
 
 no_workspace! {
-    cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(_handle _mode _operations _x _z _y _scale _activation)
-    cudnnGetBatchNormalizationBackwardExWorkspaceSize(_handle _mode _operations _x _y _dy _dz _dx _scale _activation)
+    cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
+        _handle _mode _operations _x _z _y _scale _activation
+    )
+    cudnnGetBatchNormalizationBackwardExWorkspaceSize(
+        _handle _mode _operations _x _y _dy _dz _dx _scale _activation
+    )
     cudnnGetBatchNormalizationTrainingExReserveSpaceSize(_handle _mode _operations _activation _x)
     cudnnGetConvolutionForwardWorkspaceSize(_handle _x _w _convolution _y _algorithm)
     cudnnGetConvolutionBackwardDataWorkspaceSize(_handle _w _dy _convolution _dx _algorithm)
@@ -80,7 +84,9 @@ fn backend_attribute(name: i32, kind: i32, room: i64, count: Out<i64>, first: Ou
 }
 
 export! {
-    fn cudnnGetProperty(which: u32, out: Out<i32>) { give(out, *VERSION.get(which as usize).ok_or(BAD_PARAM)?) }
+    fn cudnnGetProperty(which: u32, out: Out<i32>) {
+        give(out, *VERSION.get(which as usize).ok_or(BAD_PARAM)?)
+    }
     fn cudnnGetStream(handle: &Descriptor, out: Out<Raw>) { give(out, handle.stream) }
     fn cudnnSetStream(handle: Option<&mut Descriptor>, stream: Raw) {
         handle.map(|handle| handle.stream = stream).ok_or(BAD_PARAM)
@@ -91,7 +97,9 @@ export! {
 
     fn cudnnBackendCreateDescriptor(_kind: i32, out: Out<Box<Descriptor>>) { give(out, Box::default()) }
     fn cudnnBackendDestroyDescriptor(_dropped: Option<Box<Descriptor>>) { Ok(()) }
-    fn cudnnBackendGetAttribute(_descriptor: Raw, name: i32, kind: i32, room: i64, count: Out<i64>, first: Out<i64>) {
+    fn cudnnBackendGetAttribute(
+        _descriptor: Raw, name: i32, kind: i32, room: i64, count: Out<i64>, first: Out<i64>,
+    ) {
         backend_attribute(name, kind, room, count, first)
     }
 

@@ -67,7 +67,9 @@ export! {
     fn cudnnGetRNNWeightSpaceSize(_handle: Raw, rnn: &Descriptor, out: Out<usize>) {
         give(out, rnn.network.bias_offset(rnn.network.pseudo_layers(), 0) * rnn.network.element_bytes)
     }
-    fn cudnnGetRNNTempSpaceSizes(_handle: Raw, _rnn: Raw, _mode: i32, _x: Raw, work: Out<usize>, reserve: Out<usize>) {
+    fn cudnnGetRNNTempSpaceSizes(
+        _handle: Raw, _rnn: Raw, _mode: i32, _x: Raw, work: Out<usize>, reserve: Out<usize>,
+    ) {
         give(work, 0).and(give(reserve, 0))
     }
     fn cudnnGetRNNWeightParams(

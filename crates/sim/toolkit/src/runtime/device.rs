@@ -113,7 +113,8 @@ forward! {
         cudaDriverGetVersion => cuDriverGetVersion(out: Raw);
     }
     initialised {
-        cudaGetDriverEntryPointByVersion => cuGetProcAddress(name: Raw, out: Raw, version: i32, flags: u64, status: Raw);
+        cudaGetDriverEntryPointByVersion =>
+            cuGetProcAddress(name: Raw, out: Raw, version: i32, flags: u64, status: Raw);
         cudaDeviceGetAttribute => cuDeviceGetAttribute(out: Raw, attribute: i32, device: i32);
         cudaDeviceGetPCIBusId => cuDeviceGetPCIBusId(out: Raw, room: i32, device: i32);
         cudaDeviceGetByPCIBusId => cuDeviceGetByPCIBusId(out: Raw, id: Raw);

@@ -58,7 +58,8 @@ macro_rules! launchers {
     ($($name:ident / $per_thread:ident)*) => {
         runtime! {$(
             fn $name / $per_thread(function: Raw, grid: Dim3, block: Dim3, parameters: Raw, shared: usize, stream: Raw)
-                |driver: in_context| launch(driver, function, Configuration { grid, block, shared, stream }, parameters);
+                |driver: in_context|
+                launch(driver, function, Configuration { grid, block, shared, stream }, parameters);
         )*}
     };
 }
@@ -70,14 +71,20 @@ launchers! {
 }
 
 runtime! {
-    fn cudaLaunchKernelExC / cudaLaunchKernelExC_ptsz(configuration: &Configuration, function: Raw, parameters: Raw)
+    fn cudaLaunchKernelExC / cudaLaunchKernelExC_ptsz(
+        configuration: &Configuration, function: Raw, parameters: Raw,
+    )
         |driver: in_context| launch(driver, function, *configuration, parameters);
     fn cudaFuncGetAttributes(out: Out<FunctionAttributes>, function: Raw)
         |driver: in_context| give(out, attributes(driver, function)?);
-    fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(out: Raw, function: Raw, threads: i32, shared: usize)
-        |driver: in_context| driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, threads, shared);
+    fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+        out: Raw, function: Raw, threads: i32, shared: usize,
+    )
+        |driver: in_context|
+        driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, threads, shared);
     fn cudaOccupancyMaxActiveBlocksPerMultiprocessor(out: Raw, function: Raw, threads: i32, shared: usize)
-        |driver: in_context| driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, threads, shared);
+        |driver: in_context|
+        driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(out, function, threads, shared);
 }
 
 export! {

@@ -57,7 +57,9 @@ runtime! {
         allocate(out, width.min(height), |out| driver.cuMemAllocPitch(out, pitch, width, height, 4))
     };
     fn cudaMallocHost(out: Raw, bytes: usize) |driver: in_context| driver.cuMemHostAlloc(out, bytes, 0);
-    fn cudaFree(address: Raw) |driver: in_context| if address == 0 { Ok(()) } else { driver.cuMemFree(address) };
+    fn cudaFree(address: Raw) |driver: in_context| {
+        if address == 0 { Ok(()) } else { driver.cuMemFree(address) }
+    };
     fn cudaPointerGetAttributes(out: Out<PointerAttributes>, address: Raw)
         |driver: initialised| give(out, pointer_attributes(driver, address)?);
 
@@ -66,13 +68,15 @@ runtime! {
         |driver: in_context| driver.cuMemcpy(to, from, bytes);
     fn cudaMemcpyAsync / cudaMemcpyAsync_ptsz(to: Raw, from: Raw, bytes: usize, _kind: i32, stream: Raw)
         |driver: in_context| driver.cuMemcpyAsync(to, from, bytes, stream);
-    fn cudaMemcpyPeer(to: Raw, _to: i32, from: Raw, _from: i32, bytes: usize)
+    fn cudaMemcpyPeer(to: Raw, _to_device: i32, from: Raw, _from_device: i32, bytes: usize)
         |driver: in_context| driver.cuMemcpy(to, from, bytes);
-    fn cudaMemcpyPeerAsync(to: Raw, _to: i32, from: Raw, _from: i32, bytes: usize, stream: Raw)
+    fn cudaMemcpyPeerAsync(to: Raw, _to_device: i32, from: Raw, _from_device: i32, bytes: usize, stream: Raw)
         |driver: in_context| driver.cuMemcpyAsync(to, from, bytes, stream);
     fn cudaMemcpy2D / cudaMemcpy2D_ptds(
         to: Raw, to_pitch: usize, from: Raw, from_pitch: usize, width: usize, height: usize, _kind: i32,
-    ) |driver: in_context| driver.cuMemcpy2DUnaligned(at(&mut planes(to, to_pitch, from, from_pitch, width, height)));
+    ) |driver: in_context| {
+        driver.cuMemcpy2DUnaligned(at(&mut planes(to, to_pitch, from, from_pitch, width, height)))
+    };
     fn cudaMemcpy2DAsync / cudaMemcpy2DAsync_ptsz(
         to: Raw, to_pitch: usize, from: Raw, from_pitch: usize, width: usize, height: usize, _kind: i32, stream: Raw,
     ) |driver: in_context| {
@@ -122,4 +126,6 @@ forward! {
     }
 }
 
-succeed! { cudaMemcpyToSymbol cudaMemcpyToSymbolAsync cudaMemAdvise cudaMemPrefetchAsync cudaStreamAttachMemAsync }
+succeed! {
+    cudaMemcpyToSymbol cudaMemcpyToSymbolAsync cudaMemAdvise cudaMemPrefetchAsync cudaStreamAttachMemAsync
+}

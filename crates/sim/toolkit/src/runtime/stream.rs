@@ -12,10 +12,14 @@ runtime! {
     // One function, under its names in CUDA 13 and 12.
     fn cudaStreamGetCaptureInfo / cudaStreamGetCaptureInfo_ptsz(
         stream: Raw, state: Raw, id: Raw, graph: Raw, after: Raw, edges: Out<Raw>, count: Raw,
-    ) |driver: in_context| driver.cuStreamGetCaptureInfo(stream, state, id, graph, after, count).and(give(edges, 0));
+    ) |driver: in_context| {
+        driver.cuStreamGetCaptureInfo(stream, state, id, graph, after, count).and(give(edges, 0))
+    };
     fn cudaStreamGetCaptureInfo_v3 / cudaStreamGetCaptureInfo_v3_ptsz(
         stream: Raw, state: Raw, id: Raw, graph: Raw, after: Raw, edges: Out<Raw>, count: Raw,
-    ) |driver: in_context| driver.cuStreamGetCaptureInfo(stream, state, id, graph, after, count).and(give(edges, 0));
+    ) |driver: in_context| {
+        driver.cuStreamGetCaptureInfo(stream, state, id, graph, after, count).and(give(edges, 0))
+    };
     fn cudaGraphNodeGetDependencies() |_driver: loaded| Err(NOT_SUPPORTED);
 }
 
@@ -29,10 +33,12 @@ forward! {
         cudaStreamGetPriority / cudaStreamGetPriority_ptsz => cuStreamGetPriority(stream: Raw, out: Raw);
         cudaStreamSynchronize / cudaStreamSynchronize_ptsz => cuStreamSynchronize(stream: Raw);
         cudaStreamQuery / cudaStreamQuery_ptsz => cuStreamQuery(stream: Raw);
-        cudaStreamWaitEvent / cudaStreamWaitEvent_ptsz => cuStreamWaitEvent(stream: Raw, event: Raw, flags: u32);
+        cudaStreamWaitEvent / cudaStreamWaitEvent_ptsz =>
+            cuStreamWaitEvent(stream: Raw, event: Raw, flags: u32);
         cudaStreamAddCallback / cudaStreamAddCallback_ptsz =>
             cuStreamAddCallback(stream: Raw, function: Raw, data: Raw, flags: u32);
-        cudaLaunchHostFunc / cudaLaunchHostFunc_ptsz => cuLaunchHostFunc(stream: Raw, function: Raw, data: Raw);
+        cudaLaunchHostFunc / cudaLaunchHostFunc_ptsz =>
+            cuLaunchHostFunc(stream: Raw, function: Raw, data: Raw);
 
         cudaEventCreateWithFlags => cuEventCreate(out: Raw, flags: u32);
         cudaEventRecord / cudaEventRecord_ptsz => cuEventRecord(event: Raw, stream: Raw);
