@@ -15,16 +15,19 @@ pub fn finding(context: &Context, readings: &Readings, host: &HostReport) -> Opt
     readings.lasting_growth(|reading| reading.anonymous())?;
     let (phase, kept) = (context.phase()?, host.split.as_ref()?.kept_by_malloc);
 
-    // Which survivor lies beside which hole is not known, so the holes are shared out by their numbers.
+    // Which survivor lies beside which hole is not known, so the holes are shared out by size.
     let sources = Sources::new(context.capture);
     let survivors = phase.history.risen().into_iter().map(|(origin, _)| origin).filter(|&origin| {
         matches!(context.capture.origin(origin).space.kind, Kind::Heap | Kind::HostTensor)
             && gain(&phase.history, origin) > 0
             && !sources.is_import(origin)
     });
-    let survivors: Vec<_> = survivors.map(|origin| (origin, phase.history.last(origin).blocks)).collect();
-    let blocks = Some(total(survivors.iter().map(|&(_, blocks)| blocks))).filter(|&blocks| blocks > 0)?;
-    let pinned = |(origin, own)| (origin, Amount { bytes: share(kept.bytes, own, blocks), blocks: own });
+    let survivors: Vec<_> = survivors.map(|origin| (origin, phase.history.last(origin))).collect();
+    let all = Some(total(survivors.iter().map(|(_, level)| level.bytes))).filter(|&bytes| bytes > 0)?;
+    let blocks = total(survivors.iter().map(|(_, level)| level.blocks));
+    let pinned = |(origin, level): (_, Amount)| {
+        (origin, Amount { bytes: share(kept.bytes, level.bytes, all), ..level })
+    };
     let mut sites = context.stacks.sites(survivors.into_iter().map(pinned));
     sites[0].bytes += kept.bytes - total(sites.iter().map(|site| site.bytes));
 

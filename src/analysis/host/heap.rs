@@ -86,6 +86,8 @@ impl<'a> Judge<'a, '_> {
                 continue;
             }
             let group = match self.sources.library(id) {
+                // Room for generated code, of which a page or two is ever touched.
+                Some(_) if origin.space.kind == Kind::Mapping => continue,
                 Some(library) => Group::Library(library.name),
                 None if pools_torch && self.sources.is_torch(id) => Group::Torch,
                 None if self.context.is_python && origin.python == ChainId::NONE && !pools_torch => continue,
@@ -113,6 +115,7 @@ impl<'a> Judge<'a, '_> {
             if !self.is_enough(index, phase, gained, left_at_end) {
                 continue;
             }
+            let from = claims.len();
             claims.extend(origins.into_iter().map(|origin| {
                 let share = gain(history, origin) as f64 / gained as f64;
                 let growth = Growth { bytes_per_pass: growth.bytes_per_pass * share, ..growth };
@@ -127,6 +130,7 @@ impl<'a> Judge<'a, '_> {
                     library,
                 }
             }));
+            share_holder(&mut claims[from..]);
         }
         claims
     }
@@ -144,21 +148,30 @@ impl<'a> Judge<'a, '_> {
         }
     }
 
-    /// The walk finds only the blocks that hold an array's data. The rest go with the tensors that leak from
+    /// Most of what PyTorch keeps on the heap is out of a walk's sight. It goes with the tensors that leak from
     /// the same line, or with the graph that leaks.
     fn holder(&self, origin: OriginId, amount: Amount, group: Group) -> Option<&'a Holding> {
         let site = self.context.stacks.key(origin);
         let leaks = || self.tensor_leaks.iter().copied();
         let is_graph =
             |holding: &Holding| holding.holder.as_deref().is_some_and(|path| path.contains("autograd"));
+        let seen = || largest_named(self.context.holders.growing(origin, amount));
         match group {
             Group::Library(_) => None,
-            Group::Site(_) => largest_named(self.context.holders.growing(origin, amount)),
+            Group::Site(_) => seen(),
             Group::Torch => (leaks().find(|&(at, _)| at == site))
                 .or_else(|| leaks().find(|&(_, holding)| is_graph(holding)))
-                .map(|(_, holding)| holding),
+                .map(|(_, holding)| holding)
+                .or_else(seen),
         }
     }
+}
+
+/// A walk sees only the samples of its time, so the origins that it missed go with the rest of their group.
+fn share_holder(group: &mut [Claim]) {
+    let named = group.iter().filter(|claim| claim.holding.is_some());
+    let usual = named.max_by_key(|claim| claim.amount.bytes).and_then(|claim| claim.holding);
+    group.iter_mut().for_each(|claim| claim.holding = claim.holding.or(usual));
 }
 
 fn largest_named(portions: Vec<(Option<&Holding>, Amount)>) -> Option<&Holding> {

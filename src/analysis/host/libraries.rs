@@ -3,7 +3,7 @@
 use crate::analysis::libraries::Library;
 
 /// The first that matches any frame of a stack is its library.
-pub static LIBRARIES: [Library; 3] = [
+pub static LIBRARIES: [Library; 2] = [
     Library {
         name: "oneDNN primitive cache",
         advice: "oneDNN keeps compiled code for each shape that it sees, for up to 1,024 primitives; pad inputs to a \
@@ -20,12 +20,5 @@ pub static LIBRARIES: [Library; 3] = [
         if_growing: None,
         functions: &["mkl_serv_allocate", "mkl_serv_malloc"],
         modules: &["libmkl_"],
-    },
-    Library {
-        name: "OpenBLAS buffers",
-        advice: "OpenBLAS keeps one for each thread, mostly untouched; OPENBLAS_NUM_THREADS sets how many",
-        if_growing: None,
-        functions: &["blas_memory_alloc"],
-        modules: &["libopenblas", "libscipy_openblas"],
     },
 ];

@@ -188,10 +188,8 @@ impl Writer {
         let catalog = self.ledger.catalog.lock();
         let origin = catalog.origin_of(id);
         let kind = origin.space.kind;
-        // Sampled blocks come at random, and under Python the tensors tell the steps.
-        let is_sampled = matches!(kind, Kind::Heap | Kind::Mapping) && origin.python != ChainId::NONE;
         let has_path = catalog.path(&origin).next().is_some() && !catalog.is_cut(&origin);
-        let paces = has_path && !kind.is_pages() && !is_sampled;
+        let paces = has_path && !kind.is_pages();
         let meter = if kind.is_live_on_device() { origin.space.device.into() } else { UNMETERED as u16 };
         row.meter.store(meter, Relaxed);
         row.check_at.store(1, Relaxed);

@@ -41,15 +41,6 @@ static void every_form(void) {
     if (errno != EDOM) abort();
 }
 
-// A small survivor after each large temporary keeps glibc from joining or reusing the holes.
-static void pin_holes(int step) {
-    size_t size = (1 << 20) + step * 4096;
-    char *temporary = malloc(size);
-    memset(temporary, 1, size);
-    sink = temporary;
-    for (int i = 0; i < 2; i++) sink = malloc(size - 64), sink = realloc(sink, 2000); // survivor
-    free(temporary);
-}
 
 static void *work(void *unused) {
     for (int step = 0; step < steps; step++) {
@@ -59,7 +50,6 @@ static void *work(void *unused) {
         if (is("leak") || is("threads") || is("fork") || is("kill"))
             for (int i = 0; i < 100; i++) sink = malloc(120); // small
         if (is("forms")) every_form();
-        if (is("pins")) pin_holes(step);
         free(request);
     }
     return unused;

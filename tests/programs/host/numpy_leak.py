@@ -7,7 +7,7 @@ import numpy
 
 history = []
 for step in range(200):
-    batch = numpy.ones((100, 100))
+    batch = numpy.ones((100, 1000))
     summary = batch[:10].copy()  # kept
     if sys.argv[1] == "leak":
         history.append(summary)
