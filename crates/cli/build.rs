@@ -42,7 +42,6 @@ fn build_libraries(out: &Path) -> Vec<PathBuf> {
     let target = variable("TARGET");
     let (profile, profile_folder) =
         if variable("PROFILE") == "release" { ("carried", "carried") } else { ("dev", "debug") };
-    let packages = PACKAGES.iter().filter(|(_, path)| root.join("crates").join(path).exists());
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.current_dir(&root).args(["build", "--lib", "--profile", profile, "--target", &target]);
@@ -50,7 +49,7 @@ fn build_libraries(out: &Path) -> Vec<PathBuf> {
     cargo.env("CARGO_PROFILE_DEV_STRIP", "debuginfo");
     // Under clippy these would lint the libraries a second time.
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CLIPPY_ARGS");
-    for (package, _) in packages.clone() {
+    for (package, _) in PACKAGES {
         cargo.args(["--package", package]);
     }
     let status = cargo.status().expect("cargo can be started");
@@ -60,7 +59,7 @@ fn build_libraries(out: &Path) -> Vec<PathBuf> {
     rerun_if_changed(&root.join("Cargo.lock"));
     let built = folder.join(target).join(profile_folder);
     let mut libraries = Vec::new();
-    for (package, path) in packages {
+    for (package, path) in PACKAGES {
         let library = built.join(format!("lib{}.so", package.replace('-', "_")));
         rerun_if_changed(&root.join("crates").join(path).join("Cargo.toml"));
         for source in sources_of(&library).iter().filter(|source| !source.starts_with(&folder)) {

@@ -62,15 +62,21 @@ pub fn single_file(paths: &[PathBuf], why: &str) -> Result<PathBuf> {
 /// Has each process that is still running find its holders now.
 pub fn ask_running(files: &[PathBuf]) {
     let named: HashSet<_> = files.iter().map(|file| identity(file)).collect();
-    thread::scope(|scope| {
-        for (pid, path) in ledger::running().into_iter().filter(|(_, path)| named.contains(&identity(path))) {
-            scope.spawn(move || {
-                if !ledger::ask(&path, PATIENCE) {
-                    say(format_args!("process {pid} did not answer, so its holders may be out of date"));
-                }
-            });
+    let mut running = ledger::running();
+    running.retain(|(_, path)| named.contains(&identity(path)));
+    let (sender, answers) = mpsc::channel();
+    let silent: Vec<_> = thread::scope(|scope| {
+        for (pid, path) in &running {
+            let sender = sender.clone();
+            scope.spawn(move || sender.send((!ledger::ask(path, PATIENCE)).then_some(*pid)));
         }
+        drop(sender);
+        let mut progress = Progress::new("asking for the holders of process", running.len());
+        running.iter().filter_map(|_| progress.receive(&answers).flatten()).collect()
     });
+    for pid in silent {
+        say(format_args!("process {pid} did not answer, so its holders may be out of date"));
+    }
 }
 
 /// Reads a capture or a PyTorch snapshot, whatever its name.
@@ -87,6 +93,14 @@ pub fn open(path: &Path) -> Result<Capture> {
     ledger::settle(path).map_err(Failure::new)
 }
 
+/// With whether the file is truncated. A fault of ours on one file costs neither the others nor a program's status.
+fn analyse(file: &Path) -> Result<(ProcessReport, bool)> {
+    std::panic::catch_unwind(|| {
+        open(file).map(|capture| (analysis::analyse_process(&capture), capture.truncated))
+    })
+    .unwrap_or_else(|_| Err(Failure::new(format_args!("{}: vramtrace failed on this file", file.display()))))
+}
+
 pub fn analysis_settings(options: &Options) -> Result<Settings> {
     Settings::new(options.leak_threshold, options.suppressions.as_deref()).map_err(Failure::new)
 }
@@ -95,6 +109,7 @@ pub fn analysis_settings(options: &Options) -> Result<Settings> {
 pub struct Analysed {
     pub report: Report,
     failures: Vec<Failure>,
+    is_truncated: bool,
     files: HashMap<ProcessKey, PathBuf>,
 }
 
@@ -109,28 +124,28 @@ impl Analysed {
     pub fn new(files: &[PathBuf], settings: &Settings) -> Self {
         let readers =
             thread::available_parallelism().map_or(1, usize::from).min(MAX_READERS).min(files.len());
-        let progress = Progress::new("reading capture", files.len());
-        let (mut failures, mut sources) = (Vec::new(), HashMap::new());
+        let mut progress = Progress::new("reading capture", files.len());
+        let (mut failures, mut sources, mut is_truncated) = (Vec::new(), HashMap::new(), false);
         let report = thread::scope(|scope| {
             let start_reader = |first| {
                 let (sender, receiver) = mpsc::sync_channel(2);
                 scope.spawn(move || {
                     let mut share = files.iter().skip(first).step_by(readers);
-                    share.try_for_each(|file| {
-                        sender.send(open(file).map(|capture| analysis::analyse_process(&capture))).ok()
-                    })
+                    share.try_for_each(|file| sender.send(analyse(file)).ok())
                 });
                 receiver
             };
             let queues: Vec<_> = (0..readers).map(start_reader).collect();
             let processes = files.iter().zip(queues.iter().cycle()).filter_map(|(file, queue)| {
-                let process = queue.recv().ok()?.map_err(|failure| failures.push(failure)).ok();
-                progress.advance();
-                process.inspect(|process| drop(sources.insert(key(process), file.clone())))
+                let (process, is_cut) =
+                    progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
+                is_truncated |= is_cut;
+                sources.insert(key(&process), file.clone());
+                Some(process)
             });
             analysis::merge(processes, settings)
         });
-        Self { report, failures, files: sources }
+        Self { report, failures, is_truncated, files: sources }
     }
 
     /// Like `new`, for the paths that a user named. Having read none of them is a failure.
@@ -166,6 +181,7 @@ impl Analysed {
         let blind_spot = match (self.failures.is_empty(), self.report.processes.is_empty()) {
             (false, _) => "a capture could not be read",
             (true, true) => "nothing was recorded",
+            (true, false) if self.is_truncated => "a capture is truncated",
             (true, false) => return 0,
         };
         say(format_args!("--fail-on-leak cannot pass, as {blind_spot}"));

@@ -5,7 +5,7 @@ use std::fs::OpenOptions;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use vramtrace::options::write_to_stderr;
@@ -39,48 +39,55 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     file.and_then(|mut file| file.write_all(bytes)).map_err(|error| Failure::io("write", path, &error))
 }
 
-/// A count of finished work, which shows only if the work turns out to be long.
+/// A count of pieces of work, which shows only if the work turns out to be long.
 pub struct Progress {
     work: &'static str,
     total: usize,
-    redraws: bool,
-    state: Mutex<Shown>,
-}
-
-struct Shown {
     done: usize,
+    redraws: bool,
+    began: Instant,
     due: Instant,
-    on_screen: bool,
+    is_on_screen: bool,
 }
 
 impl Progress {
     pub fn new(work: &'static str, total: usize) -> Self {
-        let redraws = can_redraw(&io::stderr());
-        let due = Instant::now() + Self::pause(redraws);
-        Self { work, total, redraws, state: Mutex::new(Shown { done: 0, due, on_screen: false }) }
+        let (redraws, began) = (can_redraw(&io::stderr()), Instant::now());
+        Self { work, total, done: 0, redraws, began, due: began + Self::pause(redraws), is_on_screen: false }
     }
 
     /// A log keeps every line, so it gets few.
     fn pause(redraws: bool) -> Duration {
-        Duration::from_millis(if redraws { 250 } else { 15_000 })
+        Duration::from_millis(if redraws { 500 } else { 30_000 })
     }
 
-    pub fn advance(&self) {
-        let Ok(mut state) = self.state.lock() else { return };
-        state.done += 1;
-        if Instant::now() < state.due || state.done == self.total {
-            return;
+    /// Waits for the next piece's result.
+    pub fn receive<T>(&mut self, results: &Receiver<T>) -> Option<T> {
+        loop {
+            if Instant::now() >= self.due {
+                self.show();
+            }
+            match results.recv_timeout(self.due.saturating_duration_since(Instant::now())) {
+                Err(RecvTimeoutError::Timeout) => {}
+                result => {
+                    self.done += 1;
+                    return result.ok();
+                }
+            }
         }
-        state.due = Instant::now() + Self::pause(self.redraws);
-        state.on_screen = self.redraws;
+    }
+
+    fn show(&mut self) {
+        (self.due, self.is_on_screen) = (Instant::now() + Self::pause(self.redraws), self.redraws);
+        let (piece, seconds) = (self.done + 1, self.began.elapsed().as_secs());
         let end = if self.redraws { '\r' } else { '\n' };
-        write_to_stderr(&format!("vramtrace: {} {} of {}{end}", self.work, state.done, self.total));
+        write_to_stderr(&format!("vramtrace: {} {piece} of {} ({seconds} s){end}", self.work, self.total));
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.state.get_mut().is_ok_and(|state| state.on_screen) {
+        if self.is_on_screen {
             write_to_stderr("\x1b[K");
         }
     }

@@ -31,13 +31,15 @@ fn final_state(capture: &Capture) -> (&[Block], u64) {
 }
 
 pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
-    let kind_here = |origin: OriginId| {
+    // Pages that are not mapped have no address, and a snapshot has no place for them.
+    let kind_here = |origin: OriginId, address: u64| {
         let space = capture.origin(origin).space;
         let is_device = space.kind.is_live_on_device() || space.kind.is_pages();
-        (origin != OriginId::NONE && is_device && space.device == device).then_some(space.kind)
+        (origin != OriginId::NONE && is_device && address != 0 && space.device == device)
+            .then_some(space.kind)
     };
     let (blocks, last_event) = final_state(capture);
-    let blocks = blocks.iter().filter_map(|block| Some((kind_here(block.origin)?, block)));
+    let blocks = blocks.iter().filter_map(|block| Some((kind_here(block.origin, block.address)?, block)));
     let (pages, live): (Vec<_>, Vec<_>) = blocks.partition(|(kind, _)| kind.is_pages());
 
     let mut state = State::default();
@@ -62,7 +64,7 @@ pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
 
     let mut trace = Vec::new();
     for event in capture.events.iter().rev().filter(|event| event.event <= last_event && event.size > 0) {
-        let Some(kind) = kind_here(event.origin) else { continue };
+        let Some(kind) = kind_here(event.origin, event.address) else { continue };
         let Some(actions) = state.undo(kind, event) else { break };
         trace.extend(actions.iter().rev().map(|&action| (action, *event)));
     }

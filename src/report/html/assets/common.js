@@ -29,9 +29,9 @@ function fields(pairs) {
 }
 
 // Calls `show` with the chosen index, at once and at each change.
-function chooser(label, names, show) {
-  show(0);
-  const options = names.map((name) => element("option", {}, name));
+function chooser(label, names, show, first = 0) {
+  show(first);
+  const options = names.map((name, index) => element("option", { selected: index === first ? "" : null }, name));
   const onchange = (event) => show(event.target.selectedIndex);
   return names.length > 1 ? element("select", { "aria-label": label, onchange }, options) : dim(names[0]);
 }
@@ -52,7 +52,8 @@ function duration(millis) {
 const grouped = (count) => count.toLocaleString("en-US");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 const memoryName = (device) => (device == null ? "the host" : `cuda:${device}`);
-const baseName = (path) => path.split(/[\\/]/).pop();
+// A snapshot may be from Windows. Elsewhere a backslash is part of the name, or of an escape that is shown.
+const baseName = (path) => path.split(/^([A-Za-z]:|\\)\\/.test(path) ? /[\\/]/ : "/").pop();
 const withLine = (file, line) => (line ? `${file}:${line}` : file);
 
 function place(site) {

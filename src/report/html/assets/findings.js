@@ -10,7 +10,7 @@ function headline(process) {
   if (alarms.length) {
     const [worst] = alarms;
     const words = { leak: "is leaking", garbage: "is waiting for the cycle collector", unfreed: "was never freed" };
-    const more = alarms.length > 1 ? `, and there is more` : "";
+    const more = alarms.length > 1 ? `, with ${counted(alarms.length - 1, "more alarm")}` : "";
     return `${size(worst.bytes)} ${words[worst.verdict]} from ${place(worst.sites[0])}${more}`;
   }
   if (process.out_of_memory.length) return `${memoryName(process.out_of_memory[0].device)} ran out of memory`;

@@ -4,7 +4,20 @@ const FLAME_ROW = 23;
 // As a share of the graph's width. Narrower frames show once their caller is clicked.
 const NARROWEST_FRAME = 0.002;
 
-function flameTree(flame, which) {
+const FRAME_FILTERS = {
+  "Your code": (frame) => frame.user,
+  "With Python libraries": (frame) => frame.user || (frame.module == null && frame.file != null),
+  "Every frame": () => true,
+};
+
+// The fewest frames that give the graph some depth.
+function firstFilter(flame) {
+  const depth = (isShown) => Math.max(...flame.stacks.map(([, stack]) => stack.filter((id) => isShown(report.frames[id])).length));
+  const depths = Object.values(FRAME_FILTERS).map(depth);
+  return depths[0] === 0 && depths[1] === 0 ? 2 : depths[0] < 2 && depths[1] > depths[0] ? 1 : 0;
+}
+
+function flameTree(flame, isShown) {
   const branch = (frame, parent) => ({ frame, parent, bytes: 0, children: new Map() });
   const root = branch({ function: `everything live on ${memoryName(flame.device)}` }, null);
   const add = (bytes, frames) => {
@@ -16,13 +29,11 @@ function flameTree(flame, which) {
       node.bytes += bytes;
     }
   };
-  const unknown = [{ function: "no stack" }];
+  const [unknown, folded] = [[{ function: "no stack" }], [{ function: "libraries alone" }]];
   for (const [bytes, stack] of flame.stacks) {
     const frames = stack.map((id) => report.frames[id]).reverse();
-    const own = frames.filter((frame) => frame.user);
-    const python = frames.filter((frame) => frame.module == null);
-    const shown = which === "all" ? frames : which === "python" && python.length ? python : own;
-    add(bytes, shown.length ? shown : frames.length ? frames : unknown);
+    const shown = frames.filter(isShown);
+    add(bytes, shown.length ? shown : frames.length ? folded : unknown);
   }
   if (flame.bytes > root.bytes) add(flame.bytes - root.bytes, [{ function: "smaller stacks" }]);
   return root;
@@ -72,12 +83,12 @@ function flameSection(process) {
   const chosen = { flame: 0, frames: 0 };
   const choose = (what) => (index) => {
     chosen[what] = index;
-    const tree = flameTree(process.flames[chosen.flame], ["own", "python", "all"][chosen.frames]);
+    const tree = flameTree(process.flames[chosen.flame], Object.values(FRAME_FILTERS)[chosen.frames]);
     drawFlame(graph, tree, (frame) => lines.has(key(frame)));
   };
   const names = process.flames.map((flame) => `${memoryName(flame.device)} at the ${flame.is_peak ? "peak" : "end"}`);
   const controls = [
-    chooser("Frames", ["Your code", "With Python libraries", "Every frame"], choose("frames")),
+    chooser("Frames", Object.keys(FRAME_FILTERS), choose("frames"), firstFilter(process.flames[0])),
     chooser("Moment", names, choose("flame")),
   ];
   const colours = legend([

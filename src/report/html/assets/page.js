@@ -38,7 +38,7 @@ function aboutSection(process) {
     ["host", process.host],
     ["processes", report.process_count > 1 && [`${report.process_count} in ${counted(report.group_count, "group")}`, groups]],
     ...process.facts,
-    ["vramtrace", report.version],
+    ["page made by", `vramtrace ${report.version}`],
   ];
   return section("about", "About this run", null, element("div", { class: "card" }, fields(pairs)));
 }

@@ -1,4 +1,4 @@
-"""Describes this Python and its PyTorch for `vramtrace doctor`, without the seconds that importing it takes."""
+"""Describes this Python and its PyTorch for `vramtrace doctor`, without the wait for importing it."""
 
 import importlib.metadata
 import importlib.util
