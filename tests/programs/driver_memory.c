@@ -70,6 +70,14 @@ int main(int argc, char **argv) {
     OK(cuCtxSetCurrent(context));
     if (!strcmp(argv[1], "keep") || !strcmp(argv[1], "free")) every_kind(!strcmp(argv[1], "free"));
     if (!strcmp(argv[1], "misuse")) misuse();
+    if (!strcmp(argv[1], "streams")) {
+        for (int i = 0; i < 30; i++) {
+            CUstream stream;
+            OK(cuStreamCreate(&stream, 0));
+            OK(cuMemAllocAsync(&block, 11 * MiB, i % 3 ? 0 : stream));
+            OK(cuStreamDestroy(stream));
+        }
+    }
     if (!strcmp(argv[1], "reset")) {
         for (int i = 0; i < 20; i++) {
             OK(cuDevicePrimaryCtxRetain(&context, 0));

@@ -47,7 +47,8 @@ impl Engine {
                 self.driver.allocate_async(bytes, handle)
             });
         }
-        match streams::with_recent(context, handle, |stream| stream.serve(bytes, owner)) {
+        let learn = || drop(self.adopt(stream));
+        match streams::with_learnt(context, handle, learn, |stream| stream.serve(bytes, owner)) {
             Some(Ok(block)) => Ok(block),
             served => self.allocate_slowly(stream, bytes, owner, served.and_then(Result::err)),
         }

@@ -84,7 +84,9 @@ impl Engine {
         if bytes == 0 {
             return forward();
         }
-        let served = streams::with_recent(current, handle, |stream| stream.serve(bytes, OwnerId::NONE));
+        let learn = || drop(self.servable_stream(current, handle));
+        let served =
+            streams::with_learnt(current, handle, learn, |stream| stream.serve(bytes, OwnerId::NONE));
         match served {
             Some(Ok(block)) => Ok(block.address),
             _ => self.allocate_async_slowly(current, bytes, handle, served.and_then(Result::err), &forward),
@@ -126,6 +128,7 @@ impl Engine {
 
     /// The stream, if its allocations are ours to serve. This thread remembers it if that can only change
     /// through a hook.
+    #[cold]
     fn servable_stream(&self, current: ContextHandle, handle: StreamHandle) -> Option<Arc<Stream>> {
         let generation = streams::generation();
         // A stream joins a capture by waiting on an event, which we do not see, so ask on each call.

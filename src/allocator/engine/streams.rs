@@ -1,6 +1,6 @@
 //! From a stream's handle to its lane of the pool, in one thread-local look-up.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -69,16 +69,26 @@ struct Recent {
     next: usize,
 }
 
-impl Recent {
-    const SIZE: usize = 8;
-}
-
 /// Closes this thread's per-thread streams as it ends.
 struct Farewell;
 
 thread_local! {
     static RECENT: RefCell<Recent> = const { RefCell::new(Recent { streams: [const { None }; Recent::SIZE], next: 0 }) };
     static FAREWELL: Farewell = const { Farewell };
+}
+
+impl Recent {
+    const SIZE: usize = 8;
+
+    #[inline(always)]
+    fn find(recent: &RefCell<Self>, current: ContextHandle, handle: StreamHandle) -> Option<Ref<'_, Stream>> {
+        let generation = GENERATION.0.load(Ordering::Acquire);
+        let is_it = |known: &&Remembered| {
+            known.handle == handle && known.current == current && known.generation == generation
+        };
+        let recent = recent.try_borrow().ok()?;
+        Ref::filter_map(recent, |recent| Some(&*recent.streams.iter().flatten().find(is_it)?.stream)).ok()
+    }
 }
 
 /// The hit path: runs `work` on the stream if this thread remembers it.
@@ -88,15 +98,27 @@ pub(super) fn with_recent<T>(
     handle: StreamHandle,
     work: impl FnOnce(&Stream) -> T,
 ) -> Option<T> {
-    let generation = GENERATION.0.load(Ordering::Acquire);
-    let found = RECENT.try_with(|recent| {
-        let recent = recent.try_borrow().ok()?;
-        let is_it = |known: &&Remembered| {
-            known.handle == handle && known.current == current && known.generation == generation
-        };
-        Some(work(&recent.streams.iter().flatten().find(is_it)?.stream))
-    });
-    found.ok()?
+    with_learnt(current, handle, || (), work)
+}
+
+/// As [`with_recent`], but `learn` may first make this thread remember the stream. A program's first allocation
+/// from a line then has the same stack as its later ones, our own frames included.
+#[inline(always)]
+pub(super) fn with_learnt<T>(
+    current: ContextHandle,
+    handle: StreamHandle,
+    learn: impl FnOnce(),
+    work: impl FnOnce(&Stream) -> T,
+) -> Option<T> {
+    // Only the address is taken inside the closure, which keeps it small enough to be inlined.
+    let recent = RECENT.try_with(std::ptr::from_ref).ok()?;
+    // SAFETY: a thread-local that was alive at the start of a call lasts until its end.
+    let recent = unsafe { &*recent };
+    let stream = Recent::find(recent, current, handle).or_else(|| {
+        learn();
+        Recent::find(recent, current, handle)
+    })?;
+    Some(work(&stream))
 }
 
 pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Stream>) {

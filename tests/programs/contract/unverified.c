@@ -58,7 +58,7 @@ CASE(see_another_stream_allocate_during_a_capture) {
     SEEN("cuMemAllocAsync beside a global capture", "result %d, end of capture %d", result, cuStreamEndCapture(capturing, &graph));
 }
 
-CASE(see_a_forked_child) {
+CASE(see_what_a_forked_child_gets) {
     fflush(stdout);
     pid_t child = fork();
     if (child == 0) {
