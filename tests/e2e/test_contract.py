@@ -27,7 +27,9 @@ def cases_of(contract):
 def check_all_pass(contract, output, heading):
     first, *lines = output.splitlines()
     assert first == heading
-    assert [line for line in lines if not line.startswith("seen ")] == [f"pass {name}" for name in cases_of(contract)]
+    assert [line for line in lines if not line.startswith("seen ")] == [
+        f"pass {name}" for name in cases_of(contract)
+    ]
 
 
 def test_the_suite_passes_on_the_bare_driver(contract):
@@ -42,7 +44,9 @@ def test_the_suite_passes_under_the_shim(contract, tmp_path, record):
 
 def test_the_manual_names_every_case_and_no_other(contract):
     manual = (ROOT / "docs/cuda-contract.md").read_text()
-    named = {word for word in manual.split("`")[1::2] if word.count("_") > 2 and word.islower() and " " not in word}
+    named = {
+        word for word in manual.split("`")[1::2] if word.count("_") > 2 and word.islower() and " " not in word
+    }
     assert named == set(cases_of(contract))
 
 
@@ -51,7 +55,9 @@ def test_every_fence_that_the_mutation_check_removes_is_still_there():
 
 
 @pytest.mark.parametrize(
-    "machine", [{}, {"VRAMTRACE_SIM_WITHOUT": "vmm"}, {"VRAMTRACE_SIM_DRIVER": "11.8"}], ids=["new", "no-vmm", "11.8"]
+    "machine",
+    [{}, {"VRAMTRACE_SIM_WITHOUT": "vmm"}, {"VRAMTRACE_SIM_DRIVER": "11.8"}],
+    ids=["new", "no-vmm", "11.8"],
 )
 def test_a_leak_is_one_site_however_its_blocks_were_served(program, tmp_path, machine):
     (leak,) = traced(tmp_path, program, "streams", env=machine).findings()
@@ -87,7 +93,10 @@ def test_every_kind_of_memory_can_be_freed(program, tmp_path):
 
 def test_a_bad_free_is_reported_with_both_stacks(program, tmp_path):
     (process,) = traced(tmp_path, program, "misuse").report["processes"]
-    seen = [(bad["fault"], bad["offset"], bad["allocated"]["line"], bad["freed"]["line"]) for bad in process["misuse"]]
+    seen = [
+        (bad["fault"], bad["offset"], bad["allocated"]["line"], bad["freed"]["line"])
+        for bad in process["misuse"]
+    ]
     assert sorted(seen) == [
         (fault, offset, line_of(SOURCE, f"(&{name}"), line_of(SOURCE, f"({name} + "))
         for fault, offset, name in [

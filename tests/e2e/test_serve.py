@@ -26,7 +26,9 @@ def check_features(run):
 
 
 def test_pytorch_keeps_working_when_we_serve_it(tmp_path):
-    seen = check_features(traced(tmp_path, PYTHON, PROGRAM, *FEATURES, "lightning", flags=["--serve"], env=DEVICE))
+    seen = check_features(
+        traced(tmp_path, PYTHON, PROGRAM, *FEATURES, "lightning", flags=["--serve"], env=DEVICE)
+    )
     assert seen["backend"] == "cudaMallocAsync"
     assert seen["lightning"] == {"steps": 12, "driver_allocations_when_warm": 0}
 

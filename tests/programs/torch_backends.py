@@ -69,7 +69,9 @@ def graph():
     torch.cuda.synchronize()
     source.copy_(torch.full((MiB,), 3, dtype=torch.uint8))
     captured.replay()
-    return target.cpu().unique().tolist() == [3] and all(each.cpu().unique().tolist() == [2] for each in later)
+    return target.cpu().unique().tolist() == [3] and all(
+        each.cpu().unique().tolist() == [2] for each in later
+    )
 
 
 def lightning():
@@ -89,10 +91,15 @@ def lightning():
             return torch.optim.Adam(self.parameters())
 
     model = Model()
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    quiet = dict.fromkeys(
+        ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+    )
     trainer = lightning.Trainer(accelerator="gpu", devices=1, max_epochs=1, **quiet)
     trainer.fit(model, torch.utils.data.DataLoader(torch.zeros(96, 256), batch_size=8))
-    return {"steps": trainer.global_step, "driver_allocations_when_warm": model.growths[-1] - model.growths[3]}
+    return {
+        "steps": trainer.global_step,
+        "driver_allocations_when_warm": model.growths[-1] - model.growths[3],
+    }
 
 
 seen = {"backend": torch.cuda.get_allocator_backend(), **statistics()}
