@@ -4,17 +4,17 @@
 
 mod network;
 
-use network::{Network, Result, STEPS};
+use network::{Arguments, Network, Result};
 use vramtrace::{Allocator as Memory, Buffer};
 
 fn main() -> Result<()> {
-    let leak = network::wants_leak()?;
+    let Arguments { leak, steps } = Arguments::parse()?;
     let gpu = Memory::new(0)?;
     let mut network = Network::new(gpu.stream(), &gpu.owned_by("parameters"))?;
     let mut history = Vec::new();
     let mut warm = gpu.statistics();
 
-    for step in 1..=STEPS {
+    for step in 1..=steps {
         let _training = vramtrace::scope("training");
         let outcome = network.step(&gpu)?;
         outcome.print(step);

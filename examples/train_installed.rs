@@ -5,19 +5,19 @@
 mod network;
 
 use cudarc::driver::{CudaContext, CudaSlice as Buffer, CudaStream};
-use network::{Network, Result, STEPS};
+use network::{Arguments, Network, Result};
 
 vramtrace::install!();
 
 type Memory = std::sync::Arc<CudaStream>;
 
 fn main() -> Result<()> {
-    let leak = network::wants_leak()?;
+    let Arguments { leak, steps } = Arguments::parse()?;
     let stream = CudaContext::new(0)?.default_stream();
     let mut network = Network::new(&stream, &stream)?;
     let mut history = Vec::new();
 
-    for step in 1..=STEPS {
+    for step in 1..=steps {
         let outcome = network.step(&stream)?;
         outcome.print(step);
         if leak {

@@ -13,19 +13,32 @@ use crate::{Buffer, Memory};
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-pub const STEPS: u32 = 200;
 const BATCH: u32 = 96;
 const INPUTS: u32 = 2;
 const HIDDEN: u32 = 32;
 const CLASSES: u32 = 3;
 const RATE: f32 = 0.5;
 
-/// Whether `--leak`, the only option, was given.
-pub fn wants_leak() -> Result<bool> {
-    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [] => Ok(false),
-        [flag] if flag == "--leak" => Ok(true),
-        _ => Err("the only option is --leak".into()),
+pub struct Arguments {
+    pub leak: bool,
+    pub steps: u32,
+}
+
+impl Arguments {
+    pub fn parse() -> Result<Self> {
+        let mut parsed = Self { leak: false, steps: 200 };
+        let mut arguments = std::env::args().skip(1);
+        while let Some(argument) = arguments.next() {
+            match argument.as_str() {
+                "--leak" => parsed.leak = true,
+                "--steps" => {
+                    parsed.steps =
+                        arguments.next().and_then(|n| n.parse().ok()).ok_or("--steps needs a count")?;
+                }
+                _ => return Err("the options are --leak and --steps N".into()),
+            }
+        }
+        Ok(parsed)
     }
 }
 

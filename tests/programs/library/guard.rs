@@ -177,7 +177,7 @@ fn threads_and_sweeps() -> Result {
     let gpus = [(); 3].map(|()| Allocator::on(&context.new_stream().unwrap()).unwrap());
     std::thread::scope(|threads| {
         for gpu in &gpus {
-            threads.spawn(move || (0..1500).for_each(|n| drop(gpu.alloc_zeros::<u8>(1 + n).unwrap())));
+            threads.spawn(move || (0..40).for_each(|n| drop(gpu.alloc_zeros::<u8>(600_000 + n).unwrap())));
         }
         (0..3).for_each(|_| _ = gpus[0].trim());
     });

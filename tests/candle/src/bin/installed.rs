@@ -1,0 +1,5 @@
+vramtrace::install!();
+
+fn main() -> candle_core::Result<()> {
+    candle_training::train()
+}

@@ -1,0 +1,116 @@
+"""The Rust library, alone and under the shim. The cases are in tests/programs/library."""
+
+import json
+
+import pytest
+from support import ALARMS, PROGRAMS, example, line_of, report_of, traced, vramtrace
+
+OWNERS = PROGRAMS / "library/owners.rs"
+DEVICES = {"VRAMTRACE_SIM_DEVICES": "2", "RUST_BACKTRACE": "0"}
+BREACH = 86
+PANIC = 101
+
+
+@pytest.fixture(params=["alone", "under the shim"])
+def run(request, tmp_path):
+    def run(*cases, env=None, status=0):
+        way = ["sim"] if request.param == "alone" else ["run", "--sim", "-o", "captures"]
+        program = example("library_cases")
+        return vramtrace(
+            *way, "--", program, *cases, env={**DEVICES, **(env or {})}, status=status, cwd=tmp_path
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "copies",
+        "cublas",
+        "statistics",
+        "written_elsewhere",
+        "first_written_elsewhere",
+        "two_readers",
+        "two_readers_then_a_writer",
+        "two_kernels",
+        "reader_then_a_kernel",
+        "stream_dropped_first",
+        "per_thread_streams",
+        "second_context_handle",
+        "error_pending_at_drop",
+        "other_device",
+    ],
+)
+def test_buffers_work_in_cudarc_and_never_race(run, case):
+    run(case)
+
+
+def test_the_simulator_sees_the_race_that_a_buffer_prevents(run):
+    assert "race" in run("plain_cudarc_forgets_a_reader", status=BREACH).stderr
+
+
+@pytest.mark.parametrize("missing", ["vmm", "pools", "vmm,pools"])
+def test_buffers_work_on_a_lesser_device(run, missing):
+    run("copies", "two_readers", "must_release", env={"VRAMTRACE_SIM_WITHOUT": missing})
+
+
+def test_errors_name_their_cause(run):
+    memory, file = run("errors").stdout.splitlines()
+    assert memory == "cuda:0 is out of memory: 1.00 TiB asked for"
+    assert file.startswith('cannot write "/dev/null/capture": Not a directory')
+
+
+@pytest.mark.parametrize("guard", ["off", "on"])
+def test_a_dump_names_each_block_by_scope_label_and_hand_over(run, tmp_path, guard):
+    run("owners", env={"VRAMTRACE_GUARD": guard})
+    (process,) = report_of(tmp_path / "dumped.vramtrace")["processes"]
+    by_size = {finding["bytes"] >> 10: finding for finding in process["findings"]}
+    holders = [by_size[size]["holder"] for size in range(1, 8)]
+    assert holders == ["weights", "epoch", "epoch/eval/logits", "cache", None, "later", None]
+    assert by_size[4]["sites"][0]["line"] == line_of(OWNERS, "// handed over")
+
+
+def test_a_scope_that_must_release_says_what_it_did_not(run):
+    said = run("must_release").stdout
+    assert said.startswith('scope "request" did not release 3.00 KiB in 2 block(s)')
+    assert "request/decode/state" in said
+    for marker in ["// first unreleased", "// second unreleased"]:
+        assert f"owners.rs:{line_of(OWNERS, marker)}" in said
+
+
+def test_two_marks_differ_by_line_and_owner(run):
+    done = run("marks")
+    grew, shrank = json.loads(done.stdout)["changes"]
+    line = line_of(OWNERS, "// grows between marks")
+    assert (grew["holder"], grew["bytes_after"], grew["site"]["line"]) == ("new", 8192, line)
+    assert (shrank["holder"], shrank["bytes_before"], shrank["bytes_after"]) == ("old", 1024, 0)
+    assert f"owners.rs:{line}" in done.stderr
+
+
+def test_the_assertion_prints_the_report_and_never_passes_blindly(run):
+    run("assert_clean")
+    failure = run("assert_leaking", status=PANIC).stderr.partition("memory leaks\n")
+    assert f"owners.rs:{line_of(OWNERS, 'vramtrace::assert_no_leaks')}" in failure[0]
+    assert f"owners.rs:{line_of(OWNERS, '// asserted on')}" in failure[2] and "replay" in failure[2]
+    assert "the run was too short" in run("assert_short", status=PANIC).stderr
+    assert "not recording" in run("assert_leaking", env={"VRAMTRACE_RECORD": "off"}, status=PANIC).stderr
+
+
+def test_with_recording_off_it_only_allocates(run):
+    run("not_recording", env={"VRAMTRACE_RECORD": "off"})
+
+
+def test_the_library_and_the_shim_give_one_report(tmp_path):
+    run = traced(tmp_path, example("library_cases"), "beside_cudarc")
+    expected = {
+        ("serving/buffers", 4096, line_of(OWNERS, "// the library's leak")),
+        ("serving", 1024, line_of(OWNERS, "// cudarc's leak")),
+    }
+    for report in [run.report, json.loads(run.stdout)]:
+        (process,) = report["processes"]
+        alarms = [finding for finding in process["findings"] if finding["verdict"] in ALARMS]
+        assert {
+            (leak["holder"], leak["bytes_per_step"], leak["sites"][0]["line"]) for leak in alarms
+        } == expected
+        assert process["devices"][0]["live_bytes"] == 60 * 5120
