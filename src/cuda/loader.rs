@@ -1,7 +1,9 @@
 //! The C library's own `dlsym`, which our hook of that name hides, and what else we ask of the loader.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
@@ -70,10 +72,46 @@ pub fn pytorch_is_loaded() -> bool {
     }
 
     if !FOUND.load(Relaxed) {
-        let mut loads = 0u64;
-        // SAFETY: `visit` has the signature that the loader calls, and `loads` outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut loads).cast()) };
-        LOADS_SEEN.store(loads, Relaxed);
+        between_forks(|| {
+            let mut loads = 0u64;
+            // SAFETY: `visit` has the signature that the loader calls, and `loads` outlives the call.
+            unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut loads).cast()) };
+            LOADS_SEEN.store(loads, Relaxed);
+        });
     }
     FOUND.load(Relaxed)
+}
+
+/// Runs `look`, unless a fork is under way. glibc leaves the lock of `dl_iterate_phdr` held in a child, whose
+/// next `dlopen` would then hang.
+fn between_forks(look: impl FnOnce()) {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    static FORKS: AtomicUsize = AtomicUsize::new(0);
+    static LOOKS: AtomicUsize = AtomicUsize::new(0);
+
+    extern "C" fn before() {
+        FORKS.fetch_add(1, SeqCst);
+        // Not for ever: the forking thread may itself hold the lock that a look is waiting for.
+        let start = Instant::now();
+        while LOOKS.load(SeqCst) > 0 && start.elapsed() < Duration::from_secs(1) {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+    extern "C" fn in_parent() {
+        FORKS.fetch_sub(1, SeqCst);
+    }
+    extern "C" fn in_child() {
+        FORKS.store(0, SeqCst);
+        LOOKS.store(0, SeqCst);
+    }
+
+    if !IS_WATCHING.swap(true, Relaxed) {
+        // SAFETY: the handlers take no arguments and do not unwind.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    }
+    LOOKS.fetch_add(1, SeqCst);
+    if FORKS.load(SeqCst) == 0 {
+        look();
+    }
+    LOOKS.fetch_sub(1, SeqCst);
 }

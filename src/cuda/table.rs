@@ -114,6 +114,7 @@ entry_points! {
     cuCtxSynchronize();
     cuCtxSynchronize_v2(context: ContextHandle);
     cuCtxRecordEvent(context: ContextHandle, event: EventHandle);
+    cuCtxDetach(context: ContextHandle);
     cuCtxDestroy(context: ContextHandle);
     cuCtxDestroy_v2(context: ContextHandle);
     cuCtxEnablePeerAccess(peer: ContextHandle, flags: c_uint);

@@ -42,6 +42,7 @@ macro_rules! __hooked_names {
             cuPointerSetAttribute = "cuPointerSetAttribute" since 6000 Any;
             cuCtxDestroy = "cuCtxDestroy" since 2000 Any;
             cuCtxDestroy_v2 = "cuCtxDestroy" since 4000 Any;
+            cuCtxDetach = "cuCtxDetach" since 2000 Any;
             cuGreenCtxDestroy = "cuGreenCtxDestroy" since 12040 Any;
             cuDevicePrimaryCtxRelease = "cuDevicePrimaryCtxRelease" since 7000 Any;
             cuDevicePrimaryCtxRelease_v2 = "cuDevicePrimaryCtxRelease" since 11000 Any;

@@ -48,6 +48,11 @@ impl Engine {
         self.end_context(Some(handle), forward, || true)
     }
 
+    /// `cuCtxDetach`. The context must be current, and stays so unless that was its last use.
+    pub fn detach_context(&self, handle: ContextHandle, forward: impl FnOnce() -> Status) -> Status {
+        self.end_context(Some(handle), forward, || self.driver.current_context() != handle)
+    }
+
     /// `cuDevicePrimaryCtxReset`
     pub fn reset_primary(&self, device: Ordinal, forward: impl FnOnce() -> Status) -> Status {
         self.end_context(self.known_primary(device), forward, || true)

@@ -29,6 +29,10 @@ hooks! {
         engine.destroy_context(context, forward)
     }
 
+    fn cuCtxDetach(context: ContextHandle) |engine, forward| {
+        engine.detach_context(context, forward)
+    }
+
     fn cuGreenCtxDestroy(green: usize) |engine, forward| {
         engine.destroy_context(engine.driver().context_of_green(green).unwrap_or_default(), forward)
     }
