@@ -277,8 +277,24 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
     ];
     const RUNTIME_FILES: [&str; 6] =
         ["/rustc/", "/lib/rustlib/", "/usr/include/", "/include/c++/", "/cudarc-", "/vramtrace-"];
-    const PACKAGE_NAMES: [&str; 9] =
-        ["candle_", "burn_", "cubecl", "at::", "c10::", "torch::", "thrust::", "cub::", "rmm::"];
+    // Whole crate names, since users call theirs `candle_mnist` or `burn_demo`.
+    const PACKAGE_NAMES: &[&str] = &[
+        "candle_core::",
+        "candle_nn::",
+        "candle_transformers::",
+        "burn_core::",
+        "burn_tensor::",
+        "burn_autodiff::",
+        "burn_cubecl::",
+        "burn_fusion::",
+        "cubecl",
+        "at::",
+        "c10::",
+        "torch::",
+        "thrust::",
+        "cub::",
+        "rmm::",
+    ];
     const PACKAGE_FILES: [&str; 5] =
         ["/registry/src/", "/git/checkouts/", "/cuda/include/", "/x86_64-linux/include/", "site-packages/"];
     const OUR_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
@@ -293,7 +309,7 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         || function == "_start"
         || filed(&RUNTIME_FILES[..4])
         || is_package && filed(&RUNTIME_FILES[4..])
-        || file.is_some_and(|file| file.starts_with(OUR_SOURCE))
+        || file.is_some_and(|file| file.starts_with(OUR_SOURCE) || file.contains("/vramtrace/src/allocator/"))
     {
         return Standing::Runtime;
     }
@@ -301,7 +317,7 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
     let is_installed = ["/usr/lib", "/lib", "/usr/local/cuda"].iter().any(|top| module.path.starts_with(top))
         || installed_path(&module.path).is_some()
         || super::libraries::is_library_module(library);
-    if is_installed || is_package || named(&PACKAGE_NAMES) {
+    if is_installed || is_package || named(PACKAGE_NAMES) {
         Standing::Framework
     } else if file.is_some() || module.is_executable && !library.starts_with("python") {
         Standing::User
