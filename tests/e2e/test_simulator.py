@@ -7,6 +7,8 @@ from collections import defaultdict
 import pytest
 from support import PROGRAMS, PYTHON, compile_c, cuda_include, vramtrace
 
+pytestmark = pytest.mark.xdist_group("simulator")
+
 SOURCES = PROGRAMS / "sim"
 BREACH = 86
 LAWFUL = [

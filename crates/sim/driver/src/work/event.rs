@@ -91,8 +91,7 @@ impl Gpu {
 
     fn query(&mut self, event: &Slot) -> Result {
         let clock = self.behind(event)?;
-        let recorded = self.events.get_mut(&event.id());
-        let polls = recorded.map_or(0, |recorded| std::mem::replace(&mut recorded.polls, 0));
+        let polls = self.events.get(&event.id()).map_or(0, |recorded| recorded.polls);
         self.events.entry(event.id()).and_modify(|recorded| recorded.polls = polls.saturating_add(1));
         self.poll(&clock, polls)
     }
