@@ -122,6 +122,7 @@ def test_each_version_in_the_headers_gets_an_abi_of_its_own():
 @pytest.mark.parametrize("backend", ["backend:native", "backend:cudaMallocAsync", "expandable_segments:True"])
 def test_pytorch_runs_unmodified(backend):
     settings = [f"PYTORCH_ALLOC_CONF={backend}", "CUBLAS_WORKSPACE_CONFIG=:0:0", "CUBLASLT_WORKSPACE_SIZE=0"]
+    settings.append("USE_PYTORCH_KERNEL_CACHE=0")
     seen = json.loads(simulated("env", *settings, PYTHON, SOURCES / "torch_features.py").stdout)
     held = seen.pop("mib")
     # A published run on a real GPU gives these two figures. The other backends round blocks differently.

@@ -20,6 +20,8 @@ const TOOLKIT_SONAMES: &[&str] = &[
     "libcublasLt.so.12",
     "libcudnn.so.9",
     "libcurand.so.10",
+    "libnvrtc.so.13",
+    "libnvrtc.so.12",
 ];
 
 /// What a program's environment needs in order to run on the simulated GPU.

@@ -1,4 +1,5 @@
 // Each scenario does one thing that CUDA leaves undefined. The comment above it is what the judge must say.
+#include "libraries.h"
 #include "scenario.h"
 
 // race at 0x\w+: nothing orders a memset on stream \d+ after a memset on stream \d+
@@ -115,6 +116,18 @@ SCENARIO(kernel_after_memset) {
     fill(block, new_stream());
     now_the_fault();
     launch("vt_relu", {&block, &count}, new_stream());
+}
+
+// nothing orders cublasSgemm .* after curandGenerate
+SCENARIO(product_of_pending_random_numbers) {
+    float *in = reinterpret_cast<float *>(new_block()), *out = in + 16, one = 1;
+    void *generator, *handle;
+    OK(curandCreateGenerator(&generator, 100));
+    OK(curandSetStream(generator, new_stream()));
+    OK(curandGenerateUniform(generator, in, 16));
+    OK(cublasCreate_v2(&handle));
+    now_the_fault();
+    cublasSgemm_v2(handle, CUBLAS_OP_N, CUBLAS_OP_N, 4, 4, 4, &one, in, 4, in, 4, &one, out, 4);
 }
 
 // vt_relu writes 68 bytes at 0x\w+, outside any allocation

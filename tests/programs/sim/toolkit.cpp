@@ -1,14 +1,8 @@
 // The runtime and cuBLAS, through NVIDIA's headers.
 #include <cuda_runtime_api.h>
 
+#include "libraries.h"
 #include "scenario.h"
-
-// cublas_v2.h needs headers that PyTorch's wheels do not bring.
-using cublasHandle_t = void *;
-enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
-extern "C" int cublasCreate_v2(cublasHandle_t *);
-extern "C" int cublasSgemm_v2(cublasHandle_t, cublasOperation_t, cublasOperation_t, int m, int n, int k, const float *alpha,
-                              const float *a, int lda, const float *b, int ldb, const float *beta, float *c, int ldc);
 
 SCENARIO(device_properties_have_the_headers_layout) {
     cudaDeviceProp properties;
@@ -47,7 +41,7 @@ SCENARIO(reset_frees_and_the_runtime_starts_again) {
 
 SCENARIO(small_products_are_computed) {
     float host[] = {1, 2, 3, 4, 5, 6, 1, 1, 1, 1}, *on_gpu, alpha = 2, beta = 1;
-    cublasHandle_t handle;
+    void *handle;
     OK(cudaMalloc(reinterpret_cast<void **>(&on_gpu), sizeof host));
     OK(cudaMemcpy(on_gpu, host, sizeof host, cudaMemcpyDefault));
     OK(cublasCreate_v2(&handle));

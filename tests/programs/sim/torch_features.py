@@ -24,6 +24,8 @@ layer = nn.TransformerEncoderLayer(64, 4).cuda()
 layer(torch.randn(5, 3, 64).cuda()).sum().backward()
 torch.optim.AdamW(layer.parameters()).step()
 
+torch.ones(8, device="cuda").lgamma().prod()  # compiled at run time
+
 matrix = torch.arange(6.0).view(2, 3).cuda()
 seen["product"] = (matrix @ matrix.T).tolist()
 

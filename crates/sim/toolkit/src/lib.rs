@@ -1,4 +1,4 @@
-//! The simulated CUDA runtime, cuBLAS, cuBLASLt, cuDNN and cuRAND, in one library.
+//! The simulated CUDA runtime, cuBLAS, cuBLASLt, cuDNN, cuRAND and NVRTC, in one library.
 //!
 //! Like NVIDIA's, it links to no driver: it opens `libcuda.so.1` and asks `cuGetProcAddress` for everything.
 //! Exported functions take Rust references and boxes where the C headers promise valid pointers.
@@ -30,6 +30,7 @@ mod cublas;
 mod cudnn;
 mod curand;
 mod driver;
+mod nvrtc;
 mod runtime;
 
 use std::mem::MaybeUninit;

@@ -15,7 +15,7 @@ succeed! {
     cublasDtrsm_v2 cublasDtrsv_v2 cublasDzasum_v2 cublasDznrm2_v2 cublasGemmBatchedEx cublasGemmEx
     cublasGemmStridedBatchedEx cublasGetMatrixAsync cublasGetVectorAsync cublasHgemm cublasHgemmStridedBatched
     cublasIcamax_v2 cublasIcamin_v2 cublasIdamax_v2 cublasIdamin_v2 cublasIsamax_v2 cublasIsamin_v2
-    cublasIzamax_v2 cublasIzamin_v2 cublasLtMatmul cublasLtMatmulDescSetAttribute
+    cublasIzamax_v2 cublasIzamin_v2 cublasLtMatmulDescSetAttribute
     cublasLtMatmulPreferenceSetAttribute cublasLtMatrixLayoutSetAttribute cublasSasum_v2 cublasSaxpy_v2
     cublasScasum_v2 cublasScnrm2_v2 cublasScopy_v2 cublasSdot_v2 cublasSetMatrixAsync cublasSetVectorAsync
     cublasSetWorkspace_v2 cublasSgelsBatched cublasSgemmBatched cublasSgemmEx cublasSgemv_v2

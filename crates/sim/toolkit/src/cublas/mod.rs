@@ -58,6 +58,15 @@ export! {
     fn cublasLtMatmulDescDestroy(_dropped: Option<Opaque>) { Ok(()) }
     fn cublasLtMatmulPreferenceDestroy(_dropped: Option<Opaque>) { Ok(()) }
     fn cublasLtMatrixLayoutDestroy(_dropped: Option<Opaque>) { Ok(()) }
+    fn cublasLtMatmul(
+        _handle: Raw, _operation: Raw, _alpha: Raw, _a: Raw, _a_layout: Raw, _b: Raw, _b_layout: Raw,
+        _beta: Raw, _c: Raw, _c_layout: Raw, _d: Raw, _d_layout: Raw, _algorithm: Raw, _workspace: Raw,
+        _workspace_bytes: usize, stream: Raw,
+    ) {
+        runtime::in_context(false)
+            .and_then(|driver| driver.routine(stream, c"cublasLtMatmul", &[], None, ()))
+            .map_err(|_| EXECUTION_FAILED)
+    }
     fn cublasLtMatmulAlgoGetHeuristic(
         _handle: Raw, _operation: Raw, _a: Raw, _b: Raw, _c: Raw, _d: Raw, _preference: Raw, wanted: i32,
         results: Out<Heuristic>, count: Out<i32>,
