@@ -242,5 +242,6 @@ class Edges:
     def _generator(self, owner: object) -> Iterator[Edge]:
         frame = getattr(owner, _GENERATOR_FRAMES[class_name(type(owner))])
         if frame is not None:
+            self._covered.add(id(frame))
             self._covered.update(id(child) for child in gc.get_referents(owner) if type(child) is CELL)
             yield from self._variables(frame, GENERATOR)

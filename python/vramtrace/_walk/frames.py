@@ -16,6 +16,8 @@ _NEWEST_KNOWN = (3, 14)
 # From 3.11 a frame object's fourth word points to the interpreter's own frame.
 _TO_SLOTS = (3,) if sys.version_info >= (3, 11) else ()
 _TAG_BITS = 0b11
+# The slots begin within this many words, and a probe with its two arguments is at least as long.
+_PROBED = 16 if _TO_SLOTS else type(sys._getframe()).__basicsize__ // 8 + 2
 
 
 def _cell_type() -> type[CellType]:
@@ -44,7 +46,7 @@ def _slot_names(code: CodeType) -> tuple[str, ...]:
 
 def _first_slot(first: object, second: object, shim: Shim) -> int | None:
     """Finds where a frame's slots begin, by looking for this call's own arguments."""
-    words = [word & ~_TAG_BITS for word in shim.words(id(sys._getframe()), _TO_SLOTS, 18)]
+    words = [word & ~_TAG_BITS for word in shim.words(id(sys._getframe()), _TO_SLOTS, _PROBED)]
     pairs = list(zip(words, words[1:], strict=False))
     return pairs.index((id(first), id(second))) if (id(first), id(second)) in pairs else None
 

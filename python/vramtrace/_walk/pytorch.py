@@ -145,10 +145,19 @@ class PyTorch:
         words = self._shim.words(address, through, index + 1)
         return words[index] if words else 0
 
-    def gradient(self, tensor: object) -> object:
-        """Asking any other tensor for its gradient makes PyTorch warn."""
+    def _may_be_stale(self, tensor: object) -> bool:
+        """Once a view's base has been written to, `grad_fn` and `is_leaf` make a new node, or raise."""
+        if not self._methods["_is_view"](tensor):
+            return False
         read = self._read
-        if self.has_graphs and (read["is_leaf"](tensor) or read["retains_grad"](tensor)):
+        return bool(read["requires_grad"](tensor) and not self._methods["is_inference"](tensor) and read["_version"](tensor))
+
+    def gradient(self, tensor: object) -> object:
+        """Asking a tensor that is no leaf for its gradient makes PyTorch warn."""
+        read = self._read
+        if not self.has_graphs:
+            return None
+        if read["retains_grad"](tensor) or not self._may_be_stale(tensor) and read["is_leaf"](tensor):
             return read["grad"](tensor)
         return None
 
@@ -156,14 +165,11 @@ class PyTorch:
         read = self._read
         if not self.has_graphs or not read["requires_grad"](tensor):
             return None
-        if not self._methods["_is_view"](tensor):
-            return read["grad_fn"](tensor)
-        # Once its base has been written to, a view's `grad_fn` makes a node or raises. Use the base's.
-        try:
-            node = read["grad_fn"](tensor) if read["_version"](tensor) == 0 else None
-        except RuntimeError:
-            node = None
-        return node if node is not None else read["grad_fn"](read["_base"](tensor))
+        node = None if self._may_be_stale(tensor) else read["grad_fn"](tensor)
+        # A view keeps its base, and so its base's graph.
+        if node is None and self._methods["_is_view"](tensor):
+            return read["grad_fn"](read["_base"](tensor))
+        return node
 
     def node(self, wrapper: object) -> Node:
         node, kind = Node(), type(wrapper)

@@ -160,6 +160,8 @@ class Search:
     def _claim(self, address: int, visit: Visit, shown: int | None) -> None:
         if address in self.blocks:
             claims = self.claims.setdefault(address, {})
+            if claims and self._slots == 1 and visit.path not in claims:
+                return
             claim = claims.get(visit.path) or claims.setdefault(visit.path, Claim(visit))
             claim.shown += self.blocks[address][0] if shown is None else shown
 

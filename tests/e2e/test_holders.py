@@ -1,0 +1,135 @@
+"""The holder walk and the PyTorch hooks."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from support import PROGRAMS, PYTHON, ROOT, line_of, traced, vramtrace
+
+HERE = PROGRAMS / "holders"
+PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
+ANSWER = re.compile(r"# holder: (?P<holder>.*?)(?: as (?P<role>\w+))?(?: also (?P<also>.*))?$")
+
+
+def process_in(path):
+    (process,) = json.loads(path.read_text())["processes"]
+    assert not [note for note in process["notes"] if "failed" in note or "not one that" in note]
+    return process
+
+
+def findings_at(process, program, line):
+    """The findings that have memory from a line, the one with most of it first."""
+
+    def size(finding):
+        return sum(s["bytes"] for s in finding["sites"] if (s["file"], s["line"]) == (str(program), line))
+
+    return sorted(filter(size, process["findings"]), key=size, reverse=True)
+
+
+def wrong_answers(program, process):
+    lines = program.read_text().splitlines()
+    answers = {number: found for number, line in enumerate(lines) if (found := ANSWER.search(line))}
+    assert len(answers) > 5
+    wrong = []
+    for number, answer in answers.items():
+        finding, *_ = findings_at(process, program, number) or [{}]
+        expected = {"holder": answer["holder"]}
+        if answer["role"]:
+            expected["role"] = answer["role"]
+        if answer["also"] or not ("autograd" in answer["holder"] or answer["role"] or "weight" in lines[number]):
+            expected["also_held_by"] = [answer["also"]] if answer["also"] else []
+        found = {field: finding.get(field) for field in expected}
+        if found != expected:
+            wrong.append(f"line {number}: expected {expected}, found {found}")
+    return wrong
+
+
+@pytest.mark.parametrize(
+    ("device", "flags"), [("cuda", []), ("cuda", ["--serve"]), ("cpu", ["--host"])], ids=["cuda", "serve", "host"]
+)
+def test_every_kind_of_holder_is_named(tmp_path, device, flags):
+    program, report = HERE / "kinds.py", tmp_path / "report.json"
+    traced(tmp_path / "out", PYTHON, program, device, report, flags=flags, env=PACKAGE)
+    assert wrong_answers(program, process_in(report)) == []
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+def test_frames_are_read_on_each_python(tmp_path, version):
+    python = subprocess.check_output([ROOT / "scripts/pythons", version], text=True).strip()
+    program, report = HERE / "no_torch.py", tmp_path / "report.json"
+    vramtrace("run", "--host", "-o", tmp_path / "out", "--", python, program, report, env=PACKAGE)
+    process = process_in(report)
+    assert process["facts"]["python"].startswith(version)
+    assert wrong_answers(program, process) == []
+
+
+def test_the_walk_springs_no_trap(tmp_path):
+    program, report = HERE / "traps.py", tmp_path / "report.json"
+    bare = json.loads(vramtrace("sim", "--", PYTHON, program, report, env=PACKAGE).stdout)
+    walked = json.loads(traced(tmp_path / "out", PYTHON, program, report, env=PACKAGE).stdout)
+    assert walked == bare
+    assert bare.pop("memory") > 0
+    assert bare == {
+        "nodes made": 0,
+        "allocated": 0,
+        "lazy clone is lazy": True,
+        "forward passes": 2,
+        "local is freed": True,
+        "collections": 0,
+        "garbage left": 0,
+        "count is kept": True,
+        "collector is on": True,
+        "collector stays off": True,
+        "traced": [],
+        "interrupted": True,
+        "modules of ours": [],
+        "view was stale": True,
+        "sprung": [],
+    }
+    # The walks did go through the traps.
+    findings = process_in(report)["findings"]
+    holders = {holder for finding in findings for holder in [finding["holder"], *finding["also_held_by"]]}
+    assert holders >= {
+        "hostile.kept",
+        "hostile_keys[*]",
+        "hostile_dict['kept']",
+        "hostile_list[*]",
+        "hostile_tensor",
+        "wrapper.inner",
+        "sparse",
+        "lazy",
+        "hooked -> autograd graph",
+    }
+
+
+def test_a_huge_graph_or_heap_gives_a_partial_answer(tmp_path):
+    deep, crowded = tmp_path / "deep.json", tmp_path / "crowded.json"
+    traced(tmp_path / "out", PYTHON, HERE / "caps.py", deep, crowded, env=PACKAGE)
+    for report in (deep, crowded):
+        process = process_in(report)
+        assert any("partial" in note and "cap of" in note for note in process["notes"]), process["notes"]
+        assert "near[*]" in [finding["holder"] for finding in process["findings"]]
+
+
+def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
+    program, report = HERE / "lifecycle.py", tmp_path / "report.json"
+    run = traced(tmp_path / "out", PYTHON, program, report, env={**PACKAGE, "VRAMTRACE_SIM_MEMORY": "1GiB"})
+    assert run.stdout.splitlines() == [
+        "from backward",
+        "Trying to backward through the graph a seco",
+        "recorded in backward True",
+        "child 0",
+        "out of memory",
+    ]
+    process = process_in(report)
+    assert process["facts"]["torch"].startswith("2.") and int(process["facts"]["torch threads"]) > 0
+    (gradient,) = findings_at(process, program, line_of(program, "# the call of backward"))
+    assert (gradient["holder"], gradient["role"]) == ("main(): weight.grad", "gradient")
+    made_by = gradient["sites"][0]["backward"]
+    assert (made_by["operator"], made_by["line"]) == ("MulBackward0", line_of(program, "# the forward line"))
+
+    (parent,) = [each for each in run.report["processes"] if each["pid"] == process["pid"]]
+    (worker,) = findings_at(parent, program, line_of(program, "# the worker's leak"))
+    assert worker["holder"] == "serve(): replies[*]"
+    assert "main(): hoard[*]" in json.dumps(parent["out_of_memory"])
