@@ -37,7 +37,9 @@ def wrong_answers(program, process):
         expected = {"holder": answer["holder"]}
         if answer["role"]:
             expected["role"] = answer["role"]
-        if answer["also"] or not ("autograd" in answer["holder"] or answer["role"] or "weight" in lines[number]):
+        if answer["also"] or not (
+            "autograd" in answer["holder"] or answer["role"] or "weight" in lines[number]
+        ):
             expected["also_held_by"] = [answer["also"]] if answer["also"] else []
         found = {field: finding.get(field) for field in expected}
         if found != expected:
@@ -46,7 +48,9 @@ def wrong_answers(program, process):
 
 
 @pytest.mark.parametrize(
-    ("device", "flags"), [("cuda", []), ("cuda", ["--serve"]), ("cpu", ["--host"])], ids=["cuda", "serve", "host"]
+    ("device", "flags"),
+    [("cuda", []), ("cuda", ["--serve"]), ("cpu", ["--host"])],
+    ids=["cuda", "serve", "host"],
 )
 def test_every_kind_of_holder_is_named(tmp_path, device, flags):
     program, report = HERE / "kinds.py", tmp_path / "report.json"

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 
 from .cycles import garbage_roots, gradient_cycles
-from .heap import Heap
+from .heap import scan
 from .holdings import encode, holdings
 from .pytorch import PyTorch
 from .roots import Roots, is_importing
@@ -20,41 +20,45 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .shim import Shim
 
+# What the shim says of a walk. Without WHOLE_HEAP it starts only from the user's globals and from frames.
+HAS_TENSORS, HAS_HEAP, BACKWARD_IS_STILL, WHOLE_HEAP = 1, 2, 4, 8
 
-def walk(
-    shim: Shim, table: bytes, has_tensors: bool, has_heap: bool, backward_is_still: bool
-) -> bytes | None:
+
+def walk(shim: Shim, table: bytes, flags: int) -> bytes | None:
     """The holders of the blocks in `table` (an address, a size and an origin for each), as JSON."""
-    if not has_tensors and is_importing():
+    if not flags & HAS_TENSORS and is_importing():
         return None
+    has_heap, is_whole = bool(flags & HAS_HEAP), bool(flags & WHOLE_HEAP)
     words = memoryview(table).cast("Q")
     blocks = dict(zip(words[0::3], zip(words[1::3], words[2::3], strict=True), strict=True))
-    pytorch = PyTorch.find(shim, has_heap, backward_is_still)
+    pytorch = PyTorch.find(shim, has_heap, bool(flags & BACKWARD_IS_STILL))
     if pytorch is None:
-        return encode(*_search(shim, blocks, None, has_heap)) if has_heap else None
+        return encode(*_search(shim, blocks, None, has_heap, is_whole)) if has_heap else None
     with pytorch.without_overrides():
-        found, partial = _search(shim, blocks, pytorch, has_heap)
-    if not backward_is_still:
+        found, partial = _search(shim, blocks, pytorch, has_heap, is_whole)
+    if not pytorch.has_graphs:
         partial = partial or "backward was running, so gradients and autograd graphs were left out"
     return encode(found, partial)
 
 
 def _search(
-    shim: Shim, blocks: dict[int, tuple[int, int]], pytorch: PyTorch | None, has_heap: bool
+    shim: Shim, blocks: dict[int, tuple[int, int]], pytorch: PyTorch | None, has_heap: bool, is_whole: bool
 ) -> tuple[list[dict[str, object]], str | None]:
     roots = Roots(shim)
-    heap = Heap(shim, roots.namespaces(), pytorch, has_heap)
+    heap = scan(shim, roots, pytorch, has_heap, is_whole)
     search = Search(shim, heap, blocks, pytorch)
     partial = heap.partial
     try:
         search.run(roots.of_user(heap), seek_rivals=True)
-        search.run(roots.of_library_globals(heap), seek_rivals=True)
+        if is_whole:
+            search.run(roots.of_library_globals(heap), seek_rivals=True)
         search.run(roots.of_library_frames(heap))
-        search.run(roots.of_temporaries(heap))
-        search.run(gradient_cycles(search))
-        search.run(roots.of_native_code(heap, tensors=False))
-        search.run(garbage_roots(search))
-        search.run(roots.of_native_code(heap, tensors=True))
+        if is_whole:
+            search.run(roots.of_temporaries(heap))
+            search.run(gradient_cycles(search))
+            search.run(roots.of_native_code(heap, tensors=False))
+            search.run(garbage_roots(search))
+            search.run(roots.of_native_code(heap, tensors=True))
     except Capped as cap:
         partial = str(cap)
     return holdings(search), partial or search.partial

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .frames import function_name
 from .kinds import class_name, derives
-from .paths import FINAL, GARBAGE, GRAD_CYCLE, OTHER, Step
+from .paths import FAR, FINAL, GARBAGE, GRAD_CYCLE, OTHER, Step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .search import Search
 
 _GRADIENT_CYCLE = Step(
-    "a tensor's .grad -> autograd graph -> the same tensor (a cycle in C++)", 0, FINAL, GRAD_CYCLE
+    "a tensor's .grad -> autograd graph -> the same tensor (a cycle in C++)", 0, FINAL, GRAD_CYCLE | FAR
 )
 _PLUMBING = {"cell", "tuple", "list", "dict", "set", "method", "traceback", "frame", "OrderedDict"}
 _LONGEST_SHOWN = 6
@@ -94,7 +94,7 @@ def _describe(cycle: list[tuple[object, Step]]) -> Root:
     first = ranks.index(min(ranks))
     cycle = cycle[first:] + cycle[:first]
     steps = "".join(step.text for _, step in cycle[:_LONGEST_SHOWN]) + " ..." * (len(cycle) > _LONGEST_SHOWN)
-    name, hints = _name(cycle[0][0]), GARBAGE
+    name, hints = _name(cycle[0][0]), GARBAGE | FAR
     for _, step in cycle:
         hints |= step.hints
     return Step(f"reference cycle ({name}{steps}): {name}", 0, OTHER, hints), cycle[0][0]

@@ -9,22 +9,29 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .pytorch import PyTorch
+    from .roots import Roots
     from .shim import Shim
 
 # The states that the scan gives.
 REACHABLE, HELD_FROM_OUTSIDE, UNREACHABLE, NAMESPACE = range(4)
 
 
-class Heap:
-    def __init__(self, shim: Shim, namespaces: list[object], pytorch: PyTorch | None, buffers: bool) -> None:
-        types = pytorch.types() if pytorch else []
-        # With the native heap recorded, arrays and byte strings are blocks too.
-        self.array: type | None = loaded("numpy", "ndarray") if buffers else None
-        self.buffers = buffers
-        if buffers:
-            types += [bytearray, *(descendants(self.array) if self.array else ())]
-        objects, states, self.partial = shim.scan(namespaces, types, buffers)
+def scan(shim: Shim, roots: Roots, pytorch: PyTorch | None, buffers: bool, is_whole: bool) -> Heap:
+    types = pytorch.types() if pytorch else []
+    # With the native heap recorded, arrays and byte strings are blocks too.
+    array = loaded("numpy", "ndarray") if buffers else None
+    if buffers:
+        types += [bytearray, *(descendants(array) if array else ())]
+    # The scan may find our own objects. Nothing that holds its answer may exist yet: it would be a cycle.
+    objects, states, partial = shim.scan(roots.near(), roots.far(), types, buffers, is_whole)
+    return Heap(objects, states, partial, buffers, array)
 
+
+class Heap:
+    def __init__(
+        self, objects: list[object], states: bytes, partial: str | None, buffers: bool, array: type | None
+    ) -> None:
+        self.partial, self.buffers, self.array = partial, buffers, array
         self.objects: dict[int, Any] = {}
         # What native code, or a running frame's temporaries, refer to.
         self.held_from_outside: list[object] = []

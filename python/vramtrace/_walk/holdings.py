@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .paths import GARBAGE, HINTS, IN_FLIGHT, SAVED, VIEW
+from .paths import FAR, GARBAGE, HINTS, IN_FLIGHT, SAVED, VIEW
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def holdings(search: Search) -> list[dict[str, object]]:
             "parameter": parameter.text() if parameter else None,
             "garbage": bool(hints & GARBAGE),
             "in_flight": bool(hints & IN_FLIGHT),
+            "is_far": bool(hints & FAR),
             "hints": [name for bit, name in enumerate(HINTS) if hints >> bit & 1],
         }
         for (_, text, hints, role, parameter), group in groups.items()

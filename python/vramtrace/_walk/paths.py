@@ -10,6 +10,8 @@ AUTOGRAD, VIEW, TRACEBACK, HOOK, CACHE, BOUND_METHOD, CLOSURE, GENERATOR, GRAD_C
 GARBAGE = 1 << len(HINTS)
 # The path begins at a tensor that an operator has just returned.
 IN_FLIGHT = GARBAGE << 1
+# Only a walk of the whole heap finds it.
+FAR = GARBAGE << 2
 
 # The kinds of step.
 OTHER, NAME, ATTRIBUTE, ITEM, SUBMODULE, PARAMETER, BUFFER, GRADIENT, FINAL = range(9)

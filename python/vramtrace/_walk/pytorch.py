@@ -150,7 +150,11 @@ class PyTorch:
         if not self._methods["_is_view"](tensor):
             return False
         read = self._read
-        return bool(read["requires_grad"](tensor) and not self._methods["is_inference"](tensor) and read["_version"](tensor))
+        return bool(
+            read["requires_grad"](tensor)
+            and not self._methods["is_inference"](tensor)
+            and read["_version"](tensor)
+        )
 
     def gradient(self, tensor: object) -> object:
         """Asking a tensor that is no leaf for its gradient makes PyTorch warn."""

@@ -6,7 +6,7 @@ import sys
 
 from .frames import CELL, Frames, function_name, is_function
 from .kinds import class_name, derives, field, globals_of, loaded
-from .paths import IN_FLIGHT, LOCAL, NAME, NATIVE, OTHER, TRACEBACK, Step, shortened
+from .paths import FAR, IN_FLIGHT, LOCAL, NAME, NATIVE, OTHER, TRACEBACK, Step, shortened
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Roots:
         elif type(file) is str and not _is_library(file):
             self._user.append(Scope(name + ".", names, 2))
         else:
-            self._library_globals.append(Scope(name + ".", names, 0))
+            self._library_globals.append(Scope(name + ".", names, 0, FAR))
 
     def _add_stack(self, stack: list[FrameType], hints: int) -> None:
         depth = 0
@@ -114,10 +114,12 @@ class Roots:
                 depth += is_function(code)
                 self._user.append(scope)
 
-    def namespaces(self) -> list[object]:
-        """What the scan starts from, and does not pass through."""
-        scopes = self._user + self._library_globals + self._library_frames
-        return [*(scope.names for scope in scopes), *self._frames]
+    def near(self) -> list[object]:
+        """The namespaces that hold nearly all of most programs' memory."""
+        return [scope.names for scope in self._user + self._library_frames]
+
+    def far(self) -> list[object]:
+        return [*(scope.names for scope in self._library_globals), *self._frames]
 
     def of_user(self, heap: Heap) -> Iterator[Root]:
         return _named(self._user, heap)
@@ -138,7 +140,7 @@ class Roots:
             for address in self._reader.temporaries(frame):
                 if address in nameless and type(nameless[address]) is not CELL:
                     kind = type(nameless[address])
-                    hints = LOCAL | IN_FLIGHT * derives(kind, tensor)
+                    hints = LOCAL | FAR | IN_FLIGHT * derives(kind, tensor)
                     yield Step(f"{place}<unnamed {class_name(kind)}>", 0, OTHER, hints), nameless.pop(address)
 
     def of_native_code(self, heap: Heap, tensors: bool) -> Iterator[Root]:
@@ -147,7 +149,7 @@ class Roots:
         for found in heap.held_from_outside:
             if derives(type(found), tensor) == tensors:
                 kind = "tensor" if tensors else class_name(type(found))
-                yield Step(f"native code -> <{kind}>", 0, OTHER, NATIVE), found
+                yield Step(f"native code -> <{kind}>", 0, OTHER, NATIVE | FAR), found
 
 
 def _named(scopes: Iterable[Scope], heap: Heap) -> Iterator[Root]:

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 class Shim(Protocol):
     def scan(
-        self, namespaces: list[object], types: list[type], buffers: bool, /
+        self, near: list[object], far: list[object], types: list[type], buffers: bool, is_whole: bool, /
     ) -> tuple[list[Any], bytes, str | None]:
-        """Every object that leads to one of `types` without passing through one of `namespaces`.
+        """The objects that lead to one of `types` without passing through a namespace in `near` or `far`.
 
-        With `buffers`, an object that is itself a live block counts as one of `types`. Returns the objects,
-        a state for each (see `heap`), and the cap that was hit. No other thread runs meanwhile.
+        It looks at all objects if `is_whole`, or else at those that `near` leads to. With `buffers`, an
+        object that is itself a live block counts as one of `types`. Returns the objects, a state for each
+        (see `heap`), and the cap that was hit. No other thread runs meanwhile.
         """
 
     def words(self, address: int, through: Sequence[int], count: int, /) -> list[int]:

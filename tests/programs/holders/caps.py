@@ -5,7 +5,6 @@ import os
 import sys
 
 import torch
-
 import vramtrace
 
 gc.disable()

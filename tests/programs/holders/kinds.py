@@ -11,10 +11,9 @@ import sys
 import threading
 
 import torch
+import vramtrace
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-import vramtrace
 
 device = sys.argv[1]
 gc.disable()
@@ -72,7 +71,7 @@ pair = Pair(None, new())
 # holder: pair.right
 second = ("label", new())
 # holder: second[1]
-hostile = {"\x1b[31m\"<b>\ud800": new()}
+hostile = {'\x1b[31m"<b>\ud800': new()}
 # holder: hostile['\x1b[31m"<b>\ud800']
 Registry.entries.append(new())
 # holder: Registry.entries[*]

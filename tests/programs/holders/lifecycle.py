@@ -5,7 +5,6 @@ import sys
 import threading
 
 import torch
-
 import vramtrace
 
 

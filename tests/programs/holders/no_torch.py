@@ -27,13 +27,6 @@ def attempt():
     raise MemoryError(len(batch))
 
 
-def drop_cycle():
-    box = Box()
-    box.me = box
-    box.data = bytearray(SIZE)
-    # holder: reference cycle (<Box>.me): <Box>.data
-
-
 def worker(ready, done):
     pending = [bytearray(SIZE)]
     # holder: worker(): pending[*]
@@ -48,25 +41,29 @@ def main(argument):
     # holder: main(): local.text
     captured = bytearray(SIZE)
     # holder: main(): captured
-    ready, done = threading.Event(), threading.Event()
-    thread = threading.Thread(target=worker, args=(ready, done))
-    thread.start()
-    ready.wait()
+    short_lived = Box()
+    short_lived.data = bytearray(SIZE)
+    alive = weakref.ref(short_lived)
     vramtrace.mark("load the package's own imports")
     modules = set(sys.modules)
-    gc.collect(0)
-    drop_cycle()
     count = gc.get_count()[0]
     vramtrace.mark("walk")
     assert abs(gc.get_count()[0] - count) < 20
     assert set(sys.modules) == modules
+    del short_lived
+    assert alive() is None
+    gc.collect()
+    vramtrace.mark("again")
+    assert gc.collect() == 0
+
+    ready, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=worker, args=(ready, done))
+    thread.start()
+    ready.wait()
     vramtrace.report().save(sys.argv[1])
     done.set()
     thread.join()
-    alive = weakref.ref(local)
-    del local
-    assert alive() is None
-    return lambda: (captured, argument)
+    return lambda: (captured, argument, local)
 
 
 loader = batches()

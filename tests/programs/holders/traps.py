@@ -9,16 +9,13 @@ import warnings
 import weakref
 
 import torch
+import vramtrace
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-import vramtrace
-
 sprung = []
 seen = {}
-warnings.showwarning = lambda message, *_: sprung.append(str(message))
-warnings.simplefilter("always")
 
 
 def new(**options):
@@ -184,6 +181,8 @@ def is_interrupted():
     return False
 
 
+warnings.showwarning = lambda message, *_: sprung.append(str(message))
+warnings.simplefilter("always")
 walk()
 sequence, allocated = torch.autograd._get_sequence_nr(), torch.cuda.memory_allocated()
 torch.cuda.reset_peak_memory_stats()

@@ -2,8 +2,9 @@
 //!
 //! The package may come from another release than the shim. Change `VERSION` if a function changes.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{UnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 use vramtrace::allocator::record::{self, Entry};
@@ -16,6 +17,8 @@ use vramtrace::{ledger, report};
 use super::schedule;
 
 const VERSION: u32 = 1;
+/// Later marks get one only within the run's budget, since a program may make a mark on every step.
+const MARKS_SURE_OF_A_WALK: u64 = 16;
 
 #[unsafe(no_mangle)]
 extern "C" fn vramtrace_python_version() -> u32 {
@@ -51,7 +54,9 @@ unsafe extern "C" fn vramtrace_python_mark(name: *const c_char) {
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
     if record::enter().map(|mut entry| entry.mark(&name)).is_some() {
         // So that a diff of two marks can name holders.
-        schedule::request(WalkReason::Step);
+        static MARKS: AtomicU64 = AtomicU64::new(0);
+        let is_sure = MARKS.fetch_add(1, Relaxed) < MARKS_SURE_OF_A_WALK;
+        schedule::request(if is_sure { WalkReason::Asked } else { WalkReason::Step });
     }
 }
 
@@ -59,6 +64,12 @@ unsafe extern "C" fn vramtrace_python_mark(name: *const c_char) {
 #[unsafe(no_mangle)]
 extern "C" fn vramtrace_python_now() -> u64 {
     record::enter().map_or(0, |mut entry| entry.now())
+}
+
+/// The ledger's count of a device's live bytes, to hold against the framework's own.
+#[unsafe(no_mangle)]
+extern "C" fn vramtrace_live_bytes(device: c_int) -> u64 {
+    u8::try_from(device).ok().zip(record::enter()).map_or(0, |(device, entry)| entry.live_bytes(device))
 }
 
 /// The bytes that were allocated between two points and are still live. It is quick.

@@ -60,12 +60,16 @@ unsafe fn scan(python: Python, gc: Raw, arguments: Raw) -> Option<Owned> {
     // SAFETY: the format matches the variables. Once `get_objects` has returned, no Python code runs until we
     // hold a reference to each object found, so the pointers that are borrowed meanwhile stay good.
     unsafe {
-        parse!(python, arguments, c"OOp", namespaces: Raw, types: Raw, buffers: c_int);
-        let borrowed = |list: Owned| list.items().map(|item| item.raw()).collect::<Vec<_>>();
-        let (namespaces, types) = (borrowed(python.share(namespaces)?), borrowed(python.share(types)?));
-        let tracked = borrowed(python.share(gc)?.attribute(c"get_objects")?.call(&[])?);
+        parse!(python, arguments, c"OOOpp", near: Raw, far: Raw, types: Raw, buffers: c_int, is_whole: c_int);
+        let borrowed = |list: Option<Owned>| Some(list?.items().map(|item| item.raw()).collect::<Vec<_>>());
+        let [near, far, types] = [near, far, types].map(|list| borrowed(python.share(list)));
+        let tracked = match is_whole {
+            0 => None,
+            _ => Some(borrowed(python.share(gc)?.attribute(c"get_objects")?.call(&[]))?),
+        };
+        let starts = scan::Starts { near: &near?, far: &far?, tracked: tracked.as_deref() };
         let blocks = if buffers != 0 { walk::HEAP_BLOCKS.take() } else { FxHashSet::default() };
-        let found = scan::scan(python, &namespaces, &tracked, &types, &blocks);
+        let found = scan::scan(python, starts, &types?, &blocks);
         let objects = python.list(found.objects.iter().map(|&object| python.share(object)));
         python.list([objects, python.bytes(&found.states), python.optional_text(found.partial.as_deref())])
     }

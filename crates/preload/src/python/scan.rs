@@ -31,6 +31,14 @@ enum State {
     Namespace,
 }
 
+pub struct Starts<'a> {
+    /// Namespaces. No path passes through one, and a scan without `tracked` starts only from the near ones.
+    pub near: &'a [Raw],
+    pub far: &'a [Raw],
+    /// All that the collector tracks, for a scan of the whole heap.
+    pub tracked: Option<&'a [Raw]>,
+}
+
 pub struct Found {
     pub objects: Vec<Raw>,
     pub states: Vec<u8>,
@@ -156,6 +164,12 @@ impl Graph<'_> {
         Some(number as u32)
     }
 
+    fn number_all(&mut self, objects: &[Raw]) {
+        for &object in objects {
+            self.number(object);
+        }
+    }
+
     /// Lists the referents of each object that has a number but no list, numbering them in turn.
     fn explore(&mut self) {
         unsafe extern "C" fn visit(referent: Raw, graph: *mut c_void) -> c_int {
@@ -202,14 +216,8 @@ fn too_many_objects() -> String {
 
 /// # Safety
 /// Every pointer is a live object, and `types` are classes.
-pub unsafe fn scan(
-    python: Python,
-    namespaces: &[Raw],
-    tracked: &[Raw],
-    types: &[Raw],
-    blocks: &FxHashSet<usize>,
-) -> Found {
-    let expected = (tracked.len() + tracked.len() / 4).min(MOST_OBJECTS);
+pub unsafe fn scan(python: Python, starts: Starts, types: &[Raw], blocks: &FxHashSet<usize>) -> Found {
+    let expected = starts.tracked.map_or(0, |all| (all.len() + all.len() / 4).min(MOST_OBJECTS));
     let mut graph = Graph {
         python,
         types: types.iter().copied().collect(),
@@ -223,15 +231,16 @@ pub unsafe fn scan(
         partial: None,
     };
     // The names come first, so that a heap past the cap loses what is furthest from them.
-    let mut barriers = None;
-    for objects in [namespaces, tracked] {
-        for &object in objects {
-            graph.number(object);
-        }
-        barriers.get_or_insert(graph.objects.len());
-        graph.explore();
+    graph.number_all(starts.far);
+    if starts.tracked.is_none() {
+        graph.referents.starts.resize(graph.objects.len() + 1, 0);
     }
-    let barriers = barriers.unwrap_or(0);
+    graph.number_all(starts.near);
+    let barriers = graph.objects.len();
+    graph.explore();
+    graph.number_all(starts.tracked.unwrap_or_default());
+    graph.explore();
+    let has_every_reference = starts.tracked.is_some() && graph.partial.is_none();
 
     let referrers = graph.referents.reversed();
     // SAFETY: the object is live.
@@ -250,8 +259,8 @@ pub unsafe fn scan(
             _ if number < barriers => State::Namespace,
             // Another thread may still be filling this tuple, and cannot resize it while we refer to it.
             _ if class.is_tuple && referrers.of(number).is_empty() => continue,
-            // Past a cap, references that were not counted look like native code's.
-            _ if graph.partial.is_some() => State::Reachable,
+            // References that were not counted would look like native code's.
+            _ if !has_every_reference => State::Reachable,
             _ if !reachable[number] => State::Unreachable,
             _ if is_held(number) => State::HeldFromOutside,
             _ => State::Reachable,

@@ -27,7 +27,8 @@ struct State {
     begun: u64,
     finished: u64,
     has_thread: bool,
-    has_pending_call: bool,
+    /// Counted only once queued, so it is below zero if the call has run first.
+    pending_calls: i32,
     /// The interpreter is shutting down, or the walk has failed.
     closed: bool,
     budget: Budget,
@@ -49,7 +50,7 @@ fn shared() -> &'static Shared {
             begun: 0,
             finished: 0,
             has_thread: false,
-            has_pending_call: false,
+            pending_calls: 0,
             closed: false,
             budget: Budget::new(),
         };
@@ -83,13 +84,16 @@ pub fn request(reason: WalkReason) -> bool {
     if !make_due(reason, if is_worker { Duration::ZERO } else { LATE }) {
         return false;
     }
-    if !std::mem::replace(&mut lock().has_pending_call, true) {
-        // SAFETY: this may be called on any thread, without the GIL, while the interpreter runs.
-        if unsafe { (api.Py_AddPendingCall)(pending_call, null_mut()) } != 0 {
-            lock().has_pending_call = false;
-        }
-    }
+    summon_main_thread(api);
     true
+}
+
+/// Makes sure that a pending call is queued. Python's queue is short, so we keep to about one.
+fn summon_main_thread(api: &Api) {
+    // SAFETY: this may be called on any thread, without the GIL, while the interpreter runs.
+    if lock().pending_calls <= 0 && unsafe { (api.Py_AddPendingCall)(pending_call, null_mut()) } == 0 {
+        lock().pending_calls += 1;
+    }
 }
 
 /// Walks, and waits for the answer. Call without the GIL.
@@ -142,7 +146,7 @@ fn finish_walks() {
 
 /// Runs on the main thread, between two instructions.
 extern "C-unwind" fn pending_call(_: *mut c_void) -> c_int {
-    lock().has_pending_call = false;
+    lock().pending_calls -= 1;
     // SAFETY: Python makes pending calls with the GIL held.
     if let Some(python) = unsafe { Python::held() } {
         python.without_gil(finish_walks);
@@ -224,6 +228,7 @@ fn walk_once(api: &Api, reason: WalkReason) -> bool {
     // that watch all threads do not see the walk.
     unsafe {
         let gil = (api.PyGILState_Ensure)();
+        summon_main_thread(api);
         let thread = (api.PyGILState_GetThisThreadState)();
         api.PyThreadState_EnterTracing.inspect(|suspend| suspend(thread));
         let worked = Python::held().is_some_and(|python| walk::run(python, reason, gate.is_some()));

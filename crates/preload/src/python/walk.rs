@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString};
+use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use rustc_hash::FxHashSet;
 use vramtrace::allocator::record;
 use vramtrace::ledger::capture::{Block, Kind, WalkReason};
 
+use super::answer::{Question, is_heap};
 use super::api::Object;
 use super::object::{Owned, Python};
 use super::{answer, collector, natives, schedule};
@@ -34,6 +36,7 @@ const SOURCES: [(&CStr, &str); 11] = [
 
 /// A walk can fail because another thread changed what it was reading. After this many in a row, we stop.
 const MOST_FAILURES: u32 = 3;
+const LARGE_BUFFER: u64 = 2 << 20;
 
 /// The `load` method of the loader, which is never freed.
 static LOAD: AtomicPtr<Object> = AtomicPtr::new(std::ptr::null_mut());
@@ -43,6 +46,8 @@ static SEEN_TORCH: AtomicBool = AtomicBool::new(false);
 thread_local! {
     /// The addresses of the blocks on the native heap, for the walk in progress.
     pub static HEAP_BLOCKS: RefCell<FxHashSet<usize>> = RefCell::default();
+    /// The event of the first walk that saw a tensor.
+    static START_UP: Cell<u64> = const { Cell::new(0) };
     static FAILURES: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -73,13 +78,12 @@ fn try_walk(python: Python, reason: WalkReason, backward_is_still: bool) -> Opti
             .call(&[&python.function(&schedule::AT_EXIT)?])?;
     }
     let Some((event, blocks)) = live_blocks() else { return Some(()) };
-    let is_heap = |kind| matches!(kind, Kind::Heap | Kind::Mapping);
-    let heap: FxHashSet<usize> =
-        blocks.iter().filter(|(kind, _)| is_heap(*kind)).map(|(_, block)| block.address as usize).collect();
     let has_tensors = blocks.iter().any(|(kind, _)| !is_heap(*kind));
-    let has_heap = !heap.is_empty();
-    HEAP_BLOCKS.set(heap);
-
+    let heap = || blocks.iter().filter(|(kind, _)| is_heap(*kind)).map(|(_, block)| block);
+    let has_heap = heap().next().is_some();
+    if has_tensors && START_UP.get() == 0 {
+        START_UP.set(event);
+    }
     let words = blocks.iter().flat_map(|(_, block)| [block.address, block.size, block.origin.0.into()]);
     let table = python.bytes(&words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>())?;
     let walk = module(python, "__init__", 1)?;
@@ -87,13 +91,24 @@ fn try_walk(python: Python, reason: WalkReason, backward_is_still: bool) -> Opti
         record::set_fact("torch", &String::from_utf8_lossy(version));
         SEEN_TORCH.store(has_tensors, Relaxed);
     }
-    let [has_tensors, has_heap, backward_is_still] =
-        [has_tensors, has_heap, backward_is_still].map(|flag| python.number(flag.into()));
     let shim = natives::shim(python, &module(python, "gc", 0)?)?;
-    let found =
-        walk.attribute(c"walk")?.call(&[&shim, &table, &has_tensors?, &has_heap?, &backward_is_still?])?;
-    if let Some(json) = found.as_bytes() {
-        let _ = std::panic::catch_unwind(|| answer::record(json, event, reason, &blocks));
+
+    // Most of a heap is libraries' code, so first look only near the user's names. That is ten times quicker.
+    let is_routine = has_tensors && matches!(reason, WalkReason::Step | WalkReason::Exit);
+    for &is_whole in &[false, true][usize::from(!is_routine)..] {
+        // The documentation strings that imports leave would lead the walk through every class.
+        let buffers = heap().filter(|block| block.birth > START_UP.get() || block.size >= LARGE_BUFFER);
+        HEAP_BLOCKS.set(buffers.map(|block| block.address as usize).collect());
+        // As in `_walk/__init__.py`, lowest bit first.
+        let flags = [has_tensors, has_heap, backward_is_still, is_whole];
+        let flags =
+            python.number(flags.iter().rev().fold(0, |flags, &flag| flags << 1 | usize::from(flag)))?;
+        let found = walk.attribute(c"walk")?.call(&[&shim, &table, &flags])?;
+        let question = Question { event, reason, is_whole, blocks: &blocks };
+        let json = found.as_bytes();
+        if catch_unwind(|| answer::record(&question, json)).unwrap_or(true) {
+            break;
+        }
     }
     Some(())
 }
@@ -104,7 +119,7 @@ fn live_blocks() -> Option<(u64, Vec<(Kind, Block)>)> {
     let blocks =
         entry.live_blocks().into_iter().map(|block| (entry.origin_of(block.origin).space.kind, block));
     let mut blocks: Vec<_> = blocks.filter(|(kind, _)| !kind.is_pages()).collect();
-    blocks.sort_by_key(|(kind, block)| (!matches!(kind, Kind::Heap | Kind::Mapping), block.birth));
+    blocks.sort_by_key(|(kind, block)| (!is_heap(*kind), block.birth));
     Some((entry.now(), blocks))
 }
 
