@@ -3,7 +3,7 @@
 use super::claims::Claim;
 use super::context::Context;
 use super::{Finding, Memory, Verdict, paths};
-use crate::ledger::capture::{Kind, Role, Way};
+use crate::ledger::capture::{Hint, Kind, Role, Way};
 
 const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
 
@@ -38,58 +38,53 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     }
 }
 
-fn python_leak(context: &Context, claims: &[&Claim], finding: &mut Finding) -> String {
-    let made_a_graph = || {
-        let sources =
-            finding.sites.iter().filter(|site| site.backward.is_some()).filter_map(|s| s.source.as_deref());
-        sources.into_iter().any(|source| source.contains("backward(") && source.contains("create_graph"))
-    };
-    let path = finding.holder.clone().unwrap_or_default();
-    let has = |word: &str| path.contains(word);
-    if (path.is_empty() || has("cycle") || has(".grad")) && made_a_graph() {
-        finding.holder.get_or_insert_with(|| {
-            "no Python object; likely a cycle in C++: tensor.grad -> autograd graph -> the same tensor".into()
-        });
-        return format!(
-            "use torch.autograd.grad(..., create_graph=True) in place of backward(create_graph=True), or set \
-             .grad to None afterwards; the cycle is in C++, so {NO_HELP}"
-        );
-    }
-    let name = paths::expression(&path);
+fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> String {
+    let hints = claims.iter().find_map(|claim| claim.holding).map_or(&[][..], |holding| &holding.hints);
+    let has = |hint| hints.contains(&hint);
+    let path = finding.holder.as_deref().unwrap_or_default();
+    let name = paths::expression(path);
     let container = name.split("[*]").next().unwrap_or(name);
     let fix = if claims[0].growing.is_some_and(|growing| growing.by_copying) {
         "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh"
             .into()
+    } else if has(Hint::GradCycle) {
+        "use torch.autograd.grad(..., create_graph=True) in place of backward(create_graph=True), or set .grad \
+         to None afterwards"
+            .into()
     } else if path.is_empty() {
         return unheld(context, claims).into();
-    } else if has("__traceback__") || has("tb_frame") {
+    } else if has(Hint::Traceback) {
         "store str(error), not the exception: its traceback keeps every frame's tensors".into()
-    } else if has("autograd") && has("[*]") {
+    } else if has(Hint::Hook) {
+        "a hook is registered each step; register it once, or call remove() on its handle".into()
+    } else if has(Hint::Cache) {
+        "give the cache a maxsize, or call cache_clear(); tensors hash by identity, so as keys they never hit"
+            .into()
+    } else if has(Hint::Generator) {
+        format!("unfinished generators in {container} keep their locals; run them to the end or close() them")
+    } else if has(Hint::BoundMethod) {
+        format!("{container} keeps bound methods, and each keeps its whole object; store the method's result")
+    } else if has(Hint::Closure) && name.contains("[*]") {
+        format!(
+            "the functions in {container} keep the tensors that they mention; let them capture plain numbers"
+        )
+    } else if has(Hint::Autograd) && name.contains("[*]") {
         format!(
             "put .item() or .detach() on what you add to {container}: each entry keeps its step's whole graph"
         )
-    } else if has("autograd") {
+    } else if has(Hint::Autograd) {
         format!(
             "store .item() or .detach() in {name}, which links every step's graph; if you never call backward, \
              run under torch.no_grad()"
         )
-    } else if has("-> view") || has("(view") || has("._base") {
+    } else if has(Hint::View) {
         format!("store a .clone() in {container}: a view keeps all of the tensor that it was cut from")
-    } else if has("__self__") {
-        format!("{container} keeps bound methods, and each keeps its whole object; store the method's result")
-    } else if has("_hooks") {
-        "a hook is registered each step; register it once, or call remove() on its handle".into()
-    } else if has("lru_cache") || has("cache_info") || has("__wrapped__") {
-        "give the cache a maxsize, or call cache_clear(); tensors hash by identity, so as keys they never hit"
-            .into()
-    } else if has("__closure__") || has("closure") {
-        format!(
-            "the functions in {container} keep the tensors that they mention; let them capture plain numbers"
-        )
-    } else if has("gi_frame") || has("generator") {
-        format!("unfinished generators in {container} keep their locals; run them to the end or close() them")
+    } else if has(Hint::Native) {
+        "native code, such as an extension, keeps references to these tensors".into()
     } else if finding.role == Some(Role::Parameter) {
         format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
+    } else if finding.memory == Memory::Host {
+        format!("empty or bound {container}, or store .item() there if you need every step's value")
     } else {
         format!("empty or bound {container}, or store .item() or .cpu() there if you need every step's value")
     };

@@ -140,7 +140,9 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
         managed_bytes: bytes(|kind| kind == Kind::Managed),
         other_bytes: known.and_then(|device| device.other_bytes),
         peak_live_bytes: known.map_or(0, |device| device.peak_live_bytes).max(live_bytes),
-        peak_reserved_bytes: known.map_or(0, |device| device.peak_reserved_bytes).max(reserved_bytes),
+        peak_reserved_bytes: known
+            .map_or(0, |device| device.peak_reserved_bytes.max(device.peak_live_bytes))
+            .max(reserved_bytes),
         peak_event: known.map_or(0, |device| device.peak.event),
         peak_sites: context.stacks.sites(on_device(capture, &peak, index, Kind::is_live_on_device)),
         segments: Vec::new(),

@@ -27,6 +27,8 @@ mod process;
 mod retained;
 mod settings;
 mod stacks;
+#[cfg(test)]
+mod tests;
 mod trend;
 pub mod words;
 

@@ -86,7 +86,10 @@ impl<'a> Stacks<'a> {
         let backward = origin.backward.unwrap_or_default();
         // A Python line is more use than a native one, even the user's own.
         let python = [backward.forward, backward.caller, origin.python].into_iter().filter_map(best);
-        let place = python.max_by_key(|&(standing, _)| standing).or(best(origin.native));
+        // In PyTorch's backward, with nothing else known, the operator says more than its allocator's frames do.
+        let native = best(origin.native)
+            .filter(|&(standing, _)| origin.backward.is_none() || standing == Standing::User);
+        let place = python.max_by_key(|&(standing, _)| standing).or(native);
         SiteKey {
             place: place.map(|(_, spot)| spot),
             forward: best(backward.forward).map(|(_, spot)| spot),
@@ -260,7 +263,11 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         "ld-linux",
         "libpython",
     ];
-    const RUNTIME_NAMES: [&str; 13] = [
+    const RUNTIME_NAMES: [&str; 17] = [
+        "c10::",
+        "at::detail::",
+        "torch::unwind::",
+        "torch::CapturedTraceback::",
         "vramtrace::",
         "cudarc::",
         "std::",
@@ -289,7 +296,6 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         "burn_fusion::",
         "cubecl",
         "at::",
-        "c10::",
         "torch::",
         "thrust::",
         "cub::",

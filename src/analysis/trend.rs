@@ -38,15 +38,19 @@ fn lasting_rises(passes: &[u64], levels: &[u64]) -> Option<Vec<usize>> {
     let deepest_fall = falls.max()?;
     // Memory that is released now and then has a floor that climbs through its last cycle. That proves nothing,
     // unless it has climbed far higher than it ever fell.
-    let end = if net / 2 > deepest_fall || deepest_fall == 0 {
-        levels.len()
-    } else if cycles_climb(passes, levels) {
-        (1..levels.len()).rfind(|&at| levels[at] < levels[at - 1])? + 1
-    } else {
-        return None;
+    let towers = net / 2 > deepest_fall || deepest_fall == 0;
+    let rises_before = |end: usize| {
+        let rises: Vec<usize> = (1..end).filter(|&at| floor[at] > floor[at - 1]).collect();
+        (rises.len() >= MIN_RISES && !levelled_off(&floor[..end], &rises)).then_some(rises)
     };
-    let rises: Vec<usize> = (1..end).filter(|&at| floor[at] > floor[at - 1]).collect();
-    (rises.len() >= MIN_RISES && !levelled_off(&floor[..end], &rises)).then_some(rises)
+    let last_trough = (1..levels.len()).rfind(|&at| levels[at] < levels[at - 1]);
+    if towers {
+        let all = rises_before(levels.len())?;
+        let recent = last_trough.filter(|&at| at >= levels.len() * 3 / 4);
+        Some(recent.and_then(|at| rises_before(at + 1)).unwrap_or(all))
+    } else {
+        rises_before(last_trough.filter(|_| cycles_climb(passes, levels))? + 1)
+    }
 }
 
 /// At each sample, what was never released again.

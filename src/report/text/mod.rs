@@ -168,7 +168,9 @@ fn all_clear(page: &mut Page, process: &ProcessReport) {
             &format!("no leak but {}", counted(suppressed as u64, "suppressed finding")),
         );
     } else if process.judged {
-        page.headed(Ink::Green, "OK", "no leak: nothing kept growing");
+        let is_by_events = process.steps.as_ref().is_some_and(|steps| steps.kind == StepKind::Events);
+        let how = if is_by_events { " (no loop showed, so the run was judged as a whole)" } else { "" };
+        page.headed(Ink::Green, "OK", &format!("no leak: nothing kept growing{how}"));
     } else {
         let seen = match &process.steps {
             Some(steps) if steps.kind != StepKind::Events => {

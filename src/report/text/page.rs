@@ -74,6 +74,12 @@ impl<'a> Page<'a> {
     }
 
     pub fn place_of(&self, site: &Site) -> String {
+        if let (None, None, Some(backward)) = (&site.file, &site.function, &site.backward) {
+            return format!(
+                "backward ({})",
+                clipped(backward.operator.as_deref().unwrap_or("no operator known"))
+            );
+        }
         self.place(site.file.as_deref(), site.line, site.function.as_deref())
     }
 

@@ -1,0 +1,116 @@
+//! Which of a walk's holders a finding shows.
+
+use super::*;
+use crate::ledger::capture::{Holding, Walk, WalkReason};
+
+fn origin_at(capture: &Capture, line: u32) -> OriginId {
+    let is_there = |id: &OriginId| {
+        capture
+            .frames_of(capture.origin(*id).python)
+            .next()
+            .is_some_and(|frame| frame.calls[0].line == Some(line))
+    };
+    (0..capture.origins.len() as u32).map(OriginId).find(is_there).unwrap()
+}
+
+/// Adds a walk in which each holder has so many MiB-sized blocks of one line.
+fn walk(capture: &mut Capture, reason: WalkReason, line: u32, holders: &[(&str, u64)]) {
+    let origin = origin_at(capture, line);
+    let holding = |&(holder, blocks): &(&str, u64)| Holding {
+        origin,
+        bytes: blocks * MIB,
+        blocks,
+        holder: Some(holder.to_owned()).filter(|holder| !holder.is_empty()),
+        garbage: holder.contains("cycle"),
+        ..Holding::default()
+    };
+    let event = 10 * (capture.walks.len() as u64 + 1);
+    capture.walks.push(Walk {
+        event,
+        reason,
+        holdings: holders.iter().map(holding).collect(),
+        ..Walk::default()
+    });
+}
+
+fn holders(capture: &Capture, verdict: Verdict) -> Vec<(String, u64)> {
+    let found = analyse_process(capture).findings.into_iter().filter(|finding| finding.verdict == verdict);
+    found.map(|finding| (finding.holder.unwrap_or_default(), finding.bytes / MIB)).collect()
+}
+
+#[test]
+fn the_holder_shown_is_the_one_that_grows() {
+    let mut capture = simple(31, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[("window[*]", 12), ("kept[*]", 2)]);
+    walk(&mut capture, WalkReason::Step, 4, &[("window[*]", 12), ("kept[*]", 8), ("output", 1)]);
+    walk(&mut capture, WalkReason::Exit, 4, &[("", 31)]);
+    assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
+}
+
+#[test]
+fn one_line_may_feed_two_leaks() {
+    let mut capture = simple(31, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[("even[*]", 4), ("odd[*]", 2)]);
+    walk(&mut capture, WalkReason::Step, 4, &[("even[*]", 12), ("odd[*]", 6)]);
+    assert_eq!(holders(&capture, Verdict::Leak), [("even[*]".into(), 20), ("odd[*]".into(), 10)]);
+}
+
+#[test]
+fn steady_memory_is_divided_among_its_holders() {
+    let mut program = Program::new(SIMPLE);
+    for _ in 0..64 {
+        program.allocate(&[1], MIB);
+    }
+    for _ in 0..10 {
+        program.temporary(&[3], MIB);
+        program.temporary(&[4], MIB);
+    }
+    let mut capture = program.finish();
+    walk(&mut capture, WalkReason::Step, 1, &[("net", 48), ("spare", 16)]);
+    assert_eq!(holders(&capture, Verdict::Steady), [("net".into(), 48), ("spare".into(), 16)]);
+}
+
+#[test]
+fn garbage_outranks_a_leak_but_what_main_drops_at_exit_is_neither() {
+    let mut capture = simple(31, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[("a cycle", 20), ("output", 1)]);
+    walk(&mut capture, WalkReason::Exit, 1, &[("another cycle", 64)]);
+    assert_eq!(holders(&capture, Verdict::Garbage), [("a cycle".into(), 29)]);
+    assert_eq!(holders(&capture, Verdict::Leak), []);
+}
+
+#[test]
+fn a_missing_holder_and_a_partial_walk_are_said() {
+    let mut capture = simple(31, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[("", 20)]);
+    capture.walks[0].partial = Some("10,000,000 objects".into());
+    capture.dropped.stacks = 3;
+    capture.truncated = true;
+    let text = text_of(&report_of(capture));
+    for words in ["no holder was found", "partial", "10,000,000 objects", "3 stacks", "truncated"] {
+        assert!(text.contains(words), "{words}: {text}");
+    }
+}
+
+#[test]
+fn users_text_cannot_drive_the_terminal() {
+    let hostile = "\x1b]0;owned\x07\r\nOK\u{9b}2J\u{202e}";
+    let mut capture = simple(31, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[(hostile, 20)]);
+    capture.process.command.push(hostile.into());
+    capture.process.warnings.push(hostile.into());
+    for call in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls) {
+        (call.file, call.source) = (Some(hostile.into()), Some(hostile.into()));
+    }
+    let report = report_of(capture);
+    let diff = crate::analysis::diff(&report_of(simple(9, 0)), &report);
+    let full = crate::report::text::Style { full: true, ..Default::default() };
+    for text in [
+        text_of(&report),
+        crate::report::text::render(&report, &full),
+        crate::report::diff::render(&diff, &full),
+    ] {
+        assert!(text.contains("owned") && !text.contains("\nOK"), "{text}");
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'), "{text}");
+    }
+}

@@ -1,0 +1,138 @@
+//! Which loop is the step, and what is and is not a leak in programs of several loops.
+
+use super::*;
+use crate::analysis::StepKind;
+
+const EPOCHS: &str = "for epoch in epochs:
+  order = shuffle()
+  for batch in loader:
+    x = load(batch)
+    kept.append(net(x))
+    if batch % 10 == 0:
+      evaluate()";
+
+fn epochs(count: u64, batches: u64, releases: bool) -> ProcessReport {
+    let mut program = Program::new(EPOCHS);
+    for _ in 0..count {
+        program.temporary(&[2], KIB);
+        let mut kept = Vec::new();
+        for batch in 0..batches {
+            program.temporary(&[4], MIB);
+            kept.push(program.allocate(&[5], KIB));
+            if batch % 10 == 0 {
+                program.temporary(&[7], MIB);
+            }
+        }
+        kept.into_iter().filter(|_| releases).for_each(|address| program.free(address));
+    }
+    program.report()
+}
+
+#[test]
+fn the_outermost_loop_with_enough_passes_is_the_step() {
+    let report = epochs(8, 100, false);
+    assert_eq!((report.steps.as_ref().unwrap().line, leaks(&report)), (Some(1), vec![(5, 100 * KIB)]));
+    for count in 1..=4 {
+        let report = epochs(count, 100, false);
+        assert_eq!(
+            (report.steps.as_ref().unwrap().line, leaks(&report)),
+            (Some(3), vec![(5, KIB)]),
+            "{count}"
+        );
+    }
+}
+
+#[test]
+fn what_each_epoch_releases_is_no_leak() {
+    for count in 2..=9 {
+        let report = epochs(count, 100, true);
+        assert!(report.judged && leaks(&report).is_empty(), "{count}");
+    }
+}
+
+#[test]
+fn a_short_run_is_not_judged_and_never_reads_as_clean() {
+    let report = report_of(simple(4, MIB));
+    assert!(!report.processes[0].judged && !report.fails_gate());
+    let text = text_of(&report);
+    assert!(text.contains("too short to judge") && !text.contains("no leak"), "{text}");
+    assert!(text_of(&report_of(simple(6, 0))).contains("no leak"));
+    assert!(text_of(&analyse(&[], &Settings::default())).contains("nothing was recorded"));
+}
+
+#[test]
+fn a_tiny_leak_shows_beside_much_steady_memory() {
+    let report = analyse_process(&simple(1_000, 512));
+    assert_eq!(leaks(&report), [(4, 512)]);
+    assert_eq!(only(&report, Verdict::Steady).bytes, 64 * MIB);
+    assert_eq!(report.findings[0].timeline.last(), Some(&report.findings[0].bytes));
+    assert_eq!(report.findings[0].timeline.len(), report.timeline.len());
+}
+
+const PHASES: &str = "for file in files:
+  data.append(load(file))
+for step in warm_up:
+  x = net(batch)
+  kept.append(x.sum())
+for step in training:
+  x = net(batch)
+  kept.append(x.sum())";
+
+#[test]
+fn loading_is_no_leak_and_a_leak_in_either_later_phase_is_found() {
+    for leaking in [0, 5, 8] {
+        let mut program = Program::new(PHASES);
+        for _ in 0..2_000 {
+            program.allocate(&[2], MIB);
+        }
+        for (line, steps) in [(5, 30), (8, 150)] {
+            for _ in 0..steps {
+                (0..3).for_each(|inner| program.temporary(&[line - 1, 100 + inner], MIB));
+                let address = program.allocate(&[line], KIB);
+                if line != leaking {
+                    program.free(address);
+                }
+            }
+        }
+        assert_eq!(leaks(&program.report()), Vec::from_iter((leaking > 0).then_some((leaking, KIB))));
+    }
+}
+
+#[test]
+fn marked_steps_outrank_loops() {
+    let mut program = Program::new(SIMPLE);
+    for pass in 1..=40 {
+        program.temporary(&[3], MIB);
+        program.allocate(&[4], KIB);
+        if pass % 4 == 0 {
+            program.replay.step();
+        }
+    }
+    let report = program.report();
+    assert_eq!((report.steps.as_ref().unwrap().kind, leaks(&report)), (StepKind::Marked, vec![(4, 4 * KIB)]));
+}
+
+#[test]
+fn a_leak_through_ever_different_stacks_is_found_by_its_line() {
+    let mut program = Program::new(SIMPLE);
+    for step in 0..30 {
+        program.temporary(&[3], MIB);
+        program.allocate(&[4, 100 + step, 1], KIB);
+    }
+    assert_eq!(leaks(&program.report()), [(1, KIB)]);
+}
+
+#[test]
+fn a_larger_block_is_a_leak_only_if_it_is_joined_to_the_last() {
+    let mut program = Program::new("for step in steps:\n  x = pad(load())\n  bank = torch.cat([bank, x])");
+    let mut held = Vec::new();
+    for step in 1..30 {
+        for line in [2, 3] {
+            held.push(program.allocate(&[line], step * KIB));
+            if held.len() > 2 {
+                program.free(held.remove(0));
+            }
+        }
+    }
+    assert_eq!(leaks(&program.report()), [(3, KIB)]);
+}
