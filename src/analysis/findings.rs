@@ -103,7 +103,9 @@ fn finding(
         name_holder(context, &largest_first, &mut finding);
     }
     advice::advise(context, &largest_first, &mut finding);
-    (finding, claims.iter().filter(|claim| claim.part >= 0.5).map(|claim| claim.origin).collect())
+    let mut parts = FxHashMap::<OriginId, f64>::default();
+    claims.iter().for_each(|claim| *parts.entry(claim.origin).or_default() += claim.part);
+    (finding, parts.into_iter().filter(|&(_, part)| part >= 0.5).map(|(origin, _)| origin).collect())
 }
 
 fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
@@ -134,7 +136,9 @@ fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let mut others: Vec<&String> = holdings().take(8).flat_map(|(holding, _)| &holding.also).collect();
     others.retain(|other| {
         let container = paths::container(other);
-        held.first().is_none_or(|first| paths::container(first) != container)
+        // PyTorch's own references to what it saves look like native code's, and end with the first holder.
+        !other.starts_with("native code")
+            && held.first().is_none_or(|first| paths::container(first) != container)
             && is_most(&|holding| holding.also.iter().any(|also| paths::container(also) == container))
     });
     let mut seen = std::collections::BTreeSet::new();

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::history::{History, level_in, levels_of_blocks};
 
 use super::phases::Phase;
-use super::stacks::{SiteKey, Stacks};
+use super::stacks::{SiteKey, Stacks, is_in_model};
 use super::trend::{self, Growth, MIN_RISES};
 use crate::ledger::capture::{Call, Capture, Ending, Kind, OriginId, Role, WalkReason, Way};
 
@@ -42,7 +44,10 @@ pub fn growing(capture: &Capture, stacks: &Stacks, phases: &[Phase]) -> BTreeMap
         if let Some(outer) = phase.within {
             // It began too late for the outer loop to be sure, but must at least outlive that loop's passes.
             found.retain(|&(origin, ..)| rose_in_last_passes(&phases[outer].history, origin));
-        } else if phase.width < phases[0].width / 3 && !found.is_empty() {
+        } else if phase.width < phases[0].width / 3
+            && !found.is_empty()
+            && !keeps_intermediates(capture, stacks, &found)
+        {
             let kept = kept_after(capture, phases, phase);
             found.retain(|&(origin, ..)| kept(origin));
         }
@@ -62,7 +67,18 @@ fn growing_in(
 ) -> Vec<(OriginId, Growth, bool)> {
     let (mut found, mut swelling) = (Vec::new(), Vec::new());
     let mut by_site = BTreeMap::<(SiteKey, _), Vec<OriginId>>::new();
-    for (origin, changes) in history.risen() {
+    let mut twins = FxHashMap::<_, Vec<OriginId>>::default();
+    for origin in
+        history.origins().filter(|&id| is_judged_alone(capture.origin(id).space.kind) && !is_known(id))
+    {
+        twins.entry(stacks.as_the_program_sees(origin)).or_default().push(origin);
+    }
+    for mut origins in twins.into_values().filter(|origins| origins.len() > 1) {
+        origins.sort_unstable();
+        found.extend(growing_together(history, origins));
+    }
+    let twins: FxHashSet<OriginId> = found.iter().map(|&(origin, ..)| origin).collect();
+    for (origin, changes) in history.risen().into_iter().filter(|(origin, _)| !twins.contains(origin)) {
         let space = capture.origin(origin).space;
         if !is_judged_alone(space.kind) || is_known(origin) {
             continue;
@@ -85,14 +101,7 @@ fn growing_in(
 
     // One line may be reached by many stacks, of which none recurs often enough to be judged alone.
     for origins in by_site.into_values().filter(|origins| origins.len() > 1) {
-        let Some(all) = trend::more_blocks(&history.passes, &history.row(origins.iter().copied())) else {
-            continue;
-        };
-        let gain = |origin| history.last(origin).bytes.saturating_sub(history.at(origin, 0).bytes) as f64;
-        let whole = origins.iter().map(|&origin| gain(origin)).sum::<f64>().max(1.0);
-        found.extend(origins.into_iter().map(|origin| {
-            (origin, Growth { bytes_per_pass: all.bytes_per_pass * gain(origin) / whole, ..all }, false)
-        }));
+        found.extend(growing_together(history, origins));
     }
 
     // Blocks that only get larger are a leak if each is made from the last, and otherwise just longer batches.
@@ -108,6 +117,29 @@ fn growing_in(
         }
     }
     found
+}
+
+/// Judges the sum of some origins, and shares its growth among them.
+fn growing_together(history: &History, origins: Vec<OriginId>) -> Vec<(OriginId, Growth, bool)> {
+    let Some(all) = trend::more_blocks(&history.passes, &history.row(origins.iter().copied())) else {
+        return Vec::new();
+    };
+    let gain = |origin| history.last(origin).bytes.saturating_sub(history.at(origin, 0).bytes) as f64;
+    let whole = origins.iter().map(|&origin| gain(origin)).sum::<f64>().max(1.0);
+    let part = |origin| Growth { bytes_per_pass: all.bytes_per_pass * gain(origin) / whole, ..all };
+    origins.iter().map(|&origin| (origin, part(origin), false)).collect()
+}
+
+/// Whether a line keeps what a model made on its way and not just the result, which only a graph does. This
+/// needs no walk, and none may have come in a short phase.
+fn keeps_intermediates(capture: &Capture, stacks: &Stacks, found: &[(OriginId, Growth, bool)]) -> bool {
+    let mut at_site = FxHashMap::<SiteKey, (usize, bool)>::default();
+    for &(origin, ..) in found {
+        let (count, in_model) = at_site.entry(stacks.key(origin)).or_default();
+        *count += 1;
+        *in_model |= is_in_model(capture, capture.origin(origin));
+    }
+    at_site.into_values().any(|(count, in_model)| count > 1 && in_model)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -167,7 +199,7 @@ fn kept_after<'a>(
         (None, None) => None,
     };
     let holdings = capture.walks.iter().filter(|walk| walk.event + phase.width >= phase.end());
-    let graphs: rustc_hash::FxHashSet<OriginId> = holdings
+    let graphs: FxHashSet<OriginId> = holdings
         .flat_map(|walk| &walk.holdings)
         .filter(|holding| holding.role == Some(Role::Activation))
         .map(|holding| holding.origin)

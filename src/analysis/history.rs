@@ -36,6 +36,10 @@ impl<'a> History<'a> {
         risen
     }
 
+    pub fn origins(&self) -> impl Iterator<Item = OriginId> {
+        self.changes.keys().copied()
+    }
+
     /// Calls `visit` with each range of samples through which an origin held one amount.
     pub fn each_stretch(&self, origin: OriginId, mut visit: impl FnMut(std::ops::Range<usize>, Amount)) {
         let changes = self.changes.get(&origin).map_or(&[][..], Vec::as_slice);

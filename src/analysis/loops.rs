@@ -1,6 +1,7 @@
 //! Which loop statement each of the recorder's candidate series counts.
 
 use super::stacks::{installed_path, with_slashes};
+use super::trend::MIN_SAMPLES;
 use crate::ledger::capture::{Call, Capture, Clock, FrameId, Place, Series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,16 @@ impl Loop<'_> {
         self.span().end - self.span().start
     }
 
+    /// A step ends at the top of the loop's body, even if the first pass skipped the call that is there.
+    fn is_nearer_the_top_than(&self, other: &Self) -> bool {
+        let line = |found: &Self| found.call.and_then(|call| call.line);
+        line(self).is_some()
+            && line(self) < line(other)
+            && !self.is_opaque
+            && self.passes() + 2 >= other.passes()
+            && self.series.samples.len() >= MIN_SAMPLES
+    }
+
     pub fn depth(&self) -> usize {
         self.nest.len()
     }
@@ -77,8 +88,10 @@ pub fn loops(capture: &Capture) -> Vec<Loop<'_>> {
             // Two branches that take turns, each for many passes, are two phases.
             known.nest == candidate.nest && shared.is_some_and(|shared| shared >= candidate.width() / 2)
         };
-        if !loops.iter().any(repeats) {
-            loops.push(candidate);
+        match loops.iter_mut().find(|known| repeats(known)) {
+            Some(known) if candidate.is_nearer_the_top_than(known) => *known = candidate,
+            Some(_) => {}
+            None => loops.push(candidate),
         }
     }
     // A loop whose body is one call of a model shows only as the model's own loop over its layers.

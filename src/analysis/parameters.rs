@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::ParameterCost;
 use super::context::Context;
-use super::history::total;
+use super::history::{level_in, total};
 use crate::ledger::capture::{Holding, Role, Walk};
 
 const MAX_PARAMETERS: usize = 10;
@@ -13,8 +13,13 @@ const MAX_PARAMETERS: usize = 10;
 /// From the walk that saw the most of it: in mid-step, gradients come and go.
 pub fn costs(context: &Context) -> Vec<ParameterCost> {
     let mut costs = BTreeMap::<&str, (ParameterCost, &str)>::new();
+    let is_live = |holding: &&Holding| {
+        holding.role == Some(Role::Parameter) && level_in(&context.now, holding.origin).bytes > 0
+    };
     for walk in &context.capture.walks {
-        for (parameter, holdings) in by_parameter(walk) {
+        for (parameter, holdings) in
+            by_parameter(walk).into_iter().filter(|(_, held)| held.iter().any(is_live))
+        {
             let of = |role| holdings.iter().filter(move |holding| holding.role == Some(role));
             let bytes = |role| total(of(role).map(|holding| holding.bytes));
             let (cost, optimizer) = costs.entry(parameter).or_default();
@@ -31,7 +36,7 @@ pub fn costs(context: &Context) -> Vec<ParameterCost> {
     let mut costs: Vec<_> = trained
         .map(|(parameter, (mut cost, optimizer))| {
             // An optimizer makes state only for a parameter that has had a gradient.
-            if cost.gradient_bytes == 0 {
+            if cost.optimizer_bytes >= cost.bytes || cost.gradient_bytes == 0 {
                 cost.gradient_bytes = cost.bytes;
             }
             ParameterCost { parameter: parameter.into(), summary: summary(&cost, optimizer), ..cost }

@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::history::{History, total};
 use super::loops::{Loop, Purpose, loops};
+use super::stacks::is_in_model;
 use super::trend::MIN_SAMPLES;
 use super::{StepKind, Steps};
 use crate::ledger::capture::{Capture, Clock, Ending, Sample, Series};
@@ -152,12 +153,7 @@ fn only_builds(capture: &Capture, found: &Loop) -> bool {
         let active = capture.origins.iter().zip(&capture.usage);
         let mut active =
             active.filter(|(_, usage)| usage.first < found.span().end && usage.last > samples[0].event);
-        active.any(|(origin, _)| {
-            capture
-                .frames_of(origin.python)
-                .flat_map(|frame| &frame.calls)
-                .any(|call| call.function == "_call_impl")
-        })
+        active.any(|(origin, _)| is_in_model(capture, origin))
     };
     kept > 0 && freed / 2 < kept && !runs_a_model()
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::{BackwardSite, Site, StackFrame};
-use crate::ledger::capture::{Call, Capture, ChainId, Frame, FrameId, Module, OriginId, Place};
+use crate::ledger::capture::{Call, Capture, ChainId, Frame, FrameId, Module, Origin, OriginId, Place};
 
 /// Sites past this many in one list are added up as one, with no place.
 const MAX_SITES: usize = 100;
@@ -54,6 +54,8 @@ pub struct Stacks<'a> {
     capture: &'a Capture,
     /// By chain: its best frame. Calls on one line share a spot.
     best: Vec<Option<(Standing, Spot)>>,
+    /// By chain: the first that differs from it only in our own frames.
+    alike: Vec<ChainId>,
 }
 
 impl<'a> Stacks<'a> {
@@ -77,7 +79,19 @@ impl<'a> Stacks<'a> {
         let best = capture.chains.iter().map(|chain| {
             chain.frames.iter().rev().map(|id| frames[id.0 as usize]).max_by_key(|&(standing, _)| standing)
         });
-        Self { capture, best: best.collect() }
+        let ours: Vec<bool> = capture.frames.iter().map(|frame| is_our_own(capture, frame)).collect();
+        let mut firsts = FxHashMap::default();
+        let alike = (0..).zip(&capture.chains).map(|(id, chain)| {
+            let own = chain.frames.iter().take_while(|id| ours[id.0 as usize]).count();
+            *firsts.entry(&chain.frames[own..]).or_insert(ChainId(id))
+        });
+        Self { capture, best: best.collect(), alike: alike.collect() }
+    }
+
+    /// Equal for origins that are one to the program, as are the fast and slow ways through our allocator.
+    pub fn as_the_program_sees(&self, id: OriginId) -> Origin {
+        let origin = self.capture.origin(id);
+        Origin { native: self.alike[origin.native.0 as usize], ..*origin }
     }
 
     pub fn key(&self, id: OriginId) -> SiteKey {
@@ -192,6 +206,11 @@ fn stack_frame(capture: &Capture, frame: &Frame, call: Option<&Call>) -> StackFr
         module: module_of(capture, frame).map(|module| module.path.clone()),
         user: standing(capture, frame, call) == Standing::User,
     }
+}
+
+/// Whether a PyTorch module was running.
+pub fn is_in_model(capture: &Capture, origin: &Origin) -> bool {
+    capture.frames_of(origin.python).flat_map(|frame| &frame.calls).any(|call| call.function == "_call_impl")
 }
 
 pub fn module_of<'a>(capture: &'a Capture, frame: &Frame) -> Option<&'a Module> {

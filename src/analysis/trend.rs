@@ -103,6 +103,7 @@ fn growth(passes: &[u64], bytes: &[u64], rises: &[usize]) -> Option<Growth> {
     let (first, middle, last) = (rises[0], rises[rises.len() / 2], rises[rises.len() - 1]);
     let warmed_up = rises.len() >= 2 * MIN_RISES && rate(first, middle) > 2.0 * rate(middle, last);
     let bytes_per_pass = rate(if warmed_up { middle } else { first }, last);
-    let since = if first == 1 { 0 } else { passes[first - 1] };
+    let is_from_start = rises.windows(2).any(|pair| pair[1] - pair[0] >= first);
+    let since = if is_from_start { 0 } else { passes[first - 1] };
     (bytes_per_pass > 0.0).then_some(Growth { bytes_per_pass, since })
 }

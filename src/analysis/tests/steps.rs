@@ -99,6 +99,21 @@ fn loading_is_no_leak_and_a_leak_in_either_later_phase_is_found() {
 }
 
 #[test]
+fn a_step_ends_at_the_top_of_the_loop_even_if_the_first_pass_began_lower() {
+    let mut program =
+        Program::new("for step in steps:\n  if step > 0:\n    state = reset()\n  state = fit()");
+    let mut state = None;
+    for step in 0..10 {
+        if step > 0 {
+            program.temporary(&[3], KIB);
+            program.free(state.unwrap());
+        }
+        state = Some(program.allocate(&[4], MIB));
+    }
+    assert_eq!(only(&program.report(), Verdict::Steady).bytes, MIB);
+}
+
+#[test]
 fn marked_steps_outrank_loops() {
     let mut program = Program::new(SIMPLE);
     for pass in 1..=40 {

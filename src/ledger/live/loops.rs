@@ -46,6 +46,21 @@ impl Head {
         }
     }
 
+    /// Whether it is an earlier line of the same Python call. Then the other was not the top of the loop's body,
+    /// but only the first call to come back.
+    fn is_above(&self, catalog: &Catalog, other: &Self) -> bool {
+        let (Some((ours, above)), Some((theirs, also_above))) =
+            (self.path.split_last(), other.path.split_last())
+        else {
+            return false;
+        };
+        let [ours, theirs] = [ours, theirs].map(|id| catalog.frames[id.0 as usize].calls.first());
+        above == also_above
+            && ours
+                .zip(theirs)
+                .is_some_and(|(ours, theirs)| ours.function == theirs.function && ours.line < theirs.line)
+    }
+
     /// The bits of `Row::loops` for an origin, as if this were loop 0.
     fn bits(&self, catalog: &Catalog, origin: &Origin) -> u32 {
         let mut path = catalog.path(origin);
@@ -132,7 +147,8 @@ impl Writer {
         let is_explained = history.heads().any(|(slot, _, known)| {
             let passes = &self.shard.passes[slot];
             let passed_once = passes.before_last.load(Relaxed) <= last && last < passes.last.load(Relaxed);
-            known.path == head.path || known.depth <= head.depth && passed_once
+            known.path == head.path
+                || known.depth <= head.depth && passed_once && !head.is_above(&catalog, known)
         });
         let slot = history.slot_for(head.depth, now).filter(|_| !is_explained)?;
 

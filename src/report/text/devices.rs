@@ -10,6 +10,11 @@ const MAX_HOLDERS: usize = 4;
 const MAX_MISUSES: usize = 4;
 
 pub fn account(page: &mut Page, device: &DeviceReport) {
+    let is_python = device.peak_sites.iter().flat_map(|site| &site.file).any(|file| file.ends_with(".py"));
+    let elsewhere = format!(
+        "more is the CUDA context and other processes{}",
+        if is_python { ", which empty_cache() cannot free" } else { "" }
+    );
     let sum = format!(
         "{} reserved = {} live + {} cached + {} not reusable",
         size(device.reserved_bytes),
@@ -36,10 +41,7 @@ pub fn account(page: &mut Page, device: &DeviceReport) {
     for (bytes, what) in [
         (device.outside_framework_bytes, "of the live memory was allocated outside PyTorch"),
         (device.managed_bytes, "more is managed memory"),
-        (
-            device.other_bytes.unwrap_or(0),
-            "more is the CUDA context and other processes, which empty_cache() cannot free",
-        ),
+        (device.other_bytes.unwrap_or(0), &elsewhere),
     ] {
         if bytes > 0 {
             page.headed(Ink::Dim, "", &format!("{} {what}", size(bytes)));

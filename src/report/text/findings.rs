@@ -27,8 +27,8 @@ pub fn urgent(page: &mut Page, process: &ProcessReport) {
 pub fn calm(page: &mut Page, process: &ProcessReport) {
     let findings: Vec<_> = process.findings.iter().filter(|finding| !is_urgent(finding)).collect();
     let all = findings.iter().fold(0u64, |sum, finding| sum.saturating_add(finding.bytes));
-    let worth_a_line =
-        findings.iter().take_while(|f| f.bytes >= all / 200 || f.suppressed_by.is_some()).count();
+    let least = (all / 200).max(process.leaked_bytes() / 2_000);
+    let worth_a_line = findings.iter().take_while(|f| f.bytes >= least || f.suppressed_by.is_some()).count();
     let (shown, rest) = findings.split_at(limit(page, findings.len(), MAX_CALM.min(worth_a_line)));
     for (index, finding) in shown.iter().enumerate() {
         if page.style.full {
@@ -37,10 +37,12 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
             continue;
         }
         in_brief(page, process, finding);
-        // With no alarm, the question is why so much is held, and the largest finding is the answer.
-        let is_surprising = finding.verdict == Verdict::Library || finding.advice.contains("checkpoint");
-        let leads = index == 0 || finding.bytes >= all / 5;
-        if is_surprising && leads && !process.findings.iter().any(is_urgent) {
+        // With no alarm the question is why so much is held, and these are the answers that people miss.
+        let is_all_library =
+            index == 0 && findings.iter().take(worth_a_line).all(|f| f.verdict == Verdict::Library);
+        if (is_all_library || finding.advice.contains("checkpoint"))
+            && !process.findings.iter().any(is_urgent)
+        {
             page.wrapped("", &finding.advice);
         }
     }
@@ -154,7 +156,9 @@ fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     }
     text += &match (&finding.what, finding.holder.as_deref().map(clipped)) {
         (Some(what), Some(holder)) if holder == *what => format!(" {what}"),
-        (Some(what), Some(holder)) if !holder.contains(what) => format!(" {what} in {holder}"),
+        (Some(what), Some(holder)) if !holder.contains(what.trim_start_matches("activations ")) => {
+            format!(" {what} in {holder}")
+        }
         (_, Some(holder)) => format!(" held by {holder}"),
         (Some(what), None) => format!(" {what}"),
         (None, None) => format!(" in {}", counted(finding.blocks, "block")),
