@@ -83,6 +83,22 @@ def test_every_section_shows_the_leak(browser, steps, tmp_path):
         assert len(backgrounds) == 2
 
 
+def test_a_run_with_few_steps_is_charted_by_site(browser, tmp_path):
+    def allocation(index):
+        frames = [{"filename": "/work/once.py", "name": "main", "line": index + 1}]
+        return {"action": "alloc", "addr": (index + 1) << 32, "size": MIB << max(0, 3 - index), "frames": frames}
+
+    trace = [allocation(index) for index in range(100)]
+    trace += [{**event, "action": "free_completed"} for event in trace[1:] + trace[:1]]
+    # A second pass makes it a loop, though one too short to judge.
+    (tmp_path / "once").write_bytes(pickle.dumps({"segments": [], "device_traces": [trace * 2]}))
+    with opened(browser, tmp_path / "once") as page:
+        expect(page.locator("h1")).to_contain_text("Too short")
+        expect(page.locator("#timeline")).to_contain_text("by site")
+        expect(page.locator("#timeline .legend")).to_contain_text("once.py:1")
+        expect(page.locator("#timeline polygon")).to_have_count(7)
+
+
 def test_the_rank_that_differs_comes_first(browser, steps, tmp_path):
     for rank in range(4):
         traced(tmp_path / "out", steps, 30, int(rank == 2), env={"RANK": str(rank)})

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use super::by_site::BySite;
 use super::flames::Flame;
 use crate::analysis::{Finding, Group, ProcessReport, Report, Segment, Site, StackFrame};
 use crate::report::text::harmless;
@@ -17,6 +18,7 @@ pub struct Shown<'a> {
     pub group: &'a Group,
     pub process: &'a ProcessReport,
     pub flames: Vec<Flame>,
+    pub by_site: Option<BySite>,
 }
 
 /// The most rows that a long list keeps. Every other limit follows from it.
@@ -116,6 +118,17 @@ impl<'a> Builder<'a> {
             "leaked_bytes": process.leaked_bytes(),
             "out_of_memory": out_of_memory, "misuse": misuse,
         });
+        if let Some(BySite { points, charts }) = &shown.by_site {
+            let kept = evenly(points.len(), MAX_POINTS);
+            let charts = first(charts, detail.few()).iter().map(|(device, bands)| {
+                let thinned = |bytes: &[u64]| kept.iter().map(|&index| bytes[index]).collect::<Vec<_>>();
+                let bands: Vec<_> = bands.iter().map(|(site, bytes)| (site, thinned(bytes))).collect();
+                json!({"device": device, "bands": bands})
+            });
+            page["charts"] = charts.collect();
+            page["points"] = kept.iter().map(|&index| json!(points[index])).collect();
+            page["is_by_site"] = true.into();
+        }
         page["devices"] = devices.collect();
         page["findings"] = first(&process.findings, detail.0).iter().map(|it| self.finding(it)).collect();
         page["flames"] = first(&shown.flames, detail.few() * 2).iter().map(|it| self.flame(it)).collect();

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod by_site;
 mod data;
 mod flames;
 
@@ -14,6 +15,8 @@ use data::Detail;
 /// With the script and the styles, a page stays under 5 MB.
 const MAX_DATA_BYTES: usize = 4_500_000;
 const MAX_GROUPS: usize = 16;
+/// With fewer steps, the timeline follows allocations and frees.
+const MIN_STEPS_CHARTED: usize = 5;
 
 const PAGE: &str = include_str!("assets/page.html");
 const STYLE: &str = include_str!("assets/page.css");
@@ -31,8 +34,11 @@ const SCRIPTS: [&str; 7] = [
 pub fn render(report: &Report, mut capture_of: impl FnMut(&ProcessReport) -> Option<Capture>) -> String {
     let groups = report.groups.iter().take(MAX_GROUPS).filter_map(|group| {
         let process = report.processes.get(*group.processes.first()?)?;
-        let flames = capture_of(process).map(|capture| flames::of(&capture)).unwrap_or_default();
-        Some(data::Shown { group, process, flames })
+        let capture = capture_of(process);
+        let flames = capture.as_ref().map(flames::of).unwrap_or_default();
+        let by_site =
+            capture.filter(|_| process.timeline.len() < MIN_STEPS_CHARTED).and_then(|it| by_site::of(&it));
+        Some(data::Shown { group, process, flames, by_site })
     });
     let groups: Vec<_> = groups.collect();
 

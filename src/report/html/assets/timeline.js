@@ -1,4 +1,4 @@
-// Live memory at the end of each step, stacked by finding.
+// Live memory at the end of each step, stacked by finding. A short run is shown by event and site.
 
 const PLOT = { width: 1100, height: 250, left: 64, right: 16, top: 18, bottom: 24 };
 
@@ -20,11 +20,14 @@ function stepAt(points, event) {
 
 function timelineChart(process, chart, colourOf) {
   const { points } = process;
-  const noun = stepNoun(process.steps);
+  const noun = process.is_by_site ? "event" : stepNoun(process.steps);
   // Alarms come first in the report and go on top, where their slope shows.
-  const bands = chart.bands.map(([index, bytes]) => ({
-    bytes, colour: colourOf(index), name: index == null ? "everything else" : nameOf(process.findings[index]),
-  }));
+  let sites = 0;
+  const bands = chart.bands.map(([whose, bytes]) => {
+    if (whose == null) return { bytes, colour: colourOf(null), name: "everything else" };
+    if (process.is_by_site) return { bytes, colour: `var(--cool${sites++})`, name: whose };
+    return { bytes, colour: colourOf(whose), name: nameOf(process.findings[whose]) };
+  });
   let totals = points.map(() => 0);
   for (const band of [...bands].reverse()) {
     band.floor = totals;
@@ -80,10 +83,11 @@ function timelineChart(process, chart, colourOf) {
 function timelineSection(process, colourOf) {
   const body = element("div", { class: "card" });
   if (process.points.length < 2 || !process.charts.length) {
-    return section("timeline", "Timeline", null, furnish(body, {}, [dim("Fewer than two steps were completed.")]));
+    return section("timeline", "Timeline", null, furnish(body, {}, [dim("The run was too short to chart.")]));
   }
   const isAlarming = (chart) => chart.bands.some(([index]) => process.findings[index]?.is_alarm);
   const charts = [...process.charts].sort((one, other) => isAlarming(other) - isAlarming(one));
   const show = (index) => body.replaceChildren(...timelineChart(process, charts[index], colourOf));
-  return section("timeline", "Timeline", chooser("Memory", charts.map((chart) => memoryName(chart.device)), show), body);
+  const note = process.is_by_site && dim("Too few steps to chart, so this is by site, sampled over allocations and frees");
+  return section("timeline", "Timeline", [note, chooser("Memory", charts.map((chart) => memoryName(chart.device)), show)], body);
 }
