@@ -137,6 +137,15 @@ def test_an_old_snapshot_reads_in_each_protocol(tmp_path, protocol):
     assert (finding["device"], finding["bytes"], finding["sites"][0]["line"]) == (3, MIB, 7)
 
 
+def test_blocks_from_before_the_trace_are_not_growth(tmp_path):
+    frames = [{"filename": "/work/load.py", "name": "main", "line": 2}]
+    block = {"size": MIB, "state": "active_allocated", "frames": frames}
+    segments = [segment(*(dict(block) for _ in range(1000)), total_size=1000 * MIB)]
+    (tmp_path / "snapshot").write_bytes(pickle.dumps(segments))
+    (finding,) = process_in(tmp_path / "snapshot")["findings"]
+    assert (finding["verdict"], finding["bytes"]) == ("steady", 1000 * MIB)
+
+
 def test_a_snapshot_cannot_have_other_files_quoted(tmp_path):
     (tmp_path / "token").write_text("private words\n")
     frames = [{"filename": str(tmp_path / "token"), "name": "main", "line": 1}]

@@ -52,7 +52,7 @@ pub fn of(capture: &Capture) -> Option<BySite> {
     Some(BySite { points, charts: charts.collect() })
 }
 
-fn add(sums: &mut Vec<u64>, bytes: impl ExactSizeIterator<Item = u64>) {
+pub fn add(sums: &mut Vec<u64>, bytes: impl ExactSizeIterator<Item = u64>) {
     sums.resize(bytes.len(), 0);
     sums.iter_mut().zip(bytes).for_each(|(sum, bytes)| *sum = sum.saturating_add(bytes));
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::by_site::BySite;
+use super::by_site::{BySite, add};
 use super::flames::Flame;
 use crate::analysis::{Finding, Group, ProcessReport, Report, Segment, Site, StackFrame};
 use crate::report::text::harmless;
 
 const MAX_POINTS: usize = 512;
 /// Findings with a band of their own in one chart. More could not be told apart.
-const MAX_BANDS: usize = 9;
+const MAX_BANDS: usize = 7;
 
 pub struct Shown<'a> {
     pub group: &'a Group,
@@ -174,20 +174,31 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// For each device and the host, a band for each of its first findings, and one for all the rest.
+/// For each device and the host, a band for each of its first findings that would show, and one for the rest.
 fn charts(findings: &[Finding], points: &[usize], detail: Detail) -> Vec<Value> {
-    let mut charts = BTreeMap::<_, Vec<(Option<usize>, Vec<u64>)>>::new();
+    let mut memories = BTreeMap::<_, Vec<(usize, &Finding)>>::new();
     for (index, finding) in findings.iter().enumerate().filter(|(_, finding)| !finding.timeline.is_empty()) {
-        let bands = charts.entry((finding.device.is_none(), finding.device)).or_default();
-        if bands.last().is_none_or(|(finding, _)| finding.is_some()) {
-            let is_own = bands.len() < MAX_BANDS && index < detail.0;
-            bands.push((is_own.then_some(index), vec![0; points.len()]));
-        }
-        for (sum, &point) in bands.last_mut().into_iter().flat_map(|(_, sums)| sums).zip(points) {
-            *sum = sum.saturating_add(finding.timeline.get(point).copied().unwrap_or(0));
-        }
+        memories.entry((finding.device.is_none(), finding.device)).or_default().push((index, finding));
     }
-    charts.into_iter().map(|((_, device), bands)| json!({"device": device, "bands": bands})).collect()
+    let height = |finding: &Finding| finding.timeline.iter().copied().max().unwrap_or(0);
+    let chart = |((_, device), findings): ((bool, Option<u8>), Vec<(usize, &Finding)>)| {
+        let visible = findings.iter().map(|(_, finding)| height(finding)).max().unwrap_or(0) / 200;
+        let (mut bands, mut rest) = (Vec::new(), Vec::new());
+        for (index, finding) in findings {
+            let levels = points.iter().map(|&point| finding.timeline.get(point).copied().unwrap_or(0));
+            if bands.len() < MAX_BANDS
+                && index < detail.0
+                && (finding.is_alarm() || height(finding) > visible)
+            {
+                bands.push((Some(index), levels.collect()));
+            } else {
+                add(&mut rest, levels);
+            }
+        }
+        bands.extend((!rest.is_empty()).then_some((None, rest)));
+        json!({"device": device, "bands": bands})
+    };
+    memories.into_iter().map(chart).collect()
 }
 
 /// Past `limit` ranges, neighbours are drawn as one. It is as long as they are together, so that the free

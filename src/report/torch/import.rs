@@ -41,6 +41,7 @@ pub fn import(snapshot: &Snapshot) -> io::Result<Capture> {
     let mut capture = player.replay.finish();
     capture.events = player.events;
     capture.truncated = truncated;
+    skip_setting_up(&mut capture, clock.first().map_or(u64::MAX, |&(event, _)| event));
     set_times(&mut capture, &clock);
     capture.process.warnings.extend(warning(snapshot, &histories));
     name_backward_operators(&mut capture);
@@ -201,6 +202,21 @@ impl Player<'_> {
         let (address, size) = (range.start, range.end - range.start);
         self.events.push(Event { event: self.replay.now(), action, address, size, stream, origin });
     }
+}
+
+/// What was there before the trace came in one block at a time, which would pass for growth.
+fn skip_setting_up(capture: &mut Capture, first_event: u64) {
+    for series in &mut capture.series {
+        let early = series.samples.partition_point(|sample| sample.event < first_event);
+        let skipped: Vec<_> = series.samples.drain(..early).flat_map(|sample| sample.changes).collect();
+        if let Some(first) = series.samples.first_mut() {
+            let changes = skipped.into_iter().chain(first.changes.drain(..));
+            let levels: BTreeMap<_, _> = changes.map(|level| (level.origin, level)).collect();
+            first.changes = levels.into_values().collect();
+        }
+        series.began = series.began.max(first_event);
+    }
+    capture.series.retain(|series| !series.samples.is_empty());
 }
 
 /// `clock` gives the trace's time at each event. The replay's own times mean nothing.

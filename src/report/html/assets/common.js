@@ -40,7 +40,10 @@ function size(bytes) {
   if (bytes < 1024) return `${Math.round(bytes)} B`;
   let unit = 0;
   for (bytes /= 1024; bytes >= 1023.5; bytes /= 1024) unit++;
-  return `${bytes.toFixed((bytes < 99.95) + (bytes < 9.995))} ${"KMGTPE"[unit]}iB`;
+  const digits = (bytes < 99.95) + (bytes < 9.995);
+  // Ties go to the even digit, as in the text report.
+  const isTieUp = (bytes * 10 ** digits) % 2 === 0.5;
+  return `${(isTieUp ? bytes - 1e-9 : bytes).toFixed(digits)} ${"KMGTPE"[unit]}iB`;
 }
 
 function duration(millis) {

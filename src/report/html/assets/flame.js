@@ -12,9 +12,11 @@ const FRAME_FILTERS = {
 
 // The fewest frames that give the graph some depth.
 function firstFilter(flame) {
-  const depth = (isShown) => Math.max(...flame.stacks.map(([, stack]) => stack.filter((id) => isShown(report.frames[id])).length));
-  const depths = Object.values(FRAME_FILTERS).map(depth);
-  return depths[0] === 0 && depths[1] === 0 ? 2 : depths[0] < 2 && depths[1] > depths[0] ? 1 : 0;
+  const [own, python] = Object.values(FRAME_FILTERS).map((isShown) => {
+    const depth = (stack) => stack.filter((id) => isShown(report.frames[id])).length;
+    return flame.stacks.reduce((mean, [bytes, stack]) => mean + (depth(stack) * bytes) / flame.bytes, 0);
+  });
+  return python === 0 ? 2 : own < 1.2 && python > own ? 1 : 0;
 }
 
 function flameTree(flame, isShown) {
