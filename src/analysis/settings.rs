@@ -63,7 +63,8 @@ impl Suppressions {
     }
 
     pub fn parse(text: &str) -> Result<Self, BadSuppressions> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
         let entries = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let entries = entries.map(|(number, line)| {
             Entry::parse(line).ok_or_else(|| {

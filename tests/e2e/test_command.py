@@ -1,5 +1,6 @@
 """`run`, `report`, `sim`, `env`, `diff` and `doctor`, as a user meets them."""
 
+import contextlib
 import json
 import os
 import pty
@@ -111,7 +112,7 @@ def test_a_run_reports_only_its_own_captures(steps, leaky, tmp_path):
     ],
 )
 def test_the_gate(steps, leaky, flags, env, status):
-    Path("known.txt").write_bytes(f"\ufeff\r\n# known\r\nsite:{LEAKS}\r\n\r\nholder:gone\r\n".encode())
+    Path("known.txt").write_bytes(f"\ufeff\r\n# known\rsite:{LEAKS}\r\n\r\nholder:gone\r\n".encode())
     run = traced("out", steps, 30, 1, flags=flags, env=env, status=status)
     assert ("holder:gone" in run.stderr) == ("known.txt" in flags)
     vramtrace("report", leaky.folder, *flags, env=env, status=status)
@@ -248,12 +249,15 @@ def test_colour_is_only_for_a_terminal_that_wants_it(leaky):
     def on_a_terminal(no_color):
         screen, terminal = pty.openpty()
         env = environment({"NO_COLOR": no_color, "TERM": "xterm"})
+        shown = b""
         with subprocess.Popen([command(), "report", leaky.folder], stdout=terminal, env=env):
-            shown = b""
-            while b"reserved" not in shown:
-                shown += os.read(screen, 4096)
+            os.close(terminal)
+            # Linux ends a terminal's output with an error.
+            with contextlib.suppress(OSError):
+                while part := os.read(screen, 4096):
+                    shown += part
         os.close(screen)
-        os.close(terminal)
+        assert b"LEAK" in shown
         return shown
 
     assert b"\x1b[" in on_a_terminal("") and b"\x1b[" not in on_a_terminal("1")

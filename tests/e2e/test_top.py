@@ -60,8 +60,6 @@ def test_top_follows_a_job_to_its_end(steps, tmp_path):
             terminal.shows("// the weights")
             terminal.press("s")
             terminal.shows("order: size")
-            terminal.tmux("resize-window", "-x", "9", "-y", "2")
-            terminal.tmux("resize-window", "-x", "120", "-y", "24")
             job.communicate()
             terminal.shows("ended", "LEAK")
             terminal.press("q")

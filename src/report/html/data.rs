@@ -181,7 +181,7 @@ fn charts(findings: &[Finding], points: &[usize], detail: Detail) -> Vec<Value> 
         memories.entry((finding.device.is_none(), finding.device)).or_default().push((index, finding));
     }
     let height = |finding: &Finding| finding.timeline.iter().copied().max().unwrap_or(0);
-    let chart = |((_, device), findings): ((bool, Option<u8>), Vec<(usize, &Finding)>)| {
+    let charts = memories.into_iter().map(|((_, device), findings)| {
         let visible = findings.iter().map(|(_, finding)| height(finding)).max().unwrap_or(0) / 200;
         let (mut bands, mut rest) = (Vec::new(), Vec::new());
         for (index, finding) in findings {
@@ -197,8 +197,8 @@ fn charts(findings: &[Finding], points: &[usize], detail: Detail) -> Vec<Value> 
         }
         bands.extend((!rest.is_empty()).then_some((None, rest)));
         json!({"device": device, "bands": bands})
-    };
-    memories.into_iter().map(chart).collect()
+    });
+    charts.collect()
 }
 
 /// Past `limit` ranges, neighbours are drawn as one. It is as long as they are together, so that the free

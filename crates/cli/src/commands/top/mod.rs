@@ -89,11 +89,15 @@ fn interact(
             terminal.draw(|frame| screen.draw(frame))?;
         }
         has_changed = event::poll(Duration::from_millis(100))?;
-        if has_changed
-            && let Event::Key(key @ KeyEvent { kind: KeyEventKind::Press, .. }) = event::read()?
-            && !press(key, &mut screen, requests)
-        {
-            break;
+        match has_changed.then(event::read).transpose()? {
+            Some(Event::Key(key))
+                if key.kind == KeyEventKind::Press && !press(key, &mut screen, requests) =>
+            {
+                break;
+            }
+            // A window that shrank and grew back has lost text, though its size is as it was.
+            Some(Event::Resize(..)) => terminal.clear()?,
+            _ => {}
         }
     }
     Ok(())

@@ -181,6 +181,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_window_will_do_and_a_holder_cannot_steer_it() {
+        let findings = vec![Finding { holder: Some("cache\x1b[2J".into()), ..Finding::default() }];
+        let process = vramtrace::analysis::ProcessReport { findings, ..Default::default() };
+        let mut screen = Screen::new(View { process, position: 0, count: 1 }, true);
+        for (width, height) in [(0, 0), (1, 1), (9, 2), (80, 24)] {
+            let mut terminal =
+                ratatui::Terminal::new(ratatui::backend::TestBackend::new(width, height)).unwrap();
+            terminal.draw(|frame| screen.draw(frame)).unwrap();
+            assert_eq!(terminal.backend().to_string().contains(r"cache\u{1b}[2J"), width == 80);
+        }
+    }
+
+    #[test]
     fn a_trend_shows_the_whole_run() {
         assert_eq!(trend(&(1..=1000).collect::<Vec<_>>()), "▁▂▃▃▄▅▅▆▇█");
         assert_eq!([trend(&[]), trend(&[0, 0]), trend(&[u64::MAX; 3])], ["", "▁▁", "███"]);
