@@ -27,7 +27,7 @@ Examples:
   vramtrace run -- python train.py           Report on the program when it ends
   vramtrace run --sim -- python train.py     The same, on a machine with no GPU
   vramtrace top                              Watch it while it runs
-  vramtrace report -o report.html            Open the details in a browser
+  vramtrace report -o report.html            Write the details as a web page
   vramtrace report snapshot.pickle           Analyse a PyTorch memory snapshot";
 
 #[derive(Subcommand)]

@@ -14,7 +14,7 @@ use std::time::Duration;
 use clap::ValueHint;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use vramtrace::report::text::Style;
 
 use crate::failure::{Failure, Result, cause};
@@ -73,9 +73,9 @@ fn interact(
     requests: &Sender<Request>,
     views: &Receiver<Result<View>>,
 ) -> io::Result<()> {
-    // Dying of a signal would leave the terminal in raw mode.
+    // Dying of a signal would leave the terminal in raw mode. After SIGHUP there is no terminal to restore.
     let is_stopped = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_stopped))?;
         signal_hook::flag::register(signal, Arc::clone(&is_stopped))?;
     }

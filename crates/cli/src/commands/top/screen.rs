@@ -189,7 +189,9 @@ mod tests {
             let mut terminal =
                 ratatui::Terminal::new(ratatui::backend::TestBackend::new(width, height)).unwrap();
             terminal.draw(|frame| screen.draw(frame)).unwrap();
-            assert_eq!(terminal.backend().to_string().contains(r"cache\u{1b}[2J"), width == 80);
+            let shown: String =
+                terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect();
+            assert_eq!(shown.contains(r"cache\u{1b}[2J"), width == 80);
         }
     }
 
