@@ -71,9 +71,9 @@ fn overview(page: &mut Page, report: &Report) {
         page.line(
             if group.differs.is_some() { Ink::Yellow } else { Ink::Dim },
             &format!(
-                "  {} {}{state}",
+                "  {}{} {state}",
                 members(report, group),
-                if group.differs.is_some() { "" } else { "- " }
+                if group.differs.is_some() { "" } else { ":" }
             ),
         );
     }
