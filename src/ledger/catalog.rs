@@ -172,14 +172,16 @@ impl Catalog {
         self.origins.get(id.0 as usize).copied().unwrap_or_default()
     }
 
-    /// Whether a frame of the chain is in a library whose file name begins with `name`.
-    pub fn passes_through(&self, chain: ChainId, name: &str) -> bool {
+    /// Whether a frame of the chain is in a library whose file name begins with `name`. For a chain that was
+    /// dropped, whether any stack has been in one.
+    pub fn may_pass_through(&self, chain: ChainId, name: &str) -> bool {
+        let is_it =
+            |module: &Module| module.path.rsplit('/').next().is_some_and(|file| file.starts_with(name));
+        if chain == ChainId::NONE {
+            return self.modules.iter().any(is_it);
+        }
         self.chains[chain.0 as usize].frames.iter().any(|id| match self.frames[id.0 as usize].place {
-            Place::Native { module, .. } => self.modules[module.0 as usize]
-                .path
-                .rsplit('/')
-                .next()
-                .is_some_and(|file| file.starts_with(name)),
+            Place::Native { module, .. } => is_it(&self.modules[module.0 as usize]),
             _ => false,
         })
     }

@@ -93,13 +93,30 @@ pub fn is_from_this_host(process: &Process) -> bool {
     process.host == host()
 }
 
-/// `None` for a process that is gone, or only waits to be reaped.
-fn start_ticks(pid: &str) -> Option<u64> {
+struct Status {
+    /// Its main thread has ended. Others may still be running.
+    is_zombie: bool,
+    /// A main thread that has ended is still counted.
+    threads: u64,
+    start_ticks: u64,
+}
+
+fn status(pid: &str) -> Option<Status> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|&state| state != "Z")?;
-    fields.nth(18)?.parse().ok()
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let number = |index: usize| fields.get(index)?.parse().ok();
+    Some(Status { is_zombie: fields.first() == Some(&"Z"), threads: number(17)?, start_ticks: number(19)? })
+}
+
+/// `None` for a process that is gone, or only waits to be reaped.
+fn start_ticks(pid: &str) -> Option<u64> {
+    status(pid).filter(|status| !status.is_zombie || status.threads > 1).map(|status| status.start_ticks)
+}
+
+/// Whether `main` has called `pthread_exit` and every other thread but the caller has ended.
+pub fn is_last_thread() -> bool {
+    status("self").is_some_and(|status| status.is_zombie && status.threads == 2)
 }
 
 pub fn has_ended(process: &Process) -> bool {

@@ -83,6 +83,7 @@ def assert_ended_with(process, status):
     ("ending", "status"),
     [
         ("exit", 0),
+        ("pthread_exit", 0),
         ("_exit", 3),
         ("abort", -signal.SIGABRT),
         ("segv", -signal.SIGSEGV),
@@ -95,7 +96,7 @@ def test_an_ending_leaves_the_leak_and_no_mapping(built, tmp_path, parent, endin
     process = start(parent, tmp_path, built / "endings", ending)
     _, stderr = process.communicate(timeout=TIMEOUT)
     assert_ended_with(process, status)
-    assert ("LEAK" in stderr) == (parent or ending in ("exit", "closed-files")), stderr
+    assert ("LEAK" in stderr) == (parent or ending in ("exit", "pthread_exit", "closed-files")), stderr
     assert_leak_is_reported(tmp_path)
     assert not mappings_of(tmp_path)
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::recording::{self, Recording};
 use super::{observers, thread};
 use crate::ledger::capture::WalkReason;
-use crate::ledger::{self, lock};
+use crate::ledger::{self, lock, process};
 
 const TICK: Duration = Duration::from_secs(1);
 const SAVE_EVERY: Duration = Duration::from_secs(30);
@@ -42,10 +42,12 @@ fn keep(recording: &Recording) {
     let (ledger, mapping) = (&recording.ledger, recording.ledger.mapping());
     let mut walk_timer = WalkTimer { since: Instant::now(), walks: 0, events: 0 };
     let (mut saved, mut save_took) = (Instant::now(), Duration::ZERO);
-    while recording::is_recording() {
+    let mut gauges_at = None;
+    // A process ends with its last thread, so once the program's are gone we must not hold it up.
+    while recording::is_recording() && !process::is_last_thread() {
         let question = mapping.await_question(TICK);
         ledger.tick();
-        ledger.refresh();
+        ledger.refresh(&mut gauges_at);
         if question.is_some() {
             await_walk();
         }

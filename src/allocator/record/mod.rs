@@ -7,6 +7,7 @@ mod entry;
 mod exit;
 mod fork;
 mod keeper;
+mod locals;
 mod observers;
 mod origins;
 mod recording;

@@ -52,7 +52,7 @@ impl Local {
         let mut catalog = self.writer.ledger().catalog().lock();
         let mut origin = asked;
         if origin.space.kind == Kind::FrameworkPages
-            && !(catalog.passes_through(origin.native, "libc10_cuda") && pytorch_caches())
+            && !(catalog.may_pass_through(origin.native, "libc10_cuda") && pytorch_caches())
         {
             origin.space.kind = Kind::Direct;
         }

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex};
 
-use super::thread::{self, Local};
+use super::locals::Locals;
+use super::thread;
 use super::{exit, fork, keeper, observers};
 use crate::ledger::capture::{Capture, Process, Way};
 use crate::ledger::{self, EXTENSION, Ledger, Limits, SharedCatalog, lock, process};
@@ -48,9 +49,7 @@ pub(super) struct Recording {
     pub ledger: Arc<Ledger>,
     pub pid: u32,
     pub path: Option<PathBuf>,
-    /// The parts of threads that have ended. They stay boxed because entries point into them.
-    #[allow(clippy::vec_box)]
-    pub idle: Mutex<Vec<Box<Local>>>,
+    pub locals: Mutex<Locals>,
     pub saving: Mutex<Saving>,
 }
 
@@ -174,7 +173,7 @@ pub(super) fn start() -> Option<&'static Recording> {
     let ledger =
         Ledger::new(process, catalog, path.as_deref(), observers).inspect_err(|error| stop(error)).ok()?;
     let recording =
-        Recording { ledger: Arc::new(ledger), pid, path, idle: Mutex::default(), saving: Mutex::default() };
+        Recording { ledger: Arc::new(ledger), pid, path, locals: Mutex::default(), saving: Mutex::default() };
     let recording = Box::leak(Box::new(recording));
     recording.save(&mut lock(&recording.saving), &recording.ledger.capture());
     CURRENT.store(recording, Release);

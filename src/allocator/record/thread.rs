@@ -92,10 +92,15 @@ pub(super) fn forget_local() {
 fn join(presence: &Presence) -> Option<NonNull<Local>> {
     let local = recording::contained(|| {
         let recording = recording::start()?;
-        let mut local = lock(&recording.idle).pop().or_else(|| new_local(recording))?;
         // SAFETY: it has no preconditions.
-        local.writer.set_thread(unsafe { libc::gettid() } as u32);
-        Some(NonNull::from(Box::leak(local)))
+        let thread = unsafe { libc::gettid() };
+        let mut lent = lock(&recording.locals).lend(thread, || new_local(recording))?;
+        // SAFETY: it is this thread's alone until it is given back or the thread is gone.
+        let local = unsafe { lent.as_mut() };
+        (local.scope, local.backward) = (OwnerId::NONE, None);
+        local.tracer.change_thread();
+        local.writer.set_thread(thread as u32);
+        Some(lent)
     })?;
     presence.local.set(Some(local));
     if let Some(key) = thread_end_key() {
@@ -105,10 +110,10 @@ fn join(presence: &Presence) -> Option<NonNull<Local>> {
     Some(local)
 }
 
-fn new_local(recording: &Recording) -> Option<Box<Local>> {
+fn new_local(recording: &Recording) -> Option<Local> {
     let writer = Writer::new(recording.ledger.clone()).inspect_err(|error| recording::stop(error)).ok()?;
     let (tracer, origins) = Default::default();
-    Some(Box::new(Local { writer, tracer, origins, scope: OwnerId::NONE, backward: None }))
+    Some(Local { writer, tracer, origins, scope: OwnerId::NONE, backward: None })
 }
 
 fn thread_end_key() -> Option<libc::pthread_key_t> {
@@ -122,15 +127,9 @@ fn thread_end_key() -> Option<libc::pthread_key_t> {
 
 extern "C" fn thread_ended(_: *mut c_void) {
     inside(|| {
-        let (Some(local), Some(recording)) =
-            (PRESENCE.with(|presence| presence.local.take()), recording::current())
-        else {
-            return;
-        };
-        // SAFETY: it came from `Box::leak`, and this thread has just given up the only pointer to it.
-        let mut local = unsafe { Box::from_raw(local.as_ptr()) };
-        (local.scope, local.backward) = (OwnerId::NONE, None);
-        local.tracer.change_thread();
-        lock(&recording.idle).push(local);
+        let local = PRESENCE.with(|presence| presence.local.take());
+        if let (Some(local), Some(recording)) = (local, recording::current()) {
+            lock(&recording.locals).give_back(local);
+        }
     });
 }

@@ -8,7 +8,7 @@ use super::loops::{Head, Seen};
 use super::series::{Sampler, When};
 use super::shard::{Shard, increment};
 use super::{Ledger, State, Writer};
-use crate::ledger::capture::{Clock, Layout, Series, WalkReason};
+use crate::ledger::capture::{Clock, Gauge, Layout, Series, WalkReason};
 use crate::ledger::format::Record;
 use crate::ledger::shared::Slot;
 
@@ -167,10 +167,7 @@ impl Ledger {
     }
 
     /// Asking malloc for its figures can take milliseconds, so a slow reading buys a pause 100 times as long.
-    fn read_gauges_if_cheap(
-        &self,
-        not_before: &mut Option<Instant>,
-    ) -> Vec<(crate::ledger::capture::Gauge, u64)> {
+    pub(super) fn read_gauges_if_cheap(&self, not_before: &mut Option<Instant>) -> Vec<(Gauge, u64)> {
         let (mut gauges, start) = (Vec::new(), Instant::now());
         if not_before.is_none_or(|time| start >= time) {
             let busy_before = thread_time();

@@ -35,10 +35,10 @@ impl Ledger {
     }
 
     /// Journals what changes with no record of its own, for a reader of the mapping.
-    pub fn refresh(&self) {
-        let mut gauges = Vec::new();
-        (self.observers.read_gauges)(&mut gauges);
-        self.journal(&mut self.state(), &[Record::Gauges(gauges.into())]);
+    pub fn refresh(&self, gauges_at: &mut Option<std::time::Instant>) {
+        let gauges = self.read_gauges_if_cheap(gauges_at);
+        let record = (!gauges.is_empty()).then(|| Record::Gauges(gauges.into()));
+        self.journal(&mut self.state(), record.as_slice());
     }
 
     pub(super) fn rewrite_journal(&self, state: &mut State) {

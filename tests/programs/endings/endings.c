@@ -81,6 +81,7 @@ int main(int count, char **arguments) {
     }
     train();
     if (!strcmp(ending, "_exit")) _exit(3);
+    if (!strcmp(ending, "pthread_exit")) pthread_exit(NULL);
     if (!strcmp(ending, "abort")) abort();
     if (!strcmp(ending, "segv")) *(volatile int *)8 = 0;
     if (!strcmp(ending, "kill")) raise(SIGKILL);
