@@ -56,23 +56,17 @@ impl<D: Device> Pool<D> {
         self.borrow(lane, units, lenders).map_or(attempt, Ok)
     }
 
-    fn lock<'a>(&self, lane: &'a Lane<D>) -> Result<SpinGuard<'a, Books<D>>, AllocateError<D::Error>> {
-        let books = lane.arena.books.lock();
-        if books.generation == lane.generation { Ok(books) } else { Err(AllocateError::StreamClosed) }
-    }
-
-    /// Looks for room among the blocks that were freed on other streams.
+    /// Looks for room again, with the blocks that were freed on other streams.
     fn reuse<'a>(
         &self,
         lane: &'a Lane<D>,
         units: u32,
         is_urgent: bool,
     ) -> Result<Option<Room<'a, D>>, AllocateError<D::Error>> {
-        let mut books = self.lock(lane)?;
-        if books.pending.is_empty() {
-            return Ok(None);
-        }
-        if let Some(_housekeeping) = self.gate.enter() {
+        let mut books = lane.lock().ok_or(AllocateError::StreamClosed)?;
+        if !books.pending.is_empty()
+            && let Some(_housekeeping) = self.gate.enter()
+        {
             books.reclaim_completed(&self.device).map_err(AllocateError::Device)?;
         }
         let mut offset = books.tiers[size::tier(units)].take(units);
@@ -84,7 +78,7 @@ impl<D: Device> Pool<D> {
     }
 
     fn take_or_grow<'a>(&self, lane: &'a Lane<D>, units: u32) -> Attempt<'a, D> {
-        let mut books = self.lock(lane)?;
+        let mut books = lane.lock().ok_or(AllocateError::StreamClosed)?;
         loop {
             if let Some(offset) = books.tiers[size::tier(units)].take(units) {
                 return Ok((&lane.arena, books, offset));
@@ -97,7 +91,7 @@ impl<D: Device> Pool<D> {
     /// block stays in that stream's arena, and goes back there as any block freed on another stream does.
     fn borrow<'a>(&self, lane: &Lane<D>, units: u32, arenas: &'a [Arc<Arena<D>>]) -> Option<Room<'a, D>> {
         let _housekeeping = self.gate.enter()?;
-        let stream = self.lock(lane).ok()?.stream.clone();
+        let stream = lane.lock()?.stream.clone();
         let tier = size::tier(units);
         arenas.iter().find_map(|arena| {
             let mut books = arena.books.lock();

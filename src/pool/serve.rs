@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::arena::{Arena, Books, PendingFree, Status};
+use super::cell::HUGE;
 use super::device::{AllocateError, Block, Device, FreeError};
 use super::gate::{Gate, Headcount};
-use super::lock::SpinLock;
+use super::lock::{SpinGuard, SpinLock};
 use super::meter::Meter;
 use super::size;
 use super::streams::Streams;
+use super::tier::Tier;
 
 /// Stream-ordered memory of one device. Dropping it waits for the device and releases everything.
 pub struct Pool<D: Device> {
@@ -37,6 +39,14 @@ pub(super) struct Listing<D: Device> {
 pub struct Lane<D: Device> {
     pub(super) arena: Arc<Arena<D>>,
     pub(super) generation: u64,
+}
+
+impl<D: Device> Lane<D> {
+    /// `None` if the stream has closed.
+    #[inline(always)]
+    pub(super) fn lock(&self) -> Option<SpinGuard<'_, Books<D>>> {
+        Some(self.arena.books.lock()).filter(|books| books.generation == self.generation)
+    }
 }
 
 impl<D: Device> Clone for Lane<D> {
@@ -67,90 +77,81 @@ impl<D: Device> Pool<D> {
     /// Allocates memory that work on the lane's stream may use from now on. The stream must not be capturing.
     ///
     /// `ticket` is given the address, under the stream's lock, and its answer comes back at the free.
-    #[inline]
     pub fn allocate(
         &self,
         lane: &Lane<D>,
         bytes: u64,
-        ticket: impl FnOnce(u64) -> u32,
+        mut ticket: impl FnMut(u64) -> u32,
     ) -> Result<u64, AllocateError<D::Error>> {
-        let units = size::units(bytes);
-        let mut books = lane.arena.books.lock();
-        if books.generation == lane.generation
-            && let Some(offset) = books.tiers[size::tier(units)].take(units)
-        {
-            return Ok(self.hand_out(&lane.arena, &mut books, offset, units, ticket));
+        if let Some(address) = self.allocate_cached(lane, bytes, &mut ticket) {
+            return Ok(address);
         }
-        drop(books);
-        self.allocate_slowly(lane, units, ticket)
+        let (units, mut lenders) = (size::units(bytes), Vec::new());
+        let (arena, mut books, offset) = self.refill(lane, units, &mut lenders)?;
+        Ok(self.hand_out(arena, &mut books.tiers[size::tier(units)], offset, units, ticket))
     }
 
-    #[cold]
-    #[inline(never)]
-    fn allocate_slowly(
+    /// The usual case of [`allocate`](Self::allocate), which makes no call to the device. After `None`,
+    /// nothing has happened and `allocate` may still succeed.
+    #[inline(always)]
+    pub fn allocate_cached(
         &self,
         lane: &Lane<D>,
-        units: u32,
+        bytes: u64,
         ticket: impl FnOnce(u64) -> u32,
-    ) -> Result<u64, AllocateError<D::Error>> {
-        let mut lenders = Vec::new();
-        let (arena, mut books, offset) = self.refill(lane, units, &mut lenders)?;
-        Ok(self.hand_out(arena, &mut books, offset, units, ticket))
+    ) -> Option<u64> {
+        if !(1..size::bytes(HUGE - 1)).contains(&bytes) {
+            return None;
+        }
+        let units = size::units(bytes);
+        let mut books = lane.lock()?;
+        let tier = &mut books.tiers[size::tier(units)];
+        let offset = tier.take(units)?;
+        Some(self.hand_out(&lane.arena, tier, offset, units, ticket))
     }
 
     #[inline(always)]
     fn hand_out(
         &self,
         arena: &Arena<D>,
-        books: &mut Books<D>,
+        tier: &mut Tier<D::Memory>,
         offset: u32,
         units: u32,
         ticket: impl FnOnce(u64) -> u32,
     ) -> u64 {
-        let address = books.tiers[size::tier(units)].make_live(offset, units, ticket);
         if arena.count_allocation(units) {
             self.note_peak(arena);
         }
-        address
+        tier.make_live(offset, units, ticket)
     }
 
     /// Frees a block once the lane's stream, which must not be capturing, has done its work so far.
     ///
     /// `freed` is called under a lock, before the address can be handed out again.
-    #[inline]
     pub fn free(
         &self,
         lane: &Lane<D>,
         address: u64,
-        freed: impl FnOnce(Block),
+        mut freed: impl FnMut(Block),
     ) -> Result<(), FreeError<D::Error>> {
-        let mut books = lane.arena.books.lock();
-        if books.generation == lane.generation
-            && let Some((units, ticket)) = books.likely_tier(address).cache(address)
-        {
-            lane.arena.count_free(units);
-            freed(Block { address, bytes: size::bytes(units), ticket });
+        if self.free_to_cache(lane, address, &mut freed) {
             return Ok(());
         }
-        drop(books);
-        self.free_from_afar(lane, address, freed)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn free_from_afar(
-        &self,
-        lane: &Lane<D>,
-        address: u64,
-        freed: impl FnOnce(Block),
-    ) -> Result<(), FreeError<D::Error>> {
-        let books = lane.arena.books.lock();
-        if books.generation != lane.generation {
-            return Err(FreeError::StreamClosed);
-        }
+        let books = lane.lock().ok_or(FreeError::StreamClosed)?;
         let (stream_id, stream) = (books.stream_id, books.stream.clone());
         drop(books);
         self.free_after(address, stream_id, &stream, freed)
+    }
+
+    /// The usual case of [`free`](Self::free), which makes no call to the device. After `false`, nothing has
+    /// happened and `free` may still succeed.
+    #[inline(always)]
+    pub fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
+        let Some(mut books) = lane.lock() else { return false };
+        let Some((units, ticket)) = books.likely_tier(address).cache(address) else { return false };
+        lane.arena.count_free(units);
+        freed(Block { address, bytes: size::bytes(units), ticket });
+        true
     }
 
     /// As [`free`](Self::free), on a stream that needs no lane, such as another device's.

@@ -58,7 +58,8 @@ impl<M> Space<M> {
     #[inline]
     pub fn quick_offset(&self, address: u64) -> Option<u32> {
         let distance = address.wrapping_sub(self.first_address);
-        (distance < self.first_bytes && distance % UNIT == 0).then_some((distance >> UNIT_SHIFT) as u32)
+        (distance < self.first_bytes && distance.is_multiple_of(UNIT))
+            .then_some((distance >> UNIT_SHIFT) as u32)
     }
 
     /// The unit that holds `address`.

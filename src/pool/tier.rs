@@ -48,7 +48,7 @@ impl<M> Tier<M> {
     }
 
     /// Finds room in mapped memory. The caller must then call [`make_live`](Self::make_live).
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, units: u32) -> Option<u32> {
         let list = &mut self.quick_lists[usize::from(size::class(units))];
         let offset = *list;
@@ -81,16 +81,18 @@ impl<M> Tier<M> {
     }
 
     /// Makes a block of what [`take`](Self::take) returned, and gives its address.
-    #[inline]
+    #[inline(always)]
     pub fn make_live(&mut self, offset: u32, units: u32, ticket: impl FnOnce(u64) -> u32) -> u64 {
         let address = self.space.address(offset);
-        *self.cell(offset) = Cell::new(State::Live, offset, units, ticket(address));
+        let cell = self.cell(offset);
+        *cell = Cell::new(State::Live, offset, units, 0);
+        cell.link = ticket(address);
         address
     }
 
     /// The usual free: caches the live block at `address`, and gives its units and ticket. `None` leaves
     /// everything as it was, and says nothing about whether the address is good.
-    #[inline]
+    #[inline(always)]
     pub fn cache(&mut self, address: u64) -> Option<(u32, u32)> {
         let offset = self.space.quick_offset(address)?;
         let cell = *self.cells.get((offset >> self.cell_shift) as usize)?;
@@ -101,7 +103,7 @@ impl<M> Tier<M> {
         Some((cell.units(), cell.link))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, offset: u32, units: u32) {
         let class = usize::from(size::class(units));
         let next = self.quick_lists[class];

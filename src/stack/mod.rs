@@ -37,14 +37,14 @@ pub struct Tracer {
 
 impl Tracer {
     /// The calling thread's stack. Once warm it makes no system call, takes no lock and does not allocate.
-    #[inline]
+    #[inline(always)]
     pub fn trace(&mut self, store: &dyn StackStore) -> Trace {
         let python = self.python(store);
         Trace { native: self.native.chain(store), python }
     }
 
     /// The Python frames alone.
-    #[inline]
+    #[inline(always)]
     pub fn python(&mut self, store: &dyn StackStore) -> ChainId {
         if self.generation != CODE_GENERATION.load(Ordering::Relaxed) {
             self.start_afresh();

@@ -48,7 +48,9 @@ impl Engine {
             });
         }
         let learn = || drop(self.adopt(stream));
-        match streams::with_learnt(context, handle, learn, |stream| stream.serve(bytes, owner)) {
+        match streams::with_learnt(context, handle, learn, |stream, thread| {
+            stream.serve(thread, bytes, owner)
+        }) {
             Some(Ok(block)) => Ok(block),
             served => self.allocate_slowly(stream, bytes, owner, served.and_then(Result::err)),
         }
@@ -90,9 +92,7 @@ impl Engine {
         let (context, handle) = handles(stream);
         self.driver.make_current(context)?;
         if !self.driver.is_capturing(handle)? {
-            match streams::with_recent(context, handle, |stream| {
-                stream.take_back(stream.home, address).is_ok()
-            }) {
+            match streams::with_recent(context, handle, |stream, thread| stream.free(thread, address)) {
                 Some(true) => return Ok(()),
                 Some(false) => {}
                 None => _ = self.adopt(stream)?,

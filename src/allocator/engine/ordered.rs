@@ -8,10 +8,10 @@ use super::passed::Request;
 use super::pools::DevicePool;
 use super::streams::{self, Stream};
 use super::{Engine, notes};
-use crate::allocator::record::Ticket;
+use crate::allocator::record::{ThisThread, Ticket};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, StreamHandle};
-use crate::ledger::capture::{Fault, Kind, OwnerId};
+use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
 use crate::pool::{AllocateError, FreeError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,11 +20,35 @@ pub struct Allocation {
     pub ticket: Ticket,
 }
 
-/// Every block of the pool comes and goes through these two, from a hook or from the library.
+/// Every block of the pool comes and goes through these, from a hook or from the library.
 impl Stream {
     #[inline(always)]
-    pub(super) fn serve(&self, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
-        let origin = notes::origin(notes::space(Kind::Pooled, self.home.ordinal), owner);
+    pub(super) fn serve(&self, thread: ThisThread, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
+        let pool = &self.home.pool;
+        let Some(mut entry) = thread.enter() else {
+            let cached = pool.allocate_cached(&self.lane, bytes, |_| 0);
+            return cached.map_or_else(
+                || self.serve_uncached(bytes, None),
+                |address| Ok(Allocation { address, ticket: 0 }),
+            );
+        };
+        let origin = entry.origin(notes::space(Kind::Pooled, self.home.ordinal), owner);
+        let mut ticket = 0;
+        let cached = pool.allocate_cached(&self.lane, bytes, |address| {
+            ticket = entry.allocated(origin, address, bytes, self.queue.id);
+            ticket
+        });
+        // The pool may take pages now, which are recorded too.
+        drop(entry);
+        cached.map_or_else(
+            || self.serve_uncached(bytes, Some(origin)),
+            |address| Ok(Allocation { address, ticket }),
+        )
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn serve_uncached(&self, bytes: u64, origin: Option<OriginId>) -> Result<Allocation, Status> {
         let mut ticket = 0;
         let served = self.home.pool.allocate(&self.lane, bytes, |address| {
             ticket = notes::allocated(origin, address, bytes, self.queue.id);
@@ -38,8 +62,22 @@ impl Stream {
         self.home.pool.allocate(&self.lane, bytes, |_| 0).map_err(status_of)
     }
 
-    /// Frees a block of `home`, which may be another device's pool, in this stream's order.
+    /// Frees a block of this stream's own device. After `false`, nothing has happened.
     #[inline(always)]
+    pub(super) fn free(&self, thread: ThisThread, address: u64) -> bool {
+        let is_cached = self.home.pool.free_to_cache(&self.lane, address, |block| {
+            if block.ticket != 0
+                && let Some(mut entry) = thread.enter()
+            {
+                entry.freed(block.ticket);
+            }
+        });
+        is_cached || self.take_back(self.home, address).is_ok()
+    }
+
+    /// Frees a block of `home`, which may be another device's pool, in this stream's order.
+    #[cold]
+    #[inline(never)]
     pub(super) fn take_back(&self, home: &DevicePool, address: u64) -> Result<(), FreeError<Status>> {
         if std::ptr::eq(home, self.home) {
             home.pool.free(&self.lane, address, |block| notes::freed(block.ticket))
@@ -85,8 +123,9 @@ impl Engine {
             return forward();
         }
         let learn = || drop(self.servable_stream(current, handle));
-        let served =
-            streams::with_learnt(current, handle, learn, |stream| stream.serve(bytes, OwnerId::NONE));
+        let served = streams::with_learnt(current, handle, learn, |stream, thread| {
+            stream.serve(thread, bytes, OwnerId::NONE)
+        });
         match served {
             Some(Ok(block)) => Ok(block.address),
             _ => self.allocate_async_slowly(current, bytes, handle, served.and_then(Result::err), &forward),
@@ -150,7 +189,7 @@ impl Engine {
     #[inline(always)]
     pub fn free_async(&self, address: u64, handle: StreamHandle, forward: impl Fn() -> Status) -> Status {
         let current = self.driver.current_context();
-        match streams::with_recent(current, handle, |stream| stream.take_back(stream.home, address).is_ok()) {
+        match streams::with_recent(current, handle, |stream, thread| stream.free(thread, address)) {
             Some(true) => Status::SUCCESS,
             _ => self.free_async_slowly(current, address, handle, &forward).into(),
         }

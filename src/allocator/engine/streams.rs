@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use super::pools::DevicePool;
+use crate::allocator::record::ThisThread;
 use crate::cuda::types::{ContextHandle, StreamHandle};
 use crate::cuda::{Context, Gpu, Queue, Status};
 use crate::pool::Lane;
@@ -61,6 +62,7 @@ struct Remembered {
     current: ContextHandle,
     handle: StreamHandle,
     stream: Arc<Stream>,
+    thread: ThisThread,
 }
 
 /// Streams that this thread may serve with no question to the driver but which context is current.
@@ -81,13 +83,17 @@ impl Recent {
     const SIZE: usize = 8;
 
     #[inline(always)]
-    fn find(recent: &RefCell<Self>, current: ContextHandle, handle: StreamHandle) -> Option<Ref<'_, Stream>> {
+    fn find(
+        recent: &RefCell<Self>,
+        current: ContextHandle,
+        handle: StreamHandle,
+    ) -> Option<Ref<'_, Remembered>> {
         let generation = GENERATION.0.load(Ordering::Acquire);
         let is_it = |known: &&Remembered| {
             known.handle == handle && known.current == current && known.generation == generation
         };
         let recent = recent.try_borrow().ok()?;
-        Ref::filter_map(recent, |recent| Some(&*recent.streams.iter().flatten().find(is_it)?.stream)).ok()
+        Ref::filter_map(recent, |recent| recent.streams.iter().flatten().find(is_it)).ok()
     }
 }
 
@@ -96,7 +102,7 @@ impl Recent {
 pub(super) fn with_recent<T>(
     current: ContextHandle,
     handle: StreamHandle,
-    work: impl FnOnce(&Stream) -> T,
+    work: impl FnOnce(&Stream, ThisThread) -> T,
 ) -> Option<T> {
     with_learnt(current, handle, || (), work)
 }
@@ -108,24 +114,30 @@ pub(super) fn with_learnt<T>(
     current: ContextHandle,
     handle: StreamHandle,
     learn: impl FnOnce(),
-    work: impl FnOnce(&Stream) -> T,
+    work: impl FnOnce(&Stream, ThisThread) -> T,
 ) -> Option<T> {
     // Only the address is taken inside the closure, which keeps it small enough to be inlined.
     let recent = RECENT.try_with(std::ptr::from_ref).ok()?;
     // SAFETY: a thread-local that was alive at the start of a call lasts until its end.
     let recent = unsafe { &*recent };
-    let stream = Recent::find(recent, current, handle).or_else(|| {
+    let known = Recent::find(recent, current, handle).or_else(|| {
         learn();
         Recent::find(recent, current, handle)
     })?;
-    Some(work(&stream))
+    Some(work(&known.stream, known.thread))
 }
 
 pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Stream>) {
     if super::guard::is_on() {
         return;
     }
-    let new = Remembered { generation, current, handle: stream.queue.handle, stream: Arc::clone(stream) };
+    let new = Remembered {
+        generation,
+        current,
+        handle: stream.queue.handle,
+        stream: Arc::clone(stream),
+        thread: ThisThread::get(),
+    };
     // What it displaces is dropped once the borrow has ended.
     let _displaced = RECENT.try_with(|recent| {
         let mut recent = recent.try_borrow_mut().ok()?;

@@ -47,7 +47,7 @@ impl Entry {
 
     /// Reads this thread's stack and notes a step if one has ended. `OwnerId::NONE` means this thread's scope.
     /// `Kind::FrameworkPages` becomes `Kind::Direct` unless the call came from PyTorch's cache.
-    #[inline]
+    #[inline(always)]
     pub fn origin(&mut self, space: Space, owner: OwnerId) -> OriginId {
         self.with(|local| {
             let origin = local.origin_here(space, owner);
@@ -71,13 +71,13 @@ impl Entry {
         self.with(|local| local.origin_here(space, OwnerId::NONE))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocated(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) -> Ticket {
         self.with(|local| local.writer.allocated(origin, address, size, stream))
     }
 
     /// Call on any thread, once, before the address can be reused.
-    #[inline]
+    #[inline(always)]
     pub fn freed(&mut self, ticket: Ticket) {
         self.with(|local| {
             local.writer.freed(ticket);

@@ -17,7 +17,7 @@ pub struct KnownOrigins {
 }
 
 impl Local {
-    #[inline]
+    #[inline(always)]
     pub fn origin_here(&mut self, space: Space, owner: OwnerId) -> OriginId {
         let trace = self.tracer.trace(&**self.writer.ledger().catalog());
         let owner = if owner == OwnerId::NONE { self.scope } else { owner };

@@ -41,8 +41,26 @@ pub fn enter() -> Option<Entry> {
     if recording::is_off() {
         return None;
     }
-    PRESENCE.with(|presence| {
-        if presence.is_inside.replace(true) {
+    ThisThread::get().enter()
+}
+
+/// This thread's way in, for a hook that already has a thread-local to keep it in. In a shared library each
+/// look-up of a thread-local is a call.
+#[derive(Clone, Copy)]
+pub struct ThisThread(NonNull<Presence>);
+
+impl ThisThread {
+    #[inline]
+    pub fn get() -> Self {
+        Self(PRESENCE.with(|presence| presence.into()))
+    }
+
+    /// The same as [`enter`].
+    #[inline(always)]
+    pub fn enter(self) -> Option<Entry> {
+        // SAFETY: `self` cannot leave its thread, and a thread-local with no destructor lasts as long as that.
+        let presence = unsafe { self.0.as_ref() };
+        if recording::is_off() || presence.is_inside.replace(true) {
             return None;
         }
         let Some(local) = presence.local.get().or_else(|| join(presence)) else {
@@ -51,7 +69,7 @@ pub fn enter() -> Option<Entry> {
         };
         // SAFETY: both are this thread's, and it has just gone inside.
         Some(unsafe { Entry::new(presence, local) })
-    })
+    }
 }
 
 /// Whether this thread is inside the recorder or is one of ours, so that what it mallocs is not the program's.

@@ -52,7 +52,7 @@ impl Writer {
 
     /// Says that this thread is about to allocate from `origin`, which may begin a pass of a loop.
     /// It may sample the whole ledger, so call it holding no lock.
-    #[inline]
+    #[inline(always)]
     pub fn arrive(&mut self, origin: OriginId) {
         let row = self.row(origin);
         if row.flags.load(Relaxed) & Row::PACES == 0 {
@@ -71,7 +71,7 @@ impl Writer {
         self.previous = origin;
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_passes(&self, mut entered: u32) {
         while entered != 0 {
             let clock = entered.trailing_zeros() as usize;
@@ -85,7 +85,7 @@ impl Writer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocated(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) -> Ticket {
         let Some(ticket) = self.tickets.pop().or_else(|| self.refill()) else { return 0 };
         let row = self.row(origin);
@@ -104,7 +104,7 @@ impl Writer {
     }
 
     /// Call on any thread, once, before the address can be reused.
-    #[inline]
+    #[inline(always)]
     pub fn freed(&mut self, ticket: Ticket) -> Option<Block> {
         let slot = self.ledger.slots.get(ticket as usize)?;
         let block = slot.block()?;

@@ -6,7 +6,7 @@ use super::super::passed::Request;
 use super::super::streams::Stream;
 use super::super::{Allocation, Engine, notes};
 use super::{Guard, Guarded, Span, Stacks, State, ZONE, is_on, note_failure};
-use crate::allocator::record::{self, Ticket};
+use crate::allocator::record::{self, ThisThread, Ticket};
 use crate::cuda::{Context, Fence, Status, loader};
 use crate::ledger::capture::{Fault, Kind, OwnerId, Space};
 use crate::options::Options;
@@ -30,7 +30,7 @@ impl Engine {
     ) -> Result<Allocation, Status> {
         let context = &stream.queue.context;
         if !is_on() || self.guard.lock().bench(self, context).is_none() {
-            return stream.serve(bytes, owner);
+            return stream.serve(ThisThread::get(), bytes, owner);
         }
         let origin = notes::origin(notes::space(Kind::Pooled, context.device), owner);
         let base = stream.serve_unrecorded(Span::padded(bytes)?.saturating_add(ZONE))?;

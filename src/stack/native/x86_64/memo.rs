@@ -9,6 +9,9 @@ use super::{Slot, Start, stack_word};
 use crate::stack::ChainId;
 
 const LANES: usize = 4;
+const CONTEXTS: usize = 16;
+const NO_SUCCESSOR: u16 = u16::MAX;
+const SPREAD: u32 = 0x9e37_79b1;
 
 /// The memo starts again when it reaches either limit, which together come to about 4 MiB.
 const MAX_GROUPS: usize = 1 << 16;
@@ -16,9 +19,42 @@ const MAX_STACKS: usize = 1 << 13;
 
 /// Slots are compared a group at a time, with no branch. A last group is filled up with copies.
 #[derive(Clone, Copy)]
+#[repr(C)]
 struct Group {
     offsets: [u32; LANES],
     values: [usize; LANES],
+}
+
+impl Group {
+    /// In assembly, as [`stack_word`] is, and because the compiler would give each lane a branch and registers.
+    ///
+    /// # Safety
+    /// Each of its words lies in this thread's stack, at or above the stack pointer.
+    #[inline(always)]
+    unsafe fn matches(&self, sp: usize) -> bool {
+        const _: () = assert!(LANES == 4 && std::mem::offset_of!(Group, values) == 16);
+        let difference: usize;
+        // SAFETY: the caller's promise, and the layout asserted above.
+        unsafe {
+            std::arch::asm!(
+                "mov {difference:e}, [{group}]",
+                "mov {difference}, [{sp} + {difference}]",
+                "xor {difference}, [{group} + 16]",
+                ".irp lane, 1, 2, 3",
+                "mov {word:e}, [{group} + 4 * \\lane]",
+                "mov {word}, [{sp} + {word}]",
+                "xor {word}, [{group} + 16 + 8 * \\lane]",
+                "or {difference}, {word}",
+                ".endr",
+                difference = out(reg) difference,
+                word = out(reg) _,
+                group = in(reg) self,
+                sp = in(reg) sp,
+                options(pure, readonly, nostack),
+            );
+        }
+        difference == 0
+    }
 }
 
 struct Known {
@@ -27,8 +63,8 @@ struct Known {
     first_group: u32,
     end_group: u32,
     chain: ChainId,
-    /// The stack that came next, last time.
-    successor: u32,
+    /// The stack that came next, last time in each context. One stack in a loop has two: itself and the way out.
+    successors: [u16; CONTEXTS],
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +91,8 @@ impl Node {
 #[derive(Default)]
 pub(super) struct Memo {
     previous: u32,
+    /// A hash of the eight stacks before `previous`.
+    history: u32,
     stacks: Vec<Known>,
     groups: Vec<Group>,
     trie: FxHashMap<Edge, Node>,
@@ -65,10 +103,10 @@ impl Memo {
     /// `start` is a live frame of the thread whose stacks were inserted.
     #[inline(always)]
     pub unsafe fn predicted(&mut self, start: Start) -> Option<ChainId> {
-        let guess = self.stacks.get(self.previous as usize)?.successor;
+        let guess = self.stacks.get(self.previous as usize)?.successors[self.context()].into();
         // SAFETY: the caller's promise.
         let chain = unsafe { self.confirm(guess, start) }?;
-        self.previous = guess;
+        self.note(guess);
         Some(chain)
     }
 
@@ -96,18 +134,32 @@ impl Memo {
         if known.sp != start.sp || known.pc != start.pc {
             return None;
         }
-        let mut difference = 0;
-        for group in self.groups.get(known.first_group as usize..known.end_group as usize)? {
-            // SAFETY: a walk from this same stack pointer read these words.
-            let differs = |lane: usize| unsafe { stack_word(start.sp, group.offsets[lane] as usize) } ^ group.values[lane];
-            difference |= (differs(0) | differs(1)) | (differs(2) | differs(3));
-        }
-        (difference == 0).then_some(known.chain)
+        // Stacks mostly differ in their innermost frames, so a wrong guess is soon over.
+        let mut groups = self.groups.get(known.first_group as usize..known.end_group as usize)?.iter();
+        // SAFETY: a walk from this same stack pointer read these words.
+        groups.all(|group| unsafe { group.matches(start.sp) }).then_some(known.chain)
+    }
+
+    /// Which of a stack's successors the stacks before it select.
+    #[inline(always)]
+    fn context(&self) -> usize {
+        (self.history.wrapping_mul(SPREAD) >> (u32::BITS - CONTEXTS.ilog2())) as usize
+    }
+
+    #[inline(always)]
+    fn note(&mut self, stack: u32) {
+        self.history = self.history << 4 ^ self.previous.wrapping_mul(SPREAD) >> 16;
+        self.previous = stack;
     }
 
     fn advance_to(&mut self, stack: u32) {
-        self.stacks[self.previous as usize].successor = stack;
-        self.previous = stack;
+        let context = self.context();
+        let known = &mut self.stacks[self.previous as usize];
+        if known.successors == [NO_SUCCESSOR; CONTEXTS] {
+            known.successors = [stack as u16; CONTEXTS];
+        }
+        known.successors[context] = stack as u16;
+        self.note(stack);
     }
 
     pub fn insert(&mut self, start: Start, slots: &[Slot], chain: ChainId) {
@@ -136,7 +188,7 @@ impl Memo {
             first_group,
             end_group,
             chain,
-            successor: stack,
+            successors: [NO_SUCCESSOR; CONTEXTS],
         });
         self.advance_to(stack);
     }
