@@ -118,8 +118,10 @@ def test_a_huge_graph_or_heap_gives_a_partial_answer(tmp_path):
 
 def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
     program, report = HERE / "lifecycle.py", tmp_path / "report.json"
-    run = traced(tmp_path / "out", PYTHON, program, report, env={**PACKAGE, "VRAMTRACE_SIM_MEMORY": "1GiB"})
+    served, env = tmp_path / "served.json", {**PACKAGE, "VRAMTRACE_SIM_MEMORY": "1GiB"}
+    run = traced(tmp_path / "out", PYTHON, program, report, served, env=env)
     assert run.stdout.splitlines() == [
+        "walked without the main thread True",
         "from backward",
         "Trying to backward through the graph a seco",
         "recorded in backward True",
@@ -134,6 +136,6 @@ def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
     assert (made_by["operator"], made_by["line"]) == ("MulBackward0", line_of(program, "# the forward line"))
 
     (parent,) = [each for each in run.report["processes"] if each["pid"] == process["pid"]]
-    (worker,) = findings_at(parent, program, line_of(program, "# the worker's leak"))
+    worker, *_ = findings_at(process_in(served), program, line_of(program, "# the worker's leak"))
     assert worker["holder"] == "serve(): replies[*]"
     assert "main(): hoard[*]" in json.dumps(parent["out_of_memory"])

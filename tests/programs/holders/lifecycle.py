@@ -41,10 +41,13 @@ def walk_inside_backward(weight):
 
 def serve():
     """The main thread only waits for this one, so no pending call runs."""
+    walked = threading.Event()
+    sys.addaudithook(lambda event, _: walked.set() if event == "sys._current_frames" else None)
     replies = []
     for _ in range(12):
         replies.append(torch.zeros(1 << 16, device="cuda"))  # the worker's leak
-    vramtrace.report()
+    print("walked without the main thread", walked.wait(120))
+    vramtrace.report().save(sys.argv[2])
 
 
 def fork():
@@ -58,16 +61,15 @@ def fork():
 
 def main():
     weight = torch.zeros(256, 256, device="cuda", requires_grad=True)
-    errors_pass_through(weight)
-    walk_inside_backward(weight)
     server = threading.Thread(target=serve)
     server.start()
     server.join()
+    errors_pass_through(weight)
+    walk_inside_backward(weight)
     sys.stdout.flush()
     fork()
 
-    with vramtrace.scope("last"), vramtrace.scope("pass"):
-        scaled = weight * 3  # the forward line
+    scaled = weight * 3  # the forward line
     scaled.sum().backward()  # the call of backward
     vramtrace.report().save(sys.argv[1])
 

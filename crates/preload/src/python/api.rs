@@ -113,7 +113,11 @@ functions! {
 unsafe fn symbol<T: Copy>(name: &str) -> Option<T> {
     // SAFETY: as the caller promises.
     unsafe {
-        let address = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast()))?;
+        let Some(address) = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast())) else {
+            // The program must not find our failure in its own `dlerror`.
+            libc::dlerror();
+            return None;
+        };
         Some(std::mem::transmute_copy(&address))
     }
 }
@@ -123,6 +127,8 @@ static API: OnceLock<Option<Api>> = OnceLock::new();
 /// `None` if the process has no Python that is running and that the walk suits.
 pub fn running() -> Option<&'static Api> {
     if API.get().is_none() {
+        // It remembers that a program has no Python, and so spares each hook a look-up.
+        vramtrace::stack::python_version()?;
         // SAFETY: these are the functions' types. The version is a constant string.
         let version = unsafe {
             if symbol::<extern "C" fn() -> c_int>("Py_IsInitialized\0")?() == 0 {

@@ -115,6 +115,9 @@ unsafe fn attributes(python: Python, _: Raw, arguments: Raw) -> Option<Owned> {
 }
 
 unsafe fn overtime(python: Python, _: Raw, _: Raw) -> Option<Owned> {
+    if walk::is_overtaken() {
+        return python.text("backward could not wait for it any longer");
+    }
     // The rest of the cap is for writing the answer and letting go of what was found.
     python.optional_text(budget::overtime(0.8).as_deref())
 }

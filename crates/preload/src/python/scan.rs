@@ -4,6 +4,7 @@
 //! meanwhile. Like the collector it tells garbage by the references that the heap does not account for.
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -113,6 +114,8 @@ struct Graph<'a> {
     referents: Lists,
     /// Ordinary objects are numbered only below this.
     room: usize,
+    /// Objects whose referents are not looked at.
+    skipped: Range<usize>,
     partial: Option<String>,
 }
 
@@ -192,7 +195,10 @@ impl Graph<'_> {
                 stopped = true;
             }
             self.room = MOST_OBJECTS.min(self.objects.len() + MOST_NEW_FROM_ONE);
-            if !stopped && let Some(traverse) = self.class(object).traverse {
+            if !stopped
+                && !self.skipped.contains(&self.referents.len())
+                && let Some(traverse) = self.class(object).traverse
+            {
                 // SAFETY: this is how the collector calls it.
                 if unsafe { traverse(object, visit, (&raw mut *self).cast()) } != 0 {
                     self.partial.get_or_insert_with(too_many_objects);
@@ -228,18 +234,22 @@ pub unsafe fn scan(python: Python, starts: Starts, types: &[Raw], blocks: &FxHas
         targets: Vec::new(),
         referents: Lists { starts: vec![0], items: Vec::new() },
         room: MOST_OBJECTS,
+        skipped: 0..0,
         partial: None,
     };
     // The names come first, so that a heap past the cap loses what is furthest from them.
-    graph.number_all(starts.far);
-    if starts.tracked.is_none() {
-        graph.referents.starts.resize(graph.objects.len() + 1, 0);
-    }
     graph.number_all(starts.near);
+    let near = graph.objects.len();
+    graph.number_all(starts.far);
     let barriers = graph.objects.len();
+    if starts.tracked.is_none() {
+        graph.skipped = near..barriers;
+    }
     graph.explore();
-    graph.number_all(starts.tracked.unwrap_or_default());
-    graph.explore();
+    if let Some(tracked) = starts.tracked.filter(|_| graph.partial.is_none()) {
+        graph.number_all(tracked);
+        graph.explore();
+    }
     let has_every_reference = starts.tracked.is_some() && graph.partial.is_none();
 
     let referrers = graph.referents.reversed();

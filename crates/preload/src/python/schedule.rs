@@ -231,7 +231,9 @@ fn walk_once(api: &Api, reason: WalkReason) -> bool {
         summon_main_thread(api);
         let thread = (api.PyGILState_GetThisThreadState)();
         api.PyThreadState_EnterTracing.inspect(|suspend| suspend(thread));
-        let worked = Python::held().is_some_and(|python| walk::run(python, reason, gate.is_some()));
+        let worked = Python::held().is_some_and(|python| {
+            walk::run(python, reason, gate.as_ref().is_some_and(gate::Closed::begin_walk))
+        });
         api.PyThreadState_LeaveTracing.inspect(|resume| resume(thread));
         (api.PyGILState_Release)(gil);
         worked

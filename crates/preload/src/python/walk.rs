@@ -48,6 +48,7 @@ thread_local! {
     pub static HEAP_BLOCKS: RefCell<FxHashSet<usize>> = RefCell::default();
     /// The event of the first walk that saw a tensor.
     static START_UP: Cell<u64> = const { Cell::new(0) };
+    static READS_GRAPHS: Cell<bool> = const { Cell::new(false) };
     static FAILURES: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -56,9 +57,15 @@ pub fn has_seen_torch() -> bool {
     SEEN_TORCH.load(Relaxed)
 }
 
+/// Whether backward has gone on in the middle of a walk that counted on its being still.
+pub fn is_overtaken() -> bool {
+    READS_GRAPHS.get() && crate::torch::gate::is_open()
+}
+
 /// Returns whether later walks are worth trying.
 pub fn run(python: Python, reason: WalkReason, backward_is_still: bool) -> bool {
     let _paused = collector::pause(python);
+    READS_GRAPHS.set(backward_is_still);
     if try_walk(python, reason, backward_is_still).is_some() {
         FAILURES.set(0);
         return true;
