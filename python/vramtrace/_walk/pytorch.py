@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .kinds import ancestry, derives, descendants, field, globals_of, loaded, members
+from .roots import is_importing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ class PyTorch:
         try:
             return PyTorch(shim, has_heap, backward_is_still)
         except (AttributeError, KeyError, TypeError):
-            shim.warn("this PyTorch is not one that vramtrace knows: holders will not be named")
+            if not is_importing():
+                shim.warn("this PyTorch is not one that vramtrace knows: holders will not be named")
             return None
 
     def __init__(self, shim: Shim, has_heap: bool, backward_is_still: bool) -> None:

@@ -185,7 +185,10 @@ class Search:
             if self.heap.buffers:
                 self._add_buffer(contents)
             if self.pytorch:
-                self._add_pytorch(contents, self.pytorch)
+                try:
+                    self._add_pytorch(contents, self.pytorch)
+                except RuntimeError:
+                    pass  # An unusual tensor must not cost the others their holders.
         return contents
 
     def _add_buffer(self, contents: Contents) -> None:

@@ -10,11 +10,11 @@ const WALK_CAP: Duration = Duration::from_secs(3);
 /// For a walk that the program's other threads keep from the GIL.
 const WAITING_CAP: Duration = Duration::from_secs(60);
 /// What any run may spend, however short, and the share of its length that it may spend besides.
-const ALLOWANCE: Duration = Duration::from_secs(4);
-const SHARE_OF_RUN: f64 = 0.006;
+const ALLOWANCE: Duration = Duration::from_secs(3);
+const SHARE_OF_RUN: f64 = 0.004;
 /// Up to this a run gets a walk each time it has grown by half, so that a costly start does not leave the
-/// loop without one. With the walk at exit it is under 2% of ten minutes.
-const RESERVE: Duration = Duration::from_secs(8);
+/// loop without one. With one walk that overshoots and the walk at exit, it is under 2% of ten minutes.
+const RESERVE: Duration = Duration::from_millis(5500);
 /// Programs that retry after running out of memory do so again and again.
 const FREE_OUT_OF_MEMORY_WALKS: u32 = 2;
 
@@ -47,8 +47,8 @@ pub fn overtime(part: f64) -> Option<String> {
         .map(|(_, cap)| format!("it would have taken more than the cap of {} s", cap.as_secs()))
 }
 
+#[derive(Default)]
 pub struct Budget {
-    began: Instant,
     spent: Duration,
     /// The last walk's cost, and the run's age when it ended.
     last: Duration,
@@ -57,34 +57,24 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new() -> Self {
-        Self {
-            began: Instant::now(),
-            spent: Duration::ZERO,
-            last: Duration::ZERO,
-            last_at: Duration::ZERO,
-            out_of_memory_walks: 0,
-        }
-    }
-
-    pub fn allows(&self, reason: WalkReason) -> bool {
+    pub fn allows(&self, reason: WalkReason, age: Duration) -> bool {
+        let total = self.spent + self.last;
         match reason {
             WalkReason::Asked | WalkReason::Exit => true,
             WalkReason::OutOfMemory if self.out_of_memory_walks < FREE_OUT_OF_MEMORY_WALKS => true,
             _ => {
-                let (total, age) = (self.spent + self.last, self.began.elapsed());
                 total <= ALLOWANCE + age.mul_f64(SHARE_OF_RUN)
                     || total <= RESERVE && age >= self.last_at * 3 / 2
             }
         }
     }
 
-    pub fn charge(&mut self, reason: WalkReason, cost: Duration) {
+    pub fn charge(&mut self, reason: WalkReason, cost: Duration, age: Duration) {
         // What the program asks for itself must not use up the walks that its verdicts need.
         if reason != WalkReason::Asked {
             self.spent += cost;
+            (self.last, self.last_at) = (cost, age);
         }
-        (self.last, self.last_at) = (cost, self.began.elapsed());
         self.out_of_memory_walks += u32::from(reason == WalkReason::OutOfMemory);
     }
 }

@@ -31,6 +31,7 @@ struct State {
     pending_calls: i32,
     /// The interpreter is shutting down, or the walk has failed.
     closed: bool,
+    began: Instant,
     budget: Budget,
 }
 
@@ -52,7 +53,8 @@ fn shared() -> &'static Shared {
             has_thread: false,
             pending_calls: 0,
             closed: false,
-            budget: Budget::new(),
+            began: Instant::now(),
+            budget: Budget::default(),
         };
         let new = Box::into_raw(Box::new(Shared { state: Mutex::new(state), changed: Condvar::new() }));
         let _ = SHARED.compare_exchange(null_mut(), new, Ordering::AcqRel, Ordering::Acquire);
@@ -105,7 +107,7 @@ pub fn walk_now() {
 
 fn make_due(reason: WalkReason, delay: Duration) -> bool {
     let mut state = lock();
-    if state.closed || !state.budget.allows(reason) {
+    if state.closed || !state.budget.allows(reason, state.began.elapsed()) {
         return false;
     }
     // A step's walk gives way to one that has more to say.
@@ -199,7 +201,8 @@ extern "C-unwind" fn serve(_: *mut c_void) -> *mut c_void {
         let mut worked = false;
         let cost = budget::timed(|| worked = api::running().is_some_and(|api| walk_once(api, reason)));
         let mut state = lock();
-        state.budget.charge(reason, cost);
+        let age = state.began.elapsed();
+        state.budget.charge(reason, cost, age);
         state.walking = false;
         state.finished += 1;
         state.closed |= !worked;
