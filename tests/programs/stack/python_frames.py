@@ -6,6 +6,7 @@ Every block has a size of its own and is never freed. ctypes releases the GIL fo
 import asyncio
 import ctypes
 import json
+import os
 import sys
 import threading
 
@@ -88,4 +89,6 @@ for index in range(200):
     exec(compile(source, f"<{name}>", "exec"), scope)
     scope.clear()
 
-print(json.dumps(expected))
+print(json.dumps(expected), flush=True)
+# A report on a program that exits normally is as of its last step, which would leave out the later blocks.
+os._exit(0)
