@@ -146,6 +146,10 @@ impl<'a> Link<'a> {
         self.call.map_or("", |call| &call.function)
     }
 
+    fn starts_process(&self) -> bool {
+        self.function() == "_bootstrap" && self.file().ends_with("multiprocessing/process.py")
+    }
+
     fn is_machinery(&self) -> bool {
         const PACKAGES: [&str; 9] = [
             "torch/nn/",
@@ -195,9 +199,12 @@ impl<'a> Path<'a> {
         let last = links.last();
         let sets_up =
             |link: &Link| link.function() == "__init__" || link.file().starts_with("<frozen importlib");
-        let purpose = if links.iter().any(Link::is_machinery) {
+        // A forked worker's stack begins with its parent's, and all that it does is fetch batches.
+        let own = &links[links.iter().rposition(Link::starts_process).unwrap_or(0)..];
+        let fetches = own.iter().any(|link| link.function() == "_worker_loop");
+        let purpose = if own.iter().any(Link::is_machinery) {
             Purpose::Machinery
-        } else if links.iter().any(sets_up) || last.is_some_and(Link::is_comprehension) {
+        } else if own.iter().any(sets_up) || !fetches && last.is_some_and(Link::is_comprehension) {
             Purpose::SetUp
         } else {
             Purpose::Steps
