@@ -33,8 +33,11 @@ impl<'a> Sources<'a> {
         self.of(self.capture.origin(origin).native).any(|frame| frame.is_torch)
     }
 
+    /// The heap that imports allocate is recorded with no stack.
     pub fn is_import(&self, origin: OriginId) -> bool {
-        self.of(self.capture.origin(origin).python).any(|frame| frame.is_import)
+        let origin = self.capture.origin(origin);
+        (origin.native, origin.python) == (ChainId::NONE, ChainId::NONE)
+            || self.of(origin.python).any(|frame| frame.is_import)
     }
 
     fn of(&self, chain: ChainId) -> impl Iterator<Item = Traits> {

@@ -4,19 +4,19 @@
 //! read, though few blocks are recorded, or, once PyTorch's tensors are there to tell the steps, none counts.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use vramtrace::allocator::record::{self, Entry};
 use vramtrace::ledger::capture::{Kind, OriginId, OwnerId, Space};
 use vramtrace::stack::{PythonActivity, python_activity};
 
 use super::interface::{Sampler, Span};
-use super::tensors;
+use super::{libraries, tensors};
 
 const HEAP: Space = Space { kind: Kind::Heap, device: 0 };
 
 const PYTHON_INTERVAL: usize = 16 << 10;
-/// Nearly every stack in an import is new, and so is slow to record.
+/// What imports allocate is only counted. Nearly every stack there is new, and so would be slow to record.
 const IMPORT_INTERVAL: usize = 1 << 20;
 /// A native program has this many blocks recorded exactly before sampling begins.
 const EXACT_BLOCKS: usize = 1 << 18;
@@ -25,6 +25,7 @@ const NATIVE_INTERVAL: usize = 1 << 10;
 const LIVE_BLOCKS_A_DOUBLING: usize = 1 << 16;
 /// A tool of the system's, such as a shell, gets no capture until it has allocated this much.
 const TOOL_ALLOWANCE: usize = 64 << 20;
+const WAIT_FOR_TENSORS: usize = 32 << 20;
 /// Blocks from more stacks than this are still sampled, but no longer tell steps.
 const MAX_TELLING_ORIGINS: u32 = 20_000;
 
@@ -73,8 +74,8 @@ pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler:
     if activity == PythonActivity::Importing {
         weight = sampler.thin(weight, IMPORT_INTERVAL);
     }
-    let tells_steps = matches!(activity, PythonActivity::Absent | PythonActivity::Running)
-        && !tensors::seen()
+    let tells_steps = !tensors::seen()
+        && !may_yet_make_tensors(activity, weight)
         && LATEST_ORIGIN.load(Relaxed) < MAX_TELLING_ORIGINS as usize;
     sampler.always_from = if tells_steps { 0 } else { interval };
     if weight == 0 && !tells_steps {
@@ -85,7 +86,10 @@ pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler:
         sampler.always_from = interval;
         return false;
     };
-    let origin = origin(&mut entry, tells_steps);
+    let origin = match activity {
+        PythonActivity::Importing => entry.bare_origin(HEAP),
+        _ => origin(&mut entry, tells_steps),
+    };
     if weight == 0 {
         entry.passed_over(origin);
         return false;
@@ -94,6 +98,27 @@ pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler:
     RECORDED.fetch_add(1, Relaxed);
     LIVE.fetch_add(1, Relaxed);
     true
+}
+
+/// A Python program's steps are left to PyTorch once that is loaded, unless it goes on for long without tensors.
+fn may_yet_make_tensors(activity: PythonActivity, weight: usize) -> bool {
+    static HAS_IMPORTED: AtomicBool = AtomicBool::new(false);
+    static HAS_TORCH: AtomicBool = AtomicBool::new(false);
+    static SINCE_TORCH: AtomicUsize = AtomicUsize::new(0);
+    match activity {
+        PythonActivity::Absent => false,
+        PythonActivity::Idle => true,
+        PythonActivity::Importing => {
+            HAS_IMPORTED.store(true, Relaxed);
+            true
+        }
+        PythonActivity::Running => {
+            if !HAS_TORCH.load(Relaxed) && HAS_IMPORTED.load(Relaxed) && HAS_IMPORTED.swap(false, Relaxed) {
+                HAS_TORCH.store(libraries::is_loaded("/libc10.so"), Relaxed);
+            }
+            HAS_TORCH.load(Relaxed) && SINCE_TORCH.fetch_add(weight, Relaxed) < WAIT_FOR_TENSORS
+        }
+    }
 }
 
 fn interval(activity: PythonActivity) -> usize {

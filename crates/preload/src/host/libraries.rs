@@ -82,6 +82,20 @@ impl Libraries {
     }
 }
 
+pub fn is_loaded(path_end: &str) -> bool {
+    unsafe extern "C" fn matches(info: *mut libc::dl_phdr_info, _: usize, path_end: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `path_end` is the reference below.
+        unsafe {
+            CStr::from_ptr((*info).dlpi_name)
+                .to_bytes()
+                .ends_with((*path_end.cast::<&str>()).as_bytes())
+                .into()
+        }
+    }
+    // SAFETY: `matches` only reads the reference, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(matches), (&raw const path_end).cast_mut().cast()) != 0 }
+}
+
 /// # Safety
 /// `F` is the type of a pointer to the function called `name`.
 pub unsafe fn symbol<F>(name: &CStr) -> Option<F> {

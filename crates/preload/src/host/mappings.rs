@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use vramtrace::allocator::record::{self, Entry};
 use vramtrace::ledger::capture::{Kind, OriginId, Space};
+use vramtrace::stack::{PythonActivity, python_activity};
 
 /// The end of each recorded mapping, by its start.
 type Ends = Mutex<BTreeMap<usize, usize>>;
@@ -42,7 +43,9 @@ fn add(entry: &mut Entry, ends: &mut BTreeMap<usize, usize>, origin: OriginId, s
 
 pub extern "C" fn mapped(address: usize, size: usize) {
     let Some(mut entry) = enter() else { return };
-    let origin = entry.here(Space { kind: Kind::Mapping, device: 0 });
+    let space = Space { kind: Kind::Mapping, device: 0 };
+    let is_import = python_activity() == PythonActivity::Importing;
+    let origin = if is_import { entry.bare_origin(space) } else { entry.here(space) };
     if let Ok(mut ends) = ends().lock() {
         add(&mut entry, &mut ends, origin, address, end_of(address, size));
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use rustc_hash::FxHashSet;
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Block, Kind, WalkReason};
+use vramtrace::ledger::capture::{Block, ChainId, Kind, WalkReason};
 
 use super::answer::{Question, is_heap};
 use super::api::Object;
@@ -123,9 +123,14 @@ fn try_walk(python: Python, reason: WalkReason, backward_is_still: bool) -> Opti
 /// The event count and the blocks that a Python object could hold, with tensors after the native heap.
 fn live_blocks() -> Option<(u64, Vec<(Kind, Block)>)> {
     let mut entry = record::is_recording().then(record::enter)??;
-    let blocks =
-        entry.live_blocks().into_iter().map(|block| (entry.origin_of(block.origin).space.kind, block));
-    let mut blocks: Vec<_> = blocks.filter(|(kind, _)| !kind.is_pages()).collect();
+    let wanted = |block: Block| {
+        let origin = entry.origin_of(block.origin);
+        let kind = origin.space.kind;
+        // Heap with no stack is from start-up and imports. Every module leads to some of it.
+        let is_start_up = kind == Kind::Heap && origin.python == ChainId::NONE && origin.backward.is_none();
+        (!kind.is_pages() && kind != Kind::Mapping && !is_start_up).then_some((kind, block))
+    };
+    let mut blocks: Vec<_> = entry.live_blocks().into_iter().filter_map(wanted).collect();
     blocks.sort_by_key(|(kind, block)| (!is_heap(*kind), block.birth));
     Some((entry.now(), blocks))
 }
