@@ -36,8 +36,9 @@ pub(super) fn schedule_walk(reason: WalkReason) -> bool {
 
 /// A program with no loop gives the walker no other cue to arrange its walk at exit.
 pub(super) fn python_allocated() {
-    if !PYTHON_HAS_ALLOCATED.swap(true, Relaxed) {
-        schedule_walk(WalkReason::Step);
+    // Under `--host` the first allocations come before the interpreter is ready.
+    if !PYTHON_HAS_ALLOCATED.load(Relaxed) && schedule_walk(WalkReason::Step) {
+        PYTHON_HAS_ALLOCATED.store(true, Relaxed);
     }
 }
 

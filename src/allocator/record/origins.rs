@@ -62,7 +62,7 @@ impl Local {
             self.origins.all.clear();
         }
         self.origins.all.insert(asked, id);
-        if origin.python != ChainId::NONE && !matches!(origin.space.kind, Kind::Heap | Kind::Mapping) {
+        if origin.python != ChainId::NONE {
             observers::python_allocated();
         }
         id

@@ -22,6 +22,9 @@ pub const CLOCKS: usize = LOOPS + 2;
 const SYNC_EVERY: u64 = 2048;
 /// A loop's first passes are all looked at, however short they are.
 const EARLY_PASSES: u64 = 4096;
+/// Walks in a program that uses no device: the pass of the first, and the ratio of each later one's.
+const FIRST_HOST_WALK: u64 = 5;
+const HOST_WALK_SPACING: u64 = 6;
 
 #[derive(Default)]
 pub struct History {
@@ -68,8 +71,12 @@ impl History {
 
     /// Walks come at passes that grow by half each time. Libraries loop a lot at start-up, so theirs must
     /// also be well apart in events.
-    fn take_walk(&mut self, clock: usize, when: When) -> bool {
-        let Some(followed) = self.clocks[clock].as_mut().filter(|followed| when.pass >= followed.walk_at)
+    ///
+    /// With no device to wait for, a walk costs the program all of its time, so they are far fewer.
+    fn take_walk(&mut self, clock: usize, when: When, has_device: bool) -> bool {
+        let first = if has_device { 1 } else { FIRST_HOST_WALK };
+        let Some(followed) =
+            self.clocks[clock].as_mut().filter(|followed| when.pass >= followed.walk_at.max(first))
         else {
             return false;
         };
@@ -77,7 +84,8 @@ impl History {
         if is_library && (when.pass < 3 || when.event < self.last_walk + self.last_walk / 2) {
             return false;
         }
-        followed.walk_at = when.pass + (when.pass / 2).max(1);
+        followed.walk_at =
+            if has_device { when.pass + (when.pass / 2).max(1) } else { when.pass * HOST_WALK_SPACING };
         self.last_walk = when.event;
         true
     }
@@ -114,7 +122,8 @@ impl Ledger {
         passes.due.store(passes.count.load(Relaxed) + state.passes_to_skip(clock, before, when), Relaxed);
         if state.history.leads(clock, now) {
             self.keep_layout(&mut state, when);
-            if state.history.take_walk(clock, when) {
+            let has_device = !state.meters.is_empty();
+            if state.history.take_walk(clock, when, has_device) {
                 let usage = state.usage();
                 self.journal(&mut state, &[Record::Usage(usage.into())]);
                 drop(state);
@@ -147,11 +156,18 @@ impl Ledger {
     }
 
     fn sample(&self, state: &mut State, clock: usize, when: When) {
+        let leads = state.history.leads(clock, when.event);
         let Some(mut followed) = state.history.clocks[clock].take() else { return };
         state.add_up(&mut followed.sampler.latest);
         followed.sampler.latest_when = when;
         let mut record = None;
         if when.pass >= followed.sampler.due() {
+            // Four readings with each doubling of the passes are taken at any price, and they survive thinning.
+            let passes =
+                when.pass - followed.sampler.series.samples.first().map_or(when.pass, |first| first.pass);
+            if leads && passes.checked_shr(passes.trailing_zeros()).is_none_or(|odd| odd < 8) {
+                followed.gauges_at = None;
+            }
             let gauges = self.read_gauges_if_cheap(&mut followed.gauges_at);
             let was_thinned = followed.sampler.keep(gauges);
             let series = &followed.sampler.series;
@@ -166,14 +182,14 @@ impl Ledger {
         }
     }
 
-    /// Asking malloc for its figures can take milliseconds, so a slow reading buys a pause 100 times as long.
+    /// Asking malloc for its figures can take milliseconds, so a slow reading buys a pause 1,000 times as long.
     pub(super) fn read_gauges_if_cheap(&self, not_before: &mut Option<Instant>) -> Vec<(Gauge, u64)> {
         let (mut gauges, start) = (Vec::new(), Instant::now());
         if not_before.is_none_or(|time| start >= time) {
             let busy_before = thread_time();
             (self.observers.read_gauges)(&mut gauges);
             let cost = thread_time().saturating_sub(busy_before);
-            *not_before = (cost > Duration::from_micros(200)).then(|| start + cost * 100);
+            *not_before = (cost > Duration::from_micros(200)).then(|| start + cost * 1000);
         }
         gauges
     }
