@@ -116,6 +116,8 @@ def test_numpy_arrays_have_steps_and_a_holder_without_pytorch(tmp_path):
     (finding,) = on_host(tmp_path / "leak", PYTHON, program, "leak").findings(*ALARMS)
     assert line_of(program, "# kept") in lines(finding) and "history" in finding["holder"]
     assert finding["bytes_per_step"] == pytest.approx(80_000, rel=0.1)
+    (finding,) = on_host(tmp_path / "cycle", PYTHON, program, "cycle").findings(*ALARMS)
+    assert finding["verdict"] == "garbage" and line_of(program, "# kept") in lines(finding)
     assert not on_host(tmp_path / "healthy", PYTHON, program, "healthy").findings(*ALARMS)
 
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU8, Ordering};
 use crate::interface::{Mode, Recorder};
 use crate::{malloc, thread};
 
-const FILTER_BITS: u32 = 18;
+const FILTER_BITS: u32 = 16;
 
 static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
 static OUR_HEAP_BYTES: AtomicIsize = AtomicIsize::new(0);

@@ -18,6 +18,7 @@ const MIN_GROWTH: u64 = 256 << 10;
 /// With no loop to go by, much of what a program builds looks like growth.
 const MIN_GROWTH_WITHOUT_STEPS: u64 = 32 << 20;
 const MIN_LIBRARY_BYTES: u64 = 1 << 20;
+const MIN_GARBAGE_BYTES: u64 = 1 << 20;
 const MIN_STEADY_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +44,8 @@ pub fn claims<'a>(context: &Context<'a>, sources: &Sources<'a>, others: &[Claim<
     });
     let judge = Judge { context, sources, tensor_leaks: named.collect() };
 
-    let (mut claims, mut claimed) = (Vec::new(), BTreeSet::new());
+    let mut claims = judge.garbage();
+    let mut claimed: BTreeSet<_> = claims.iter().map(|claim| claim.origin).collect();
     for (index, phase) in context.phases.iter().enumerate() {
         if phase.can_be_judged() && phase.within.is_none() {
             let found = judge.growing(index, phase, &claimed);
@@ -96,6 +98,35 @@ impl<'a> Judge<'a, '_> {
             groups.entry(group).or_default().push(id);
         }
         groups
+    }
+
+    /// Arrays and buffers that only cycles hold. The figure is the most that any step left to the collector.
+    fn garbage(&self) -> Vec<Claim<'a>> {
+        let context = self.context;
+        let holdings = context.capture.walks.iter().flat_map(|walk| &walk.holdings);
+        let origins: BTreeSet<_> =
+            holdings.filter(|holding| holding.garbage).map(|holding| holding.origin).collect();
+        let claim = |origin| {
+            let garbage =
+                context.holders.garbage(origin).filter(|it| it.holding.bytes >= it.reachable.bytes)?;
+            let most = context.phase()?.history.row([origin]).into_iter().max_by_key(|level| level.bytes)?;
+            let bytes = most
+                .bytes
+                .checked_sub(garbage.reachable.bytes)
+                .filter(|&bytes| bytes >= MIN_GARBAGE_BYTES)?;
+            let amount = Amount { bytes, blocks: most.blocks.saturating_sub(garbage.reachable.blocks) };
+            let holding = Some(garbage.holding);
+            Some(Claim {
+                origin,
+                verdict: Verdict::Garbage,
+                amount,
+                part: 1.0,
+                growing: None,
+                holding,
+                library: None,
+            })
+        };
+        self.groups(origins.into_iter(), false).into_values().flatten().filter_map(claim).collect()
     }
 
     fn growing(&self, index: usize, phase: &Phase, claimed: &BTreeSet<OriginId>) -> Vec<Claim<'a>> {

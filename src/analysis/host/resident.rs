@@ -1,7 +1,7 @@
 //! Divides resident memory among its causes, step by step.
 
 use crate::analysis::context::Context;
-use crate::analysis::history::total;
+use crate::analysis::history::{share, total};
 use crate::analysis::{Figure, HostReport, HostSplit, ProcessReport, StepKind};
 use crate::ledger::capture::{Gauge, Kind, OriginId};
 
@@ -129,12 +129,14 @@ impl Readings {
         if !self.has_steps || count < MIN_READINGS {
             return None;
         }
-        let low =
-            |quarter: usize| self.all[count * quarter / 4..count * (quarter + 1) / 4].iter().map(&part).min();
+        let (first, last) = (self.all[0].pass, self.all[count - 1].pass);
+        let quarter_of =
+            |it: &Reading| share(4, it.pass.saturating_sub(first), last.saturating_sub(first)).min(3);
+        let low = |quarter| self.all.iter().filter(|it| quarter_of(it) == quarter).map(&part).min();
         let lows = [low(0)?, low(1)?, low(2)?, low(3)?];
         let rise = lows[3].checked_sub(lows[0]).filter(|&rise| rise >= MIN_GROWTH)?;
         let is_lasting = lows.windows(2).all(|pair| pair[1] >= pair[0].saturating_add(rise / 10));
-        is_lasting.then(|| part(&self.all[count - 1]) - lows[0])
+        is_lasting.then(|| part(&self.all[count - 1]).saturating_sub(lows[0]))
     }
 }
 
