@@ -21,7 +21,9 @@ def growth_by_line(run):
 
 
 def expected_growth(source, rates):
-    return {line_of(HOST / source, f"// {mark}"): pytest.approx(rate, rel=0.1) for mark, rate in rates.items()}
+    return {
+        line_of(HOST / source, f"// {mark}"): pytest.approx(rate, rel=0.1) for mark, rate in rates.items()
+    }
 
 
 def lines(finding):
@@ -96,6 +98,10 @@ def test_new_works_in_a_cpp_runtime_that_is_loaded_late(tmp_path, build):
     load = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).run())"
     run = on_host(tmp_path, PYTHON, "-c", load, library)
     assert sum(leak["bytes_per_step"] for leak in run.findings("leak")) == pytest.approx(54_096, rel=0.1)
+
+
+def test_unwinding_after_a_jit_has_registered_frames_does_not_deadlock(tmp_path, build):
+    assert on_host(tmp_path, build("c++", "registered_frames.cpp", "jit", "-O1")).stdout == "unwound\n"
 
 
 def test_a_rust_leak_is_traced_to_its_line(tmp_path, build):
@@ -182,6 +188,10 @@ def test_the_simulated_gpus_memory_is_not_the_programs(tmp_path):
     run = traced(tmp_path, PYTHON, HOST / "device_copies.py", flags=["--host"])
     assert [finding["memory"] for finding in run.findings(*ALARMS)] == ["device"]
     assert abs(host_memory(run)["resident"]["bytes_per_step"]) < MIB / 8
+
+
+def test_a_host_run_on_the_simulated_gpu_says_so_even_if_it_never_used_it(tmp_path, leak):
+    assert traced(tmp_path, leak, "healthy", 10, 1, flags=["--host"]).report["simulated"]
 
 
 def test_growth_without_the_flag_suggests_it(tmp_path):

@@ -28,7 +28,12 @@ pub fn resolve(module: &Module, offsets: &[u64]) -> Vec<Vec<Symbol>> {
     let Some(file) = (!offsets.is_empty()).then(|| open(module)).flatten() else { return found };
     let Some(tables) = Tables::parse(&file) else { return found };
 
-    if [".debug_info", ".zdebug_info", ".gnu_debuglink"].iter().any(|name| tables.has_section(name)) {
+    // Where they are installed, the C library's lines take longer to unpack than all else, and are never a site.
+    let name = module.path.rsplit('/').next().unwrap_or_default();
+    let is_c_library = name.starts_with("libc.so") || name.starts_with("ld-linux");
+    if !is_c_library
+        && [".debug_info", ".zdebug_info", ".gnu_debuglink"].iter().any(|name| tables.has_section(name))
+    {
         let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
         let source = Source::Elf(Elf::new(&module.path));
         for (found, &address) in found.iter_mut().zip(&addresses) {

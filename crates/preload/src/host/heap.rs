@@ -30,12 +30,15 @@ const WAIT_FOR_TENSORS: usize = 32 << 20;
 const MAX_TELLING_ORIGINS: u32 = 20_000;
 
 static C_LIBRARY: OnceLock<Span> = OnceLock::new();
+/// libgcc sorts the frames that a JIT registered while holding the lock that reading a stack may need.
+static UNWINDER: OnceLock<Span> = OnceLock::new();
 static ALLOWANCE: AtomicUsize = AtomicUsize::new(0);
 static RECORDED: AtomicUsize = AtomicUsize::new(0);
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static LATEST_ORIGIN: AtomicUsize = AtomicUsize::new(0);
 
-pub fn start(c_library: Span) {
+pub fn start(c_library: Span, unwinder: Span) {
+    let _ = UNWINDER.set(unwinder);
     let program = std::env::current_exe().unwrap_or_default();
     let is_tool = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/libexec"]
         .iter()
@@ -65,7 +68,8 @@ fn may_record(size: usize, caller: usize) -> bool {
 }
 
 pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler: &mut Sampler) -> bool {
-    if record::is_inside() || !may_record(size, caller) {
+    let is_unwinder = UNWINDER.get().is_some_and(|code| code.holds(caller));
+    if is_unwinder || record::is_inside() || !may_record(size, caller) {
         return false;
     }
     let activity = python_activity();

@@ -73,6 +73,14 @@ impl Libraries {
         self.holding(libc::gnu_get_libc_version as *const () as usize).span
     }
 
+    pub fn unwinder(&self) -> Span {
+        self.named("libgcc_s.")
+    }
+
+    pub fn has_simulated_gpu(&self) -> bool {
+        self.named("libvramtrace_sim").size != 0
+    }
+
     fn named(&self, prefix: &str) -> Span {
         self.0
             .iter()

@@ -24,17 +24,20 @@ pub fn start() {
     if options.record && options.host {
         record::set_fact("host memory", "recorded");
         tensors::start();
-        if let Err(problem) = attach() {
+        let libraries = Libraries::loaded();
+        if libraries.has_simulated_gpu() {
+            record::set_simulated();
+        }
+        if let Err(problem) = attach(&libraries) {
             record::warn(&format!("{problem}, so of host memory only CPU tensors are recorded"));
         }
     }
 }
 
-fn attach() -> Result<(), &'static str> {
+fn attach(libraries: &Libraries) -> Result<(), &'static str> {
     // SAFETY: the symbol, if there is one, has this type in every version.
     let attach =
         unsafe { symbol::<Attach>(interface::ATTACH) }.ok_or("libvramtrace_host.so is not in LD_PRELOAD")?;
-    let libraries = Libraries::loaded();
     let mut ours = [Span::default(); 8];
     ours.iter_mut().zip(libraries.ours()).for_each(|(place, span)| *place = span);
     let start = libraries.ours().map(|span| span.start).min().unwrap_or(0);
@@ -62,7 +65,7 @@ fn attach() -> Result<(), &'static str> {
         if malloc.span.start == libraries.c_library().start { "glibc" } else { &malloc.name },
     );
     gauges::start(hooks);
-    heap::start(libraries.c_library());
+    heap::start(libraries.c_library(), libraries.unwinder());
     Ok(())
 }
 
