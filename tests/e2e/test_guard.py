@@ -85,7 +85,7 @@ def test_the_drivers_own_calls_are_guarded(tmp_path):
 
 @pytest.mark.parametrize("way", [alone, under_shim])
 @pytest.mark.parametrize(
-    "cases", ["poison edges copies cublas must_release", "quarantine_gives_way", "threads_and_sweeps"]
+    "cases", ["poison edges copies cublas must_release graph", "quarantine_gives_way", "threads_and_sweeps"]
 )
 def test_clean_programs_raise_nothing(tmp_path, way, cases):
     run = way(tmp_path, *cases.split())

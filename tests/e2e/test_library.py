@@ -40,6 +40,7 @@ def run(request, tmp_path):
         "second_context_handle",
         "error_pending_at_drop",
         "other_device",
+        "graph",
     ],
 )
 def test_buffers_work_in_cudarc_and_never_race(run, case):
@@ -53,6 +54,11 @@ def test_the_simulator_sees_the_race_that_a_buffer_prevents(run):
 @pytest.mark.parametrize("missing", ["vmm", "pools", "vmm,pools"])
 def test_buffers_work_on_a_lesser_device(run, missing):
     run("copies", "two_readers", "must_release", env={"VRAMTRACE_SIM_WITHOUT": missing})
+
+
+def test_after_a_kernels_fault_a_cached_block_gives_the_error(run):
+    done = run("after_a_fault", env={"VRAMTRACE_SIM_FAIL": "cuMemcpyDtoHAsync:0:1:700"})
+    assert done.stdout == "the CUDA driver failed with CUDA_ERROR_ILLEGAL_ADDRESS\n"
 
 
 def test_errors_name_their_cause(run):

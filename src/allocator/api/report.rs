@@ -84,11 +84,7 @@ impl Report {
     /// Whether something keeps growing. As for `--fail-on-leak`, what `VRAMTRACE_SUPPRESSIONS` covers and
     /// totals under `VRAMTRACE_LEAK_THRESHOLD` do not count.
     pub fn has_leak(&self) -> bool {
-        self.0
-            .processes
-            .iter()
-            .map(|process| process.leaked_bytes())
-            .any(|leaked| leaked > 0 && leaked >= self.0.leak_threshold)
+        self.0.fails_gate()
     }
 
     /// Whether there was a bad free or, in guard mode, a write outside a live block.

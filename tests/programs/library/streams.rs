@@ -25,6 +25,8 @@ pub const CASES: &[Case] = &[
     ("second_context_handle", second_context_handle),
     ("error_pending_at_drop", error_pending_at_drop),
     ("other_device", other_device),
+    ("graph", graph),
+    ("after_a_fault", after_a_fault),
     ("plain_cudarc_forgets_a_reader", plain_cudarc_forgets_a_reader),
 ];
 
@@ -248,6 +250,36 @@ fn other_device() -> Result {
     drop(buffer);
     reuse(&gpu, at)?;
     assert_ones(&[copy])
+}
+
+/// A graph's temporary belongs to the graph, so the cache must not hand it out again.
+fn graph() -> Result {
+    let context = CudaContext::new(0)?;
+    // SAFETY: everything runs on one stream.
+    unsafe { context.disable_event_tracking() };
+    let gpu = Allocator::on(&context.new_stream()?)?;
+    let ((source, _), [mut copy, spare]) = (ones(&gpu)?, zeros(&gpu)?);
+    drop(spare);
+    gpu.stream().begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    let temporary = gpu.clone_dtod(&source)?;
+    let at = address(&temporary);
+    gpu.stream().memcpy_dtod(&temporary, &mut copy)?;
+    drop(temporary);
+    let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    let graph = gpu.stream().end_capture(flags)?.ok_or("no graph")?;
+    assert_ne!(address(&gpu.alloc_zeros::<f32>(LEN)?), at);
+    graph.launch()?;
+    assert_ones(&[copy])
+}
+
+/// The test makes the first copy to the host fail as a kernel's bad address would, which breaks the context.
+fn after_a_fault() -> Result {
+    let gpu = Allocator::new(0)?;
+    let [kept, cached] = zeros(&gpu)?;
+    drop(cached);
+    assert!(kept.to_vec().is_err());
+    println!("{}", gpu.alloc_zeros::<f32>(LEN).unwrap_err());
+    Ok(())
 }
 
 /// `two_readers_then_a_writer` with cudarc's own slice, which races: so the simulator can see these races.
