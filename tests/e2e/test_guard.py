@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import ALARMS, PROGRAMS, PYTHON, Run, example, line_of, traced, vramtrace
+from support import ALARMS, PROGRAMS, PYTHON, Run, compile_c, example, line_of, traced, vramtrace
 
 SOURCE = PROGRAMS / "library/guard.rs"
 DEVICES = {"VRAMTRACE_SIM_DEVICES": "2", "VRAMTRACE_SIM_MEMORY": "1GiB"}
@@ -97,6 +97,25 @@ def test_guarded_driver_memory_can_be_exported_and_freed_in_any_way(tmp_path):
     assert (
         faults(run.report) == [] and run.findings(*ALARMS) == [] and "guard mode could not" not in run.stderr
     )
+
+
+def test_the_contract_holds_where_guards_could_break_it(tmp_path):
+    """Most of the other cases also count on a freed block being reused at once."""
+    cases = [
+        "a_destroyed_context_takes_all_but_pool_memory",
+        "a_reset_takes_all_but_pool_memory",
+        "only_the_last_release_ends_the_primary_context",
+        "a_pool_of_the_programs_own_is_used",
+        "either_free_takes_either_kind_of_block",
+        "a_threads_last_destructors_may_allocate_and_free",
+    ]
+    contract = compile_c(tmp_path / "contract", *sorted(PROGRAMS.glob("contract/*.c")))
+    run = traced(tmp_path / "out", contract, *cases, flags=["--guard"], env=DEVICES)
+    assert {line for line in run.stdout.splitlines() if line.startswith("pass ")} == {
+        f"pass {c}" for c in cases
+    }
+    # One case frees a block that died with its context, on purpose.
+    assert {m["fault"] for process in run.report["processes"] for m in process["misuse"]} <= {"double_free"}
 
 
 def test_training_is_unchanged_and_its_leak_keeps_its_size(tmp_path):

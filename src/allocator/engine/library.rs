@@ -146,11 +146,12 @@ impl Engine {
     }
 
     pub fn usage(&self, device: usize) -> Usage {
-        self.pools.get(device as Ordinal).map(|home| home.pool.usage()).unwrap_or_default()
+        self.pools.get(device as Ordinal).map(|home| self.usage_of(home)).unwrap_or_default()
     }
 
     pub fn reset_peaks(&self, device: usize) {
         if let Some(home) = self.pools.get(device as Ordinal) {
+            self.reset_guarded_peak(home);
             home.pool.reset_peak_used();
             home.pool.reset_peak_reserved();
         }

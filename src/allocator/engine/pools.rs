@@ -138,6 +138,9 @@ impl Engine {
 
     /// `cuMemPoolSetAttribute` has succeeded.
     pub fn pool_was_set(&self, pool: PoolHandle, setting: Setting) {
+        if let (Setting::ResetPeakUsed, Some(home)) = (setting, self.pools.standing_for(pool)) {
+            self.reset_guarded_peak(home);
+        }
         let settings = &mut self.pools.inherited.lock().settings;
         if let Some(home) = self.pools.standing_for(pool) {
             return home.apply(setting);
@@ -149,7 +152,7 @@ impl Engine {
 
     /// What to add to the driver's answer to `cuMemPoolGetAttribute`, if it is a count of bytes.
     pub fn pool_share(&self, pool: PoolHandle, attribute: u32) -> Option<u64> {
-        let usage = self.pools.standing_for(pool)?.pool.usage();
+        let usage = self.usage_of(self.pools.standing_for(pool)?);
         match attribute {
             pool_attribute::USED => Some(usage.used),
             pool_attribute::PEAK_USED => Some(usage.peak_used),

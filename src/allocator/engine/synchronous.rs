@@ -105,7 +105,7 @@ impl Engine {
 
     /// Makes the wait that the driver's free would have made, with no lock held. False if the block's last use
     /// may still be to come, or the driver would refuse the call: the free is then left to it.
-    fn drain(&self, context: &Context) -> bool {
+    pub(super) fn drain(&self, context: &Context) -> bool {
         // A copy in another context can touch the block, peer access or not. To wait for that context would
         // stall a device that the program did not name.
         let wait =

@@ -76,10 +76,12 @@ fn fault_then_churn() -> Result {
     let gpu = Allocator::new(0)?;
     let pointer = address(&gpu.alloc_zeros::<u8>(512)?);
     scribble(gpu.stream(), pointer, 40, 1)?;
-    for _ in 0..24 {
+    for _ in 0..32 {
         gpu.alloc_zeros::<u8>(2 << 20)?;
-        assert!(gpu.statistics().live_bytes <= 32 << 20);
     }
+    let figures = gpu.statistics();
+    assert_eq!((figures.live_bytes, figures.peak_live_bytes), (0, 2 << 20));
+    assert!((30 << 20..48 << 20).contains(&figures.peak_reserved_bytes), "{figures:?}");
     Ok(())
 }
 
@@ -157,6 +159,23 @@ fn driver_clean() -> Result {
         assert_eq!((base, bytes), (exported, 1000));
         scribble(&near, exported, 0, 1000)?;
         result::free_sync(exported)?;
+
+        // A copy on the other device is still writing it when it is freed.
+        let (source, target) = (
+            far.alloc_zeros::<u8>(1000)?,
+            near.context().bind_to_thread().and_then(|()| result::malloc_sync(1000))?,
+        );
+        let from = address(&source);
+        result::memcpy_peer_async(
+            near.context().cu_ctx(),
+            target,
+            far.context().cu_ctx(),
+            from,
+            1000,
+            far.cu_stream(),
+        )?;
+        near.context().bind_to_thread()?;
+        result::free_sync(target)?;
 
         let ordered = result::malloc_async(near.cu_stream(), 1000)?;
         scribble(&near, ordered, 0, 1000)?;

@@ -1,6 +1,7 @@
 //! One context's guard kernels and quarantine.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::super::Engine;
@@ -115,12 +116,12 @@ impl Bench {
 impl Guard {
     /// Loads the kernels the first time. A context that is short of memory for them is tried again.
     pub(super) fn bench(&mut self, engine: &Engine, context: &Arc<Context>) -> Option<&mut Bench> {
-        if !self.benches.contains_key(&context.id) {
+        if let Entry::Vacant(vacant) = self.benches.entry(context.id) {
             let made = Bench::new(engine, context).inspect_err(|&status| note_failure(Err(status)));
             if matches!(made, Err(Status::OUT_OF_MEMORY | Status::INVALID_CONTEXT)) {
                 return None;
             }
-            self.benches.insert(context.id, made.ok());
+            vacant.insert(made.ok());
         }
         self.made_bench(context)
     }

@@ -45,6 +45,7 @@ impl Engine {
             return Err(status);
         }
         let ticket = notes::allocated(origin, span.address, bytes, stream.queue.id);
+        guard.live.entry(context.device).or_default().add(span);
         let (home, context, filled) = (Some(stream.home), Arc::clone(context), guard.tick());
         guard.blocks.insert(base, Guarded { span, home, context, filled, state: State::Live(ticket) });
         Ok(Allocation { address: span.address, ticket })
@@ -92,14 +93,16 @@ impl Engine {
         };
         if is_pooled {
             notes::freed(ticket);
-        } else {
-            let waited = self.captures.unless_open(|| context.synchronize());
-            if waited != Some(Ok(())) {
-                // The driver's own free says what is wrong.
-                self.guard.lock().blocks.remove(&span.base);
-                return None;
-            }
+        } else if self.drain(&context) {
             let _ = self.pass_free(address, &|| Status::SUCCESS);
+        } else {
+            // It may still be in use, so it cannot be poisoned. The driver's own free deals with that.
+            let mut guard = self.guard.lock();
+            guard.blocks.remove(&span.base);
+            let bench = guard.made_bench(&context)?;
+            let queued = bench.inspect_zones(&bench.side.queue.clone(), span, stacks);
+            note_failure(queued.and_then(|()| bench.inspector.finish_side()));
+            return None;
         }
         let mut guard = self.guard.lock();
         match self.quarantine(&mut guard, span, stacks, &context, how) {
@@ -141,6 +144,9 @@ impl Engine {
             }
         };
         block.state = State::Leaving;
+        if is_pooled {
+            guard.live.entry(context.device).or_default().remove(span);
+        }
         drop(guard);
         Some(Ok(Leaving { span, is_pooled, context, stacks: stacks_of_free(ticket, space), ticket }))
     }

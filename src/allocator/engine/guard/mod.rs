@@ -5,6 +5,7 @@
 
 mod bench;
 mod blocks;
+mod figures;
 mod sweep;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ pub(super) use self::blocks::Free;
 use super::pools::DevicePool;
 use super::{Engine, streams};
 use crate::allocator::record::{self, Ticket};
+use crate::cuda::types::Ordinal;
 use crate::cuda::{Context, Status};
 use crate::ledger::capture::OriginId;
 use crate::options::Options;
@@ -39,6 +41,8 @@ pub(super) struct Guard {
     blocks: BTreeMap<u64, Guarded>,
     /// By context id. `None` where the kernels could not be loaded.
     benches: FxHashMap<u64, Option<bench::Bench>>,
+    /// What the program holds of each device's pool.
+    live: FxHashMap<Ordinal, figures::Live>,
     /// Counts the fills of whole blocks.
     clock: u64,
 }

@@ -9,8 +9,7 @@ use crate::allocator::record;
 use crate::cuda::types::Ordinal;
 use crate::cuda::{Context, Status};
 
-/// A program may exit with a kernel still running, and must not hang for it.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Freed {
@@ -32,9 +31,9 @@ impl Engine {
     }
 
     /// The context may be about to end, and its kernels with it.
-    pub(in crate::allocator::engine) fn check_guards_of(&self, context: &Context) {
+    pub(in crate::allocator::engine) fn check_guards_of(&self, context: &Arc<Context>) {
         if is_on() && self.guard.lock().made_bench(context).is_some() {
-            self.sweep(context, Freed::Release);
+            sweep_unless_busy(Arc::clone(context), Freed::Release);
         }
     }
 
@@ -125,18 +124,29 @@ impl Guard {
     }
 }
 
+/// A sweep at a call that would not have waited for the device, and so must not hang if a kernel never ends.
+/// It runs on a thread of its own, which can be left behind.
+fn sweep_unless_busy(context: Arc<Context>, freed: Freed) {
+    let Some(engine) = Engine::running() else { return };
+    // With no room in the channel, the sweep begins only if this thread is still waiting for it.
+    let (idle, wait) = mpsc::sync_channel(0);
+    let sweeper = std::thread::Builder::new().spawn(move || {
+        let _ = engine.captures.unless_open(|| context.synchronize());
+        if idle.send(()).is_ok() {
+            engine.sweep(&context, freed);
+        }
+    });
+    match sweeper {
+        Ok(sweeper) if wait.recv_timeout(PATIENCE).is_ok() => _ = sweeper.join(),
+        _ => record::warn("guard mode could not make a last check: the device stayed busy"),
+    }
+}
+
 /// Registered after the driver has started, so it runs before the driver's own exit handlers.
 pub(super) fn check_at_exit() {
     extern "C" fn at_exit() {
-        let Some(engine) = Engine::running() else { return };
-        let (done, wait) = mpsc::channel::<()>();
-        let checker = std::thread::Builder::new().spawn(move || {
-            engine.check_guards();
-            let _ = done.send(());
-        });
-        if checker.is_err() || wait.recv_timeout(PATIENCE_AT_EXIT).is_err() {
-            record::warn("guard mode could not make its last check: the device was still busy at exit");
-        }
+        let contexts = Engine::running().map(Engine::guarded_contexts).unwrap_or_default();
+        contexts.into_iter().for_each(|context| sweep_unless_busy(context, Freed::Keep));
     }
 
     static REGISTERED: Once = Once::new();
