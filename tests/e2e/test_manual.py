@@ -1,4 +1,4 @@
-"""The manual's commands and Python snippets run, and what it names exists. Its Rust is in test_new_crate.py."""
+"""The manual's commands and Python snippets run, and what it names exists. Rust is in test_new_crate.py."""
 
 import re
 import shutil
@@ -55,12 +55,16 @@ def test_a_command_runs(desk, tmp_path, page, line):
 @pytest.mark.parametrize(("page", "line"), commands(usage=True))
 def test_a_usage_line_has_only_real_options(page, line):
     described = vramtrace(line.split()[1], "--help").stdout
-    assert all(re.search(rf"{option}\b", described) for option in re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line))
+    assert all(
+        re.search(rf"{option}\b", described) for option in re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line)
+    )
 
 
 def test_the_python_snippet_runs(tmp_path):
     (snippet,) = re.findall(r"^```python\n(.*?)^```$", (ROOT / "docs/python.md").read_text(), re.M | re.S)
-    setting = "import torch\nloader, kept = range(20), []\ndef train(batch): kept.append(torch.ones(999).cuda())\n"
+    setting = (
+        "import torch\nloader, kept = range(20), []\ndef train(batch): kept.append(torch.ones(999).cuda())\n"
+    )
     (tmp_path / "snippet.py").write_text(setting + snippet)
     assert "kept[*]" in traced(tmp_path / "out", PYTHON, tmp_path / "snippet.py", env=PACKAGE).stdout
 
@@ -82,7 +86,9 @@ def test_links_and_named_files_exist(page):
 
 
 def test_every_variable_in_the_manual_is_read_somewhere():
-    sources = [path for folder in ("src", "crates", "python") for path in Path(ROOT, folder).rglob("*.[rp][sy]")]
+    sources = [
+        path for folder in ("src", "crates", "python") for path in Path(ROOT, folder).rglob("*.[rp][sy]")
+    ]
     code = "".join(path.read_text() for path in sources)
     named = {name for page in PAGES for name in re.findall(r"\bVRAMTRACE_[A-Z_]*[A-Z]\b", page.read_text())}
     assert len(named) > 10
