@@ -194,6 +194,13 @@ impl Driver {
         call!(self.cuMemFreeAsync(address, stream))
     }
 
+    pub fn device_of(&self, address: u64) -> Option<Ordinal> {
+        let mut device: Ordinal = -1;
+        call!(self.cuPointerGetAttribute((&raw mut device).cast(), pointer_attribute::DEVICE, address))
+            .ok()?;
+        (device >= 0).then_some(device)
+    }
+
     pub fn default_pool(&self, device: Ordinal) -> Result<PoolHandle, Status> {
         written(|pool| call!(self.cuDeviceGetDefaultMemPool(pool, device)))
     }

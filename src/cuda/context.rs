@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use super::types::{ContextHandle, EventHandle, Ordinal, StreamHandle};
-use super::{Driver, Status};
+use super::{Driver, Status, Waits};
 
 /// One life of a context. A primary context that is reset comes back as another, perhaps with the same handle.
 pub struct Context {
@@ -15,13 +15,23 @@ pub struct Context {
     driver: &'static Driver,
     /// Read-locked for each use of the context or its events, so that none overlaps its destruction.
     alive: RwLock<bool>,
+    /// Uses that may block on the GPU, and so cannot keep that lock.
+    waits: Waits,
     spare_events: Mutex<Vec<EventHandle>>,
 }
 
 impl Context {
     pub fn new(driver: &'static Driver, handle: ContextHandle, id: u64) -> Result<Self, Status> {
         let device = driver.in_context(handle, || driver.current_device())?;
-        Ok(Self { handle, id, device, driver, alive: RwLock::new(true), spare_events: Mutex::default() })
+        Ok(Self {
+            handle,
+            id,
+            device,
+            driver,
+            alive: RwLock::new(true),
+            waits: Waits::new(),
+            spare_events: Mutex::default(),
+        })
     }
 
     /// Runs `work` with this context current. `None` if it has been destroyed, and its work has ended with it.
@@ -30,9 +40,21 @@ impl Context {
         alive.then(|| self.driver.in_context(self.handle, work))
     }
 
+    /// As [`enter`](Self::enter), for work that may block on the GPU, and succeeds if the context is gone. It
+    /// keeps no lock: a kernel may be waiting for a thread that is about to release its retain.
+    pub fn enter_to_wait(&self, work: impl FnOnce() -> Result<(), Status>) -> Result<(), Status> {
+        let alive = self.alive.read_recursive();
+        let Some(waiting) = alive.then(|| self.waits.begin()) else { return Ok(()) };
+        drop(alive);
+        let result = self.driver.in_context(self.handle, work);
+        drop(waiting);
+        if result.is_err() && !*self.alive.read_recursive() { Ok(()) } else { result }
+    }
+
     /// Runs `destroy`, which says whether the context is then gone, while nothing of ours is using it.
     pub fn end(&self, destroy: impl FnOnce() -> bool) -> bool {
         let mut alive = self.alive.write();
+        self.waits.let_end();
         let gone = destroy();
         *alive &= !gone;
         gone
@@ -45,6 +67,8 @@ impl Context {
             self.driver.record_context(event.handle, self.handle)?;
             self.driver.event_is_complete(event.handle)
         };
+        // One that is being destroyed may be waiting for its work.
+        let Some(_alive) = self.alive.try_read_recursive() else { return false };
         self.enter(query).is_none_or(|answer| answer == Ok(true))
     }
 
@@ -57,12 +81,7 @@ impl Context {
 
     /// Waits for all the context's work.
     pub fn synchronize(&self) -> Result<(), Status> {
-        // The lock is not kept: a kernel may be waiting for a thread that is about to release its retain.
-        if !*self.alive.read_recursive() {
-            return Ok(());
-        }
-        let waited = self.driver.in_context(self.handle, || self.driver.synchronize_current());
-        if waited.is_err() && !*self.alive.read_recursive() { Ok(()) } else { waited }
+        self.enter_to_wait(|| self.driver.synchronize_current())
     }
 }
 

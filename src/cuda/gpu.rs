@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::context::Event;
 use super::types::*;
-use super::{Driver, Queue, Status};
+use super::{Context, Driver, Queue, Status};
 use crate::pool::Device;
 
 /// Who is told of the physical memory that the pool takes and gives back.
@@ -25,7 +25,11 @@ pub struct Gpu {
     page_size: Option<u64>,
     mappings: Mutex<Mappings>,
     log: PageLog,
+    synchronize: Synchronize,
 }
+
+/// Waits for a context. It is left to whoever knows when that would spoil a capture.
+type Synchronize = fn(&Context) -> Result<(), Status>;
 
 /// Under one lock, so that no mapping misses a change of access.
 struct Mappings {
@@ -41,7 +45,12 @@ pub struct Pages {
 }
 
 impl Gpu {
-    pub fn new(driver: &'static Driver, ordinal: Ordinal, log: PageLog) -> Result<Self, Status> {
+    pub fn new(
+        driver: &'static Driver,
+        ordinal: Ordinal,
+        log: PageLog,
+        synchronize: Synchronize,
+    ) -> Result<Self, Status> {
         let supports = |attribute| driver.device_supports(ordinal, attribute);
         let properties =
             MemoryProperties::on_device(ordinal, supports(device_attribute::RDMA_WITH_VIRTUAL_MEMORY));
@@ -59,6 +68,7 @@ impl Gpu {
             page_size,
             mappings,
             log,
+            synchronize,
         })
     }
 
@@ -178,11 +188,11 @@ impl Device for Gpu {
 
     fn wait(&self, event: &Event) -> Result<(), Status> {
         let wait = || self.driver.despite_captures(|| self.driver.wait_for_event(event.handle));
-        event.context.enter(wait).unwrap_or(Ok(()))
+        event.context.enter_to_wait(wait)
     }
 
     fn synchronize(&self, stream: &Queue) -> Result<(), Status> {
-        stream.context.synchronize()
+        (self.synchronize)(&stream.context)
     }
 
     fn recycle(&self, event: Event) {

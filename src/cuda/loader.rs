@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+
+use super::Waits;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
@@ -87,31 +88,26 @@ pub fn pytorch_is_loaded() -> bool {
 fn between_forks(look: impl FnOnce()) {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     static FORKS: AtomicUsize = AtomicUsize::new(0);
-    static LOOKS: AtomicUsize = AtomicUsize::new(0);
+    static LOOKS: Waits = Waits::new();
 
     extern "C" fn before() {
         FORKS.fetch_add(1, SeqCst);
-        // Not for ever: the forking thread may itself hold the lock that a look is waiting for.
-        let start = Instant::now();
-        while LOOKS.load(SeqCst) > 0 && start.elapsed() < Duration::from_secs(1) {
-            std::thread::sleep(Duration::from_micros(50));
-        }
+        LOOKS.let_end();
     }
     extern "C" fn in_parent() {
         FORKS.fetch_sub(1, SeqCst);
     }
     extern "C" fn in_child() {
         FORKS.store(0, SeqCst);
-        LOOKS.store(0, SeqCst);
+        LOOKS.forget();
     }
 
     if !IS_WATCHING.swap(true, Relaxed) {
         // SAFETY: the handlers take no arguments and do not unwind.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
-    LOOKS.fetch_add(1, SeqCst);
+    let _looking = LOOKS.begin();
     if FORKS.load(SeqCst) == 0 {
         look();
     }
-    LOOKS.fetch_sub(1, SeqCst);
 }

@@ -10,9 +10,11 @@ pub mod loader;
 mod status;
 mod table;
 pub mod types;
+mod waits;
 
 pub use context::{Context, Queue};
 pub use gpu::{Gpu, PageLog};
 pub use inspector::{Fence, Inspector};
 pub use status::Status;
 pub use table::{Driver, NoDriver};
+pub use waits::Waits;

@@ -4,7 +4,8 @@
 ///
 /// Any thread may call any method. Only [`wait`](Self::wait), [`synchronize`](Self::synchronize) and
 /// [`release`](Self::release) may wait for the GPU: the pool calls those three with no lock held. No method
-/// may call back into the pool.
+/// may call back into the pool. A capture may begin just before `wait` or `synchronize`, or during it: they must
+/// not spoil it, and may fail instead.
 pub trait Device {
     /// Whatever is needed to name a stream to the driver.
     type Stream: Clone;

@@ -44,7 +44,6 @@ impl<D: Device> Pool<D> {
     }
 
     pub(super) fn release(&self, keep: u64, patience: Patience) -> Result<u64, D::Error> {
-        let Some(_housekeeping) = self.gate.enter() else { return Ok(0) };
         let _releasing = self.releasers.enter();
         let mut released = 0;
         for arena in self.arenas() {
@@ -60,7 +59,9 @@ impl<D: Device> Pool<D> {
     /// moves from one stream to another does not need its memory twice.
     pub(super) fn release_idle_caches(&self, grower: &Arc<Arena<D>>) {
         // Freeing a plain segment would stall the whole device.
-        let Some(_housekeeping) = self.device.page_size().and_then(|_| self.gate.enter()) else { return };
+        if self.device.page_size().is_none() {
+            return;
+        }
         for arena in self.arenas().iter().filter(|arena| !Arc::ptr_eq(arena, grower)) {
             let books = arena.books.lock();
             let cached = books.reserved - arena.used.load(Relaxed);
@@ -75,10 +76,12 @@ impl<D: Device> Pool<D> {
         }
     }
 
+    /// The gate is left for each wait, since the work waited for may need a thread that is beginning a capture.
     fn release_from(&self, arena: &Arena<D>, most: u64, patience: Patience) -> Result<u64, D::Error> {
-        if patience == Patience::Wait {
+        if patience == Patience::Wait && self.gate.enter().is_some() {
             self.wait_for_pending_frees(arena)?;
         }
+        let Some(mut _housekeeping) = self.gate.enter() else { return Ok(0) };
         let mut books = arena.books.lock();
         books.reclaim_completed(&self.device)?;
         let is_quiet = books.is_quiet(&self.device);
@@ -92,15 +95,17 @@ impl<D: Device> Pool<D> {
         } else {
             let (fence, stream, generation) =
                 (books.fence(&self.device), books.stream.clone(), books.generation);
-            drop(books);
+            drop((books, _housekeeping));
             let waited = fence.map_or_else(|| self.device.synchronize(&stream), |event| self.wait(event));
+            let inside = self.gate.enter().filter(|_| waited.is_ok());
             let mut books = arena.books.lock();
-            if let Err(error) = waited {
+            let Some(inside) = inside else {
                 for Leaving { tier, offset, units, memory } in leaving {
                     books.tiers[tier].add_chunk(offset, units, memory);
                 }
-                return Err(error);
-            }
+                return waited.map(|()| 0);
+            };
+            _housekeeping = inside;
             if is_unfenced && books.generation == generation && matches!(books.status, Status::Unfenced) {
                 books.status = Status::Settled;
             }

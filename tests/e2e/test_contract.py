@@ -24,16 +24,17 @@ def cases_of(contract):
     return vramtrace("sim", "--", contract, "--list").stdout.split()
 
 
-def check_all_pass(contract, output, heading):
+def check_all_pass(contract, output, heading, unable=()):
     first, *lines = output.splitlines()
     assert first == heading
-    assert [line for line in lines if not line.startswith("seen ")] == [
-        f"pass {name}" for name in cases_of(contract)
-    ]
+    expected = [f"{'unable' if name in unable else 'pass'} {name}" for name in cases_of(contract)]
+    assert [line for line in lines if not line.startswith("seen ")] == expected
 
 
 def test_the_suite_passes_on_the_bare_driver(contract):
-    check_all_pass(contract, vramtrace("sim", "--", contract, env=MACHINE).stdout, "simulated driver, bare")
+    need_the_shim = ["a_capture_may_begin_during_a_free", "a_capture_may_begin_during_a_shortage"]
+    output = vramtrace("sim", "--", contract, env=MACHINE).stdout
+    check_all_pass(contract, output, "simulated driver, bare", need_the_shim)
 
 
 @pytest.mark.parametrize("record", ["on", "off"])
@@ -75,7 +76,7 @@ def test_every_kind_of_memory_is_traced_to_its_line(program, tmp_path):
             ("cuMemAllocAsync(&ordered", "device", 3 * MiB),
             ("cuMemAllocPitch", "device", 1024 * 100),
             ("cuMemAllocManaged", "device", 5 * MiB),
-            ("cuMemAllocFromPoolAsync", "device", 7 * MiB),
+            ("cuMemAllocFromPoolAsync(&named", "device", 7 * MiB),
             ("cuMemAllocHost", "host", 9 * MiB),
             ("cuMemCreate(&unmapped", "device", 10 * MiB),
             ("cuMemCreate(&handle", "device", 12 * MiB),
@@ -89,6 +90,12 @@ def test_every_kind_of_memory_can_be_freed(program, tmp_path):
     (device,) = process["devices"]
     assert device["live_bytes"] == 0
     assert device["peak_live_bytes"] == 1000 + 1024 * 100 + (2048 + 3 + 7 + 10 + 12) * MiB
+
+
+def test_a_named_pools_memory_is_charged_to_the_pools_device(program, tmp_path):
+    (process,) = traced(tmp_path, program, "afar", env=MACHINE).report["processes"]
+    peaks = {device["index"]: device["peak_live_bytes"] for device in process["devices"]}
+    assert (peaks.get(0, 0), peaks[1]) == (0, 13 * MiB)
 
 
 def test_a_bad_free_is_reported_with_both_stacks(program, tmp_path):

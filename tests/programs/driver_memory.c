@@ -78,6 +78,11 @@ int main(int argc, char **argv) {
             OK(cuStreamDestroy(stream));
         }
     }
+    if (!strcmp(argv[1], "afar")) {
+        CUmemoryPool other;
+        OK(cuDeviceGetDefaultMemPool(&other, 1));
+        OK(cuMemAllocFromPoolAsync(&block, 13 * MiB, other, 0));
+    }
     if (!strcmp(argv[1], "reset")) {
         for (int i = 0; i < 20; i++) {
             OK(cuDevicePrimaryCtxRetain(&context, 0));

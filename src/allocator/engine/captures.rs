@@ -1,25 +1,20 @@
 //! Stream captures. While one is open, a wait for the GPU would spoil it, and any stream may have joined it.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
 use super::Engine;
 use super::streams::{self, StreamKey};
 use crate::cuda::types::{ContextHandle, StreamHandle};
-use crate::cuda::{Context, Status};
-
-/// How long a capture waits for our own waits to end. One that lasts longer is by then inside the driver, where
-/// it does no harm, and may be waiting for a kernel that waits for the capturing thread.
-const PATIENCE: Duration = Duration::from_secs(1);
+use crate::cuda::{Context, Status, Waits};
 
 #[derive(Default)]
 pub(super) struct Captures {
     /// The stream that each began on, and its context.
     open: Mutex<Vec<(StreamKey, ContextHandle)>>,
     any_open: AtomicBool,
-    waits: AtomicUsize,
+    waits: Waits,
 }
 
 impl Captures {
@@ -27,20 +22,18 @@ impl Captures {
         self.any_open.load(SeqCst)
     }
 
-    /// Runs `wait` unless a capture is open, and holds new captures back meanwhile.
+    /// Runs `wait` unless a capture is open, and holds new captures back until it has ended or is blocked.
+    /// So after a call that can block, it must make no other that would spoil a capture.
     pub fn unless_open<T>(&self, wait: impl FnOnce() -> T) -> Option<T> {
-        self.waits.fetch_add(1, SeqCst);
-        let result = (!self.any_open()).then(wait);
-        self.waits.fetch_sub(1, SeqCst);
-        result
+        let _waiting = self.waits.begin();
+        (!self.any_open()).then(wait)
     }
+}
 
-    fn let_waits_end(&self) {
-        let start = Instant::now();
-        while self.waits.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_micros(50));
-        }
-    }
+/// How a pool that is short of memory waits for a context. It stays short if a capture has just begun.
+pub(super) fn synchronize_for_pool(context: &Context) -> Result<(), Status> {
+    let waited = Engine::running().and_then(|engine| engine.captures.unless_open(|| context.synchronize()));
+    waited.unwrap_or(Err(Status::OUT_OF_MEMORY))
 }
 
 impl Engine {
@@ -49,7 +42,7 @@ impl Engine {
         let key = StreamKey::new(self.driver.current_context(), handle);
         let context = self.driver.stream_context(handle).unwrap_or_default();
         self.change_captures(|open| open.push((key, context)));
-        self.captures.let_waits_end();
+        self.captures.waits.let_end();
         let status = forward();
         if !status.is_success() {
             self.forget_capture(key);

@@ -155,8 +155,7 @@ impl Engine {
         self.pass_async(bytes, handle, forward)
     }
 
-    /// `cuMemAllocFromPoolAsync`, and any other stream-ordered allocation that the driver serves.
-    pub fn pass_async(
+    fn pass_async(
         &self,
         bytes: u64,
         handle: StreamHandle,

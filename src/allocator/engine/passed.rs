@@ -110,6 +110,28 @@ impl Engine {
         self.pass(Request::in_current_context(self, kind, bytes), &forward).map(drop).into()
     }
 
+    /// `cuMemAllocFromPoolAsync`. The pool may be any device's, and only a block of it tells whose.
+    pub fn pass_from_pool(
+        &self,
+        bytes: u64,
+        handle: StreamHandle,
+        forward: impl Fn() -> Result<u64, Status>,
+    ) -> Status {
+        let request = Request::on_stream(self, bytes, handle, OwnerId::NONE);
+        let others = || (0..self.driver.device_count()).filter(|&device| device != request.device);
+        let attempt = || match forward() {
+            Err(Status::OUT_OF_MEMORY) if others().filter(|&device| self.make_room(device)).count() > 0 => {
+                forward()
+            }
+            result => result,
+        };
+        let track = |address| {
+            let device = self.driver.device_of(address).unwrap_or(request.device);
+            self.track(address, Request { device, ..request });
+        };
+        self.insist(request, &attempt).map(track).into()
+    }
+
     /// `cuMemAllocPitch`. `forward` gives the address and the pitch.
     pub fn pass_pitched(
         &self,

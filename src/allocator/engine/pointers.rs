@@ -15,6 +15,10 @@ pub struct Extent {
 }
 
 impl Engine {
+    pub fn is_pooled(&self, address: u64) -> bool {
+        self.pools.owner_of(address).is_some()
+    }
+
     /// The live block of ours around `address`.
     pub fn extent(&self, address: u64) -> Option<Extent> {
         if let Some((start, bytes, _)) = self.guarded_at(address) {

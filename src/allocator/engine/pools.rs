@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Engine, notes, streams};
+use super::{Engine, captures, notes, streams};
 use crate::cuda::types::{Ordinal, PoolHandle, device_attribute, pool_attribute};
 use crate::cuda::{Gpu, Status};
 use crate::pool::{Device, Patience, Pool};
@@ -109,7 +109,7 @@ impl Engine {
         }
         let has_pools = self.driver.device_supports(ordinal, device_attribute::MEMORY_POOLS);
         let default = has_pools.then(|| self.driver.default_pool(ordinal)).transpose()?;
-        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG)?;
+        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG, captures::synchronize_for_pool)?;
         default.map_or(Ok(()), |pool| gpu.mirror_access(pool))?;
         let home =
             DevicePool { ordinal, pool: Pool::new(gpu), default, has_threshold: AtomicBool::new(false) };

@@ -93,6 +93,7 @@ impl Engine {
         };
         segment.state = State::Draining;
         drop(cache);
+        let began_in_capture = self.captures.any_open();
         if may_wait && !exposed && self.drain(&context) {
             notes::freed(ticket);
             let limit = self.idle_limit(context.device);
@@ -100,17 +101,20 @@ impl Engine {
             self.release_segments(evicted);
             return Ok(());
         }
-        self.really_free(address, bytes, ticket, forward)
+        let free = || self.really_free(address, bytes, ticket, forward);
+        // A capture that began while we waited would not have barred the driver's free.
+        if began_in_capture { free() } else { self.driver.despite_captures(free) }
     }
 
     /// Makes the wait that the driver's free would have made, with no lock held. False if the block's last use
     /// may still be to come, or the driver would refuse the call: the free is then left to it.
     pub(super) fn drain(&self, context: &Context) -> bool {
+        let wait = || self.synchronized(context.synchronize().into()).is_success();
         // A copy in another context can touch the block, peer access or not. To wait for that context would
         // stall a device that the program did not name.
-        let wait =
-            || self.synchronized(context.synchronize().into()).is_success() && self.others_are_idle(context);
-        self.driver.current_context() != ContextHandle::NONE && self.captures.unless_open(wait) == Some(true)
+        self.driver.current_context() != ContextHandle::NONE
+            && self.captures.unless_open(wait) == Some(true)
+            && self.captures.unless_open(|| self.others_are_idle(context)) == Some(true)
     }
 
     fn really_free(
@@ -143,7 +147,9 @@ impl Engine {
     fn release_segments(&self, segments: Vec<Segment>) -> bool {
         for segment in &segments {
             segment.forget();
-            segment.context.enter(|| self.driver.despite_captures(|| self.driver.free(segment.address)));
+            let _ = segment
+                .context
+                .enter_to_wait(|| self.driver.despite_captures(|| self.driver.free(segment.address)));
         }
         !segments.is_empty()
     }

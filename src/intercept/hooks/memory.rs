@@ -49,12 +49,12 @@ hooks! {
 
     fn cuMemAllocFromPoolAsync(out: *mut u64, bytes: u64, pool: PoolHandle, stream: StreamHandle) |engine, forward| {
         let stream = stream.or(StreamHandle::LEGACY);
-        engine.pass_async(bytes, stream, &|| written(forward(), out)).map(drop).into()
+        engine.pass_from_pool(bytes, stream, || written(forward(), out))
     }
 
     fn cuMemAllocFromPoolAsync_ptsz(out: *mut u64, bytes: u64, pool: PoolHandle, stream: StreamHandle) |engine, forward| {
         let stream = stream.or(StreamHandle::PER_THREAD);
-        engine.pass_async(bytes, stream, &|| written(forward(), out)).map(drop).into()
+        engine.pass_from_pool(bytes, stream, || written(forward(), out))
     }
 
     fn cuMemAlloc_v2(out: *mut u64, bytes: u64) |engine, forward| {
@@ -99,6 +99,10 @@ hooks! {
     }
 
     fn cuMemRetainAllocationHandle(out: *mut MemoryHandle, address: u64) |engine, forward| {
+        // Our pages are shared between blocks, and the driver's pool has no handles to give either.
+        if engine.is_pooled(address) {
+            return Status::INVALID_VALUE;
+        }
         written(forward(), out).map(|handle| engine.memory_was_retained(handle, address)).into()
     }
 

@@ -130,6 +130,56 @@ CASE(a_shortage_on_another_stream_does_not_spoil_a_capture) {
     pthread_join(thread, NULL);
 }
 
+static void free_now(void *block) { OK(cuMemFree(*(CUdeviceptr *)block)); }
+
+// The gate opens only once the capture has begun and a retain has been released, so neither may wait for it.
+static void capture_while_waiting(pthread_t waiter, sem_t *gate, CUstream stream, int mode) {
+    OK(cuStreamBeginCapture(stream, mode));
+    OK(cuDevicePrimaryCtxRetain(&primary, 0));
+    OK(cuDevicePrimaryCtxRelease(0));
+    sem_post(gate);
+    pthread_join(waiter, NULL);
+    use_a_temporary(stream);
+    finish(stream);
+}
+
+static void await_call(const char *first, const char *second) {
+    while (driver_calls(first) + driver_calls(second) == 0) usleep(1000);
+}
+
+CASE(a_capture_may_begin_during_a_free) {
+    if (!counting()) unable("the shim on the simulator, to see that its wait has begun");
+    CUcontext other = new_context();
+    CUstream stream = warm_stream();
+    OK(cuCtxSetCurrent(primary));
+    CUdeviceptr block = take_now(MiB);
+    sem_t gate;
+    hold(new_stream(), &gate);
+    pthread_t waiter = start(free_now, &block);
+    await_call("cuCtxSynchronize", "cuMemFree");
+    OK(cuCtxSetCurrent(other));
+    capture_while_waiting(waiter, &gate, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+static void take_or_run_short(void *bytes) {
+    CUdeviceptr block;
+    CUresult result = cuMemAllocAsync(&block, *(size_t *)bytes, new_stream());
+    CHECK(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CASE(a_capture_may_begin_during_a_shortage) {
+    if (!counting()) unable("the shim on the simulator, to see that its wait has begun");
+    CUstream busy = new_stream();
+    size_t bytes = most_memory();
+    CUdeviceptr block = take(bytes, busy);
+    sem_t gate;
+    hold(busy, &gate);
+    OK(cuMemFreeAsync(block, busy));
+    pthread_t waiter = start(take_or_run_short, &bytes);
+    await_call("cuEventSynchronize", "cuCtxSynchronize");
+    capture_while_waiting(waiter, &gate, new_stream(), CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
 CASE(a_capture_that_never_began_changes_nothing) {
     OK(cuMemFree(take_now(MiB)));
     CHECK(cuStreamBeginCapture(CU_STREAM_LEGACY, CU_STREAM_CAPTURE_MODE_GLOBAL) != CUDA_SUCCESS);

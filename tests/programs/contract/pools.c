@@ -76,6 +76,20 @@ CASE(a_pool_of_the_programs_own_is_used) {
     CHECK(used() == MiB);
 }
 
+CASE(another_devices_pool_gets_that_devices_cache) {
+    size_t bytes = most_memory();
+    OK(cuMemFreeAsync(take(bytes, 0), 0));
+    OK(cuCtxSynchronize());
+    OK(cuCtxSetCurrent(second_device()));
+    CUdeviceptr block;
+    OK(cuMemAllocFromPoolAsync(&block, bytes, default_pool(), 0));
+}
+
+CASE(a_pool_block_has_no_handle) {
+    CUmemGenericAllocationHandle handle;
+    GIVES(CUDA_ERROR_INVALID_VALUE, cuMemRetainAllocationHandle(&handle, (void *)take(4 * MiB, 0)));
+}
+
 static CUcontext grant_to_peer(void) {
     CUcontext peer = second_device();
     int can;

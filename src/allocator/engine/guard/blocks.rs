@@ -208,7 +208,7 @@ impl Engine {
     }
 
     pub(super) fn give_to_driver(&self, context: &Context, base: u64) {
-        context.enter(|| self.driver.despite_captures(|| self.driver.free(base)));
+        let _ = context.enter_to_wait(|| self.driver.despite_captures(|| self.driver.free(base)));
     }
 
     /// `cuMemFreeAsync` of a `cuMemAlloc` block, which only the driver can free in stream order. Its zone is
