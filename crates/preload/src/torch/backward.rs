@@ -158,9 +158,8 @@ hooks!([
 // Newer versions take one more flag.
 hooks!([
     "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b",
-    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbbS7_",
 ] {
-    fn(engine, roots, inputs, keep, create, accumulate, sixth, seventh) -> Tensors, |real| {
-        execute(|| real(engine, roots, inputs, keep, create, accumulate, sixth, seventh))
+    fn(engine, roots, inputs, keep, create, accumulate, outputs, flag) -> Tensors, |real| {
+        execute(|| real(engine, roots, inputs, keep, create, accumulate, outputs, flag))
     }
 });

@@ -133,6 +133,8 @@ table! {
 
     cuStreamCreateWithPriority @5050 (out: Raw, flags: u32, priority: i32);
     cuStreamDestroy @4000 (stream: Raw);
+    cuDeviceGetGraphMemAttribute @11040 (device: i32, attribute: u32, out: Raw);
+    cuDeviceSetGraphMemAttribute @11040 (device: i32, attribute: u32, value: Raw);
     cuStreamGetId @12000 (stream: Raw, out: Raw);
     cuStreamGetFlags @5050 (stream: Raw, out: Raw);
     cuStreamGetPriority @5050 (stream: Raw, out: Raw);

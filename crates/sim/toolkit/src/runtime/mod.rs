@@ -38,6 +38,7 @@ macro_rules! forward {
 mod device;
 mod launch;
 mod memory;
+mod rare;
 mod stream;
 
 pub use driver::loaded;
