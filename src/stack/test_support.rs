@@ -8,10 +8,13 @@ use super::{ChainId, Module, ModuleId, RawFrame, StackStore};
 
 pub type Frames = Vec<(Module, u64)>;
 
+/// Its frames, and whether it was cut.
+type Chain = (Vec<(ModuleId, u64)>, bool);
+
 #[derive(Default)]
 pub struct TestStore {
     modules: RefCell<Vec<Module>>,
-    chains: RefCell<Vec<(Vec<(ModuleId, u64)>, bool)>>,
+    chains: RefCell<Vec<Chain>>,
     pub calls: Cell<usize>,
 }
 

@@ -34,6 +34,14 @@ def test_frames_match_pythons_own(tmp_path, version):
     assert found == expected
 
 
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+def test_stacks_are_read_safely_from_start_up_to_finalisation(tmp_path, version):
+    """Under --host every malloc of the interpreter's reads the stack, a daemon thread's among them."""
+    program = [python(version), PROGRAMS / "stack/daemon.py"]
+    done = vramtrace("run", "--host", "-o", tmp_path, "--", *program, env={"PYTHONMALLOC": "malloc"})
+    assert done.stdout == "finalised\n" and "recording stopped" not in done.stderr
+
+
 def stacks_by_size(folder, snapshot):
     """The PyTorch format is the one that gives each block's own stack."""
     vramtrace("report", folder, "--format", "torch", "-o", snapshot)

@@ -57,6 +57,7 @@ pub struct Recorder {
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Mode {
+    #[allow(dead_code, reason = "only the hooks name it")]
     Observed = 0,
     /// Not to be recorded, though frees still are.
     Unobserved,

@@ -22,9 +22,7 @@ unsafe extern "C" fn fork() -> pid_t {
 /// It holds the thread's lock, and the unwinder calls it too, to find the end of the stack.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pthread_getattr_np(of: pthread_t, attributes: *mut pthread_attr_t) -> c_int {
+    let Some(real) = GET_ATTRIBUTES.get() else { return libc::ENOSYS };
     // SAFETY: the program's own call, passed on.
-    let call = |real: unsafe extern "C" fn(_, _) -> _| {
-        thread::in_mode(Mode::Inside, || unsafe { real(of, attributes) })
-    };
-    GET_ATTRIBUTES.get().map_or(libc::ENOSYS, call)
+    thread::in_mode(Mode::Inside, || unsafe { real(of, attributes) })
 }

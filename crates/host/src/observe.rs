@@ -72,9 +72,8 @@ pub fn allocated(block: *mut c_void, size: usize, caller: usize) -> *mut c_void 
 #[inline(never)]
 fn show(recorder: &Recorder, block: *mut c_void, size: usize, caller: usize) {
     // SAFETY: the mode is `Inside` for the call, so no other hook on this thread uses the sampler.
-    let record = || {
-        (recorder.allocated)(block as usize, size, caller, unsafe { &mut *thread::current().sampler.get() })
-    };
+    let sampler = || unsafe { &mut *thread::current().sampler.get() };
+    let record = || (recorder.allocated)(block as usize, size, caller, sampler());
     if !recorder.loader.holds(caller) && inside(record) {
         let _ = recorded_like(block)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_add(1));

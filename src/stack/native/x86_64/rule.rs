@@ -21,25 +21,26 @@ pub(super) enum Rule {
     Unsupported,
 }
 
+/// Each holds an offset from the register that it names.
 #[derive(Clone, Copy)]
 pub(super) enum CallerSp {
-    SpPlus(i32),
-    BpPlus(i32),
+    FromSp(i32),
+    FromBp(i32),
     /// GCC keeps it there in a function that both realigns its stack and varies its size.
-    StoredAtBpPlus(i32),
+    StoredByBp(i32),
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum CallerBp {
     Unchanged,
-    StoredAtCallerSpPlus(i32),
-    StoredAtBpPlus(i32),
+    StoredByCallerSp(i32),
+    StoredByBp(i32),
 }
 
 type Frames<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
 
 impl Rule {
-    pub const FRAME_POINTER: (CallerSp, CallerBp) = (CallerSp::BpPlus(16), CallerBp::StoredAtBpPlus(0));
+    pub const FRAME_POINTER: (CallerSp, CallerBp) = (CallerSp::FromBp(16), CallerBp::StoredByBp(0));
 
     pub fn at(address: usize, eval_loop: Option<usize>, context: &mut UnwindContext<usize>) -> Self {
         LoadedObject::containing(address)
@@ -80,22 +81,22 @@ impl Rule {
         }
         let caller_sp = match *row.cfa() {
             CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => {
-                CallerSp::SpPlus(offset.try_into().ok()?)
+                CallerSp::FromSp(offset.try_into().ok()?)
             }
             CfaRule::RegisterAndOffset { register: X86_64::RBP, offset } => {
-                CallerSp::BpPlus(offset.try_into().ok()?)
+                CallerSp::FromBp(offset.try_into().ok()?)
             }
             CfaRule::RegisterAndOffset { .. } => return None,
             CfaRule::Expression(expression) => match offset_from_bp(expression, frames)? {
-                (offset, true) => CallerSp::StoredAtBpPlus(offset),
-                (offset, false) => CallerSp::BpPlus(offset),
+                (offset, true) => CallerSp::StoredByBp(offset),
+                (offset, false) => CallerSp::FromBp(offset),
             },
         };
         let caller_bp = match row.register(X86_64::RBP) {
             None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => CallerBp::Unchanged,
-            Some(RegisterRule::Offset(offset)) => CallerBp::StoredAtCallerSpPlus(offset.try_into().ok()?),
+            Some(RegisterRule::Offset(offset)) => CallerBp::StoredByCallerSp(offset.try_into().ok()?),
             Some(RegisterRule::Expression(expression)) => match offset_from_bp(expression, frames)? {
-                (offset, false) => CallerBp::StoredAtBpPlus(offset),
+                (offset, false) => CallerBp::StoredByBp(offset),
                 (_, true) => return None,
             },
             Some(_) => return None,

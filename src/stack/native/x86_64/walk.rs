@@ -92,18 +92,17 @@ impl Stack<'_> {
 
     fn caller(&mut self, frame: Frame, (sp_rule, bp_rule): (CallerSp, CallerBp)) -> Option<Frame> {
         let plus = |base: usize, offset: i32| base.checked_add_signed(offset as isize);
-        let needs_bp =
-            !matches!(sp_rule, CallerSp::SpPlus(_)) || matches!(bp_rule, CallerBp::StoredAtBpPlus(_));
+        let needs_bp = !matches!(sp_rule, CallerSp::FromSp(_)) || matches!(bp_rule, CallerBp::StoredByBp(_));
         let bp = if needs_bp { self.read(frame.bp_slot)? } else { 0 };
         let sp = match sp_rule {
-            CallerSp::SpPlus(offset) => plus(frame.sp, offset)?,
-            CallerSp::BpPlus(offset) => plus(bp, offset)?,
-            CallerSp::StoredAtBpPlus(offset) => self.read(plus(bp, offset)?)?,
+            CallerSp::FromSp(offset) => plus(frame.sp, offset)?,
+            CallerSp::FromBp(offset) => plus(bp, offset)?,
+            CallerSp::StoredByBp(offset) => self.read(plus(bp, offset)?)?,
         };
         let bp_slot = match bp_rule {
             CallerBp::Unchanged => frame.bp_slot,
-            CallerBp::StoredAtCallerSpPlus(offset) => plus(sp, offset)?,
-            CallerBp::StoredAtBpPlus(offset) => plus(bp, offset)?,
+            CallerBp::StoredByCallerSp(offset) => plus(sp, offset)?,
+            CallerBp::StoredByBp(offset) => plus(bp, offset)?,
         };
         Some(Frame { pc: self.read(plus(sp, -8)?)?, sp, bp_slot })
     }
