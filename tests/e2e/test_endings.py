@@ -112,32 +112,40 @@ def test_a_signal_ends_the_program_and_leaves_the_leak(built, tmp_path, parent, 
     assert_leak_is_reported(tmp_path)
 
 
+def assert_a_later_process_sweeps(built, dead, later):
+    with subprocess.Popen([built / "endings", "wait"], env=bare(later), stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            deadline = time.monotonic() + TIMEOUT
+            while mappings_of(dead) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            assert (len(mappings_of(dead)), len(mappings_of(later))) == (0, 1)
+        finally:
+            process.kill()
+    assert_leak_is_reported(later)
+
+
 def test_sigkill_at_any_moment_leaves_a_readable_capture(built, tmp_path):
-    tries, moments, env = 200, random.Random(1), bare(tmp_path)
+    killed = tmp_path / "killed"
+    tries, moments, env = 200, random.Random(1), bare(killed)
     for _ in range(tries):
         with subprocess.Popen([built / "endings", "at-once"], env=env, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline() == b"ready\n"
             time.sleep(moments.random() ** 3 * 0.03)
             process.kill()
-    processes = report_of(tmp_path)["processes"]
+    processes = report_of(killed)["processes"]
     assert len(processes) == tries
     # The file written before the first block has no device, so each of these came from a mapping.
     assert all(process["devices"][0]["peak_live_bytes"] >= 512 for process in processes)
-    assert not mappings_of(tmp_path)
+    # One that is killed after storing an earlier one's mapping, and before removing it, leaves it behind.
+    assert_a_later_process_sweeps(built, killed, tmp_path / "later")
 
 
 def test_a_later_process_moves_a_dead_ones_mapping_into_its_file(built, tmp_path):
     dead, later = tmp_path / "dead", tmp_path / "later"
     subprocess.run([built / "endings", "kill"], env=bare(dead))
-    with subprocess.Popen([built / "endings", "wait"], env=bare(later), stdout=subprocess.PIPE) as process:
-        deadline = time.monotonic() + TIMEOUT
-        while mappings_of(dead) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        assert process.stdout.readline() == b"ready\n"
-        assert (len(mappings_of(dead)), len(mappings_of(later))) == (0, 1)
-        process.kill()
+    assert_a_later_process_sweeps(built, dead, later)
     assert_leak_is_reported(dead)
-    assert_leak_is_reported(later)
 
 
 def test_each_program_of_an_exec_has_its_capture(built, tmp_path):

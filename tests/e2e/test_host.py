@@ -181,7 +181,9 @@ def test_workers_are_followed_and_what_they_share_counts_once(tmp_path):
         (finding,) = [finding for finding in worker["findings"] if finding["verdict"] in ALARMS]
         assert line_of(program, "# cached") in lines(finding)
         assert worker["host_memory"]["resident"]["bytes"] > 256 * MIB
-    assert 0 < report["resident_bytes"] - parent["host_memory"]["resident"]["bytes"] < 256 * MIB
+    # How many of the parent's pages a worker copies depends on when its collector and its walks run.
+    added = report["resident_bytes"] - parent["host_memory"]["resident"]["bytes"]
+    assert 0 < added < len(workers) * 256 * MIB
 
 
 def test_the_simulated_gpus_memory_is_not_the_programs(tmp_path):

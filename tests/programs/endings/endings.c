@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <dlfcn.h>
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -63,6 +64,21 @@ static void fork_beside_a_thread(void) {
     OK(pthread_join(thread, NULL));
 }
 
+static int threads_awake(void) {
+    glob_t threads;
+    int awake = 0;
+    OK(glob("/proc/self/task/*/stat", 0, NULL, &threads));
+    for (size_t n = 0; n < threads.gl_pathc; n++) {
+        char line[256];
+        FILE *stat = fopen(threads.gl_pathv[n], "r");
+        if (!stat) continue;
+        awake += fgets(line, sizeof line, stat) && !strstr(line, ") S ");
+        fclose(stat);
+    }
+    globfree(&threads);
+    return awake;
+}
+
 int main(int count, char **arguments) {
     const char *ending = count > 1 ? arguments[1] : "";
     if (!strcmp(ending, "nothing")) return 0;
@@ -76,6 +92,8 @@ int main(int count, char **arguments) {
     }
     if (!strcmp(ending, "closed-files")) {
         churn(512);
+        // The recorder's thread reads /dev/shm as it starts. Closing a file under it is a race of our making.
+        while (threads_awake() > 1) usleep(1000);
         close_range(3, ~0U, 0);
         OK(chdir("/"));
     }

@@ -1,5 +1,6 @@
 """Grows a little each time that its parent, `vramtrace run`, has gone back to sleep after a look."""
 
+import ctypes
 import os
 import re
 import time
@@ -10,6 +11,8 @@ def sleeps():
         return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status.read(), re.MULTILINE)[1])
 
 
+# Readings count from the last library that was loaded. A slow start would otherwise be a level stretch.
+ctypes.CDLL("libstdc++.so.6")
 kept, deadline = [], time.monotonic() + 120
 for _ in range(60):
     before = sleeps()

@@ -55,6 +55,14 @@ static void *work(void *unused) {
     return unused;
 }
 
+static pthread_barrier_t all_started;
+
+// Starting a thread allocates for good, which would be growth if the others were already taking steps.
+static void *work_together(void *unused) {
+    pthread_barrier_wait(&all_started);
+    return work(unused);
+}
+
 int main(int argc, char **argv) {
     if (argc != 4) return 2;
     mode = argv[1], steps = atoi(argv[2]), churn = atoi(argv[3]);
@@ -62,7 +70,8 @@ int main(int argc, char **argv) {
     sink = memset(table, 1, 4 << 20);
     if (is("threads")) {
         pthread_t threads[4];
-        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, work, NULL);
+        pthread_barrier_init(&all_started, NULL, 4);
+        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, work_together, NULL);
         for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
     } else if (is("fork")) {
         if (fork() == 0) work(NULL), _exit(0);
