@@ -53,7 +53,7 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
             .into()
     } else if path.is_empty() {
         return unheld(context, claims).into();
-    } else if has(Hint::Traceback) {
+    } else if has(Hint::Traceback) && path.contains("traceback") {
         "store str(error), not the exception: its traceback keeps every frame's tensors".into()
     } else if has(Hint::Hook) {
         "a hook is registered each step; register it once, or call remove() on its handle".into()

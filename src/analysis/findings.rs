@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::claims::Claim;
 use super::context::Context;
 use super::history::{sum_by_origin, total};
+use super::phases::Phase;
 use super::stacks::{Amount, SiteKey};
 use super::{Finding, Memory, Steps, Verdict, advice, paths};
 use crate::ledger::capture::{Kind, OriginId, Role};
@@ -50,6 +51,7 @@ pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<Origin
             let claims: Vec<_> = rest.iter().flat_map(|(_, claims)| claims).copied().collect();
             let (mut finding, origins) = finding(context, *class, &claims, false);
             finding.what = Some(super::words::counted(rest.len() as u64, "smaller finding"));
+            finding.is_remainder = true;
             findings.push((finding, origins));
         }
     }
@@ -92,10 +94,13 @@ fn finding(
     let growing = || claims.iter().filter_map(|claim| Some((claim.growing?, claim.part)));
     if let Some((earliest, _)) = growing().min_by_key(|(growing, _)| growing.growth.since) {
         let rate: f64 = growing().map(|(growing, part)| growing.growth.bytes_per_pass * part).sum();
-        let steps = &context.phases[earliest.phase].steps;
+        let Phase { steps, stride, .. } = &context.phases[earliest.phase];
+        let rate = rate * *stride as f64;
         finding.bytes_per_step = Some((rate.round() as u64).max(1));
-        finding.growing =
-            Some(Steps { count: steps.count.saturating_sub(earliest.growth.since), ..steps.clone() });
+        finding.growing = Some(Steps {
+            count: steps.count.saturating_sub(earliest.growth.since / stride),
+            ..steps.clone()
+        });
     }
     let mut largest_first = claims.to_vec();
     largest_first.sort_by_key(|claim| Reverse(claim.amount.bytes));

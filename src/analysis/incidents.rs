@@ -24,9 +24,9 @@ pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> OutOfMemoryRe
         device,
         event,
         millis: incident.moment.millis,
-        step: steps
-            .and_then(|phase| phase.history.samples.iter().rfind(|s| s.event <= event))
-            .map(|s| s.pass),
+        step: steps.and_then(|phase| {
+            Some(phase.history.samples.iter().rfind(|s| s.event <= event)?.pass / phase.stride)
+        }),
         requested_bytes: incident.requested_bytes,
         site: context.stacks.site(incident.origin, Amount { bytes: incident.requested_bytes, blocks: 1 }),
         live_bytes,

@@ -2,7 +2,7 @@
 
 use super::stacks::{installed_path, with_slashes};
 use super::trend::MIN_SAMPLES;
-use crate::ledger::capture::{Call, Capture, Clock, FrameId, Place, Series};
+use crate::ledger::capture::{Call, Capture, Clock, FrameId, Origin, Place, Series};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -27,6 +27,8 @@ pub struct Loop<'a> {
     /// The function that the loop is in, and the loop's line.
     pub call: Option<&'a Call>,
     pub line: Option<u32>,
+    /// How many of the series' passes make one of this loop's. It is 1 unless the series is of a loop within.
+    pub stride: u64,
     /// Down to the loop statement; where the source is unknown, down to the function of the repeated call.
     nest: Vec<Nest<'a>>,
     /// Code with no source lies between the statement and the repeated call, and may hold a loop of its own.
@@ -212,7 +214,7 @@ impl<'a> Path<'a> {
         let call = last.and_then(|link| link.call);
         let line = last.and_then(|link| link.loops().pop()).or(call.and_then(|call| call.line));
         let is_opaque = self.0[links.len()..].iter().any(|link| link.call.is_none_or(|c| c.source.is_none()));
-        Loop { series, purpose, call, line, nest, is_opaque }
+        Loop { series, purpose, call, line, stride: 1, nest, is_opaque }
     }
 
     /// The loop around this series' machinery, if it allocates through one call only. Had it any other, and
@@ -228,6 +230,25 @@ impl<'a> Path<'a> {
                 && outer.line.is_some_and(|line| call.loops.contains(&line))
                 && call.file.as_deref() == Some(link.file())
         });
-        (!has_another).then_some(outer)
+        if has_another {
+            return None;
+        }
+        // Every stack below the call allocates a whole number of times a pass. What is made once says nothing.
+        let is_below = |origin: &Origin| {
+            [origin.python, origin.native]
+                .iter()
+                .any(|chain| capture.chains[chain.0 as usize].frames.contains(&link.frame))
+        };
+        let below = capture.origins.iter().zip(&capture.usage).filter(|(origin, usage)| {
+            usage.allocations > 1 && origin.space.kind.is_live_on_device() && is_below(origin)
+        });
+        let passes = below.map(|(_, usage)| usage.allocations).reduce(greatest_common_divisor).unwrap_or(0);
+        // A program that is still running, or that branches, has no such number.
+        let stride = if passes > 1 { (outer.passes() + passes / 2) / passes } else { 1 };
+        Some(Loop { stride: stride.max(1), ..outer })
     }
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }

@@ -17,6 +17,8 @@ pub struct Phase<'a> {
     pub steps: Steps,
     /// The events that it spans.
     pub width: u64,
+    /// How many of the history's passes make a step.
+    pub stride: u64,
     /// The phase whose passes it runs within.
     pub within: Option<usize>,
 }
@@ -28,12 +30,15 @@ impl<'a> Phase<'a> {
             history: History::new(samples),
             steps: Steps { kind, count: last.map_or(0, |sample| sample.pass), ..Steps::default() },
             width: last.map_or(0, |sample| sample.event.saturating_sub(began)),
+            stride: 1,
             within: None,
         }
     }
 
     fn of_loop(found: &Loop<'a>) -> Self {
         let mut phase = Self::new(&found.series.samples, found.series.began, StepKind::Loop);
+        phase.stride = found.stride;
+        phase.steps.count /= found.stride;
         phase.steps.line = found.line;
         phase.steps.file = found.call.and_then(|call| call.file.clone());
         phase.steps.function = found.call.map(|call| call.function.clone());
@@ -41,7 +46,7 @@ impl<'a> Phase<'a> {
     }
 
     pub fn can_be_judged(&self) -> bool {
-        self.history.samples.len() >= MIN_SAMPLES
+        self.history.samples.len() >= MIN_SAMPLES && self.steps.count >= MIN_SAMPLES as u64
     }
 
     pub fn end(&self) -> u64 {
@@ -56,7 +61,9 @@ pub fn phases(capture: &Capture) -> Vec<Phase<'_>> {
     let all = loops(capture);
     let mut candidates: Vec<&Loop> = all.iter().filter(|found| is_steps(capture, found, &all)).collect();
     let short = candidates.iter().copied().max_by_key(|found| found.width());
-    candidates.retain(|found| found.series.samples.len() >= MIN_SAMPLES);
+    candidates.retain(|found| {
+        (found.series.samples.len() as u64).min(found.passes() / found.stride) >= MIN_SAMPLES as u64
+    });
 
     if let Some(marked) = marked {
         // What the program marks is the step. Loops count only where it marks none.

@@ -61,11 +61,12 @@ pub fn order(finding: &Finding) -> impl Ord + use<> {
     } else {
         1 + u8::from(finding.verdict != super::Verdict::Fragmentation)
     };
-    (tier, Reverse(finding.bytes))
+    (tier, finding.is_remainder, Reverse(finding.bytes))
 }
 
 fn outline(context: &Context) -> ProcessReport {
     let process = &context.capture.process;
+    let stride = context.phase().map_or(1, |phase| phase.stride);
     let samples = context.phase().map_or(&[][..], |phase| phase.history.samples);
     ProcessReport {
         pid: process.pid,
@@ -81,7 +82,10 @@ fn outline(context: &Context) -> ProcessReport {
         facts: process.facts.clone(),
         steps: context.phase().map(|phase| phase.steps.clone()),
         judged: context.phase().is_some_and(Phase::can_be_judged),
-        timeline: samples.iter().map(|s| Point { step: s.pass, event: s.event, millis: s.millis }).collect(),
+        timeline: samples
+            .iter()
+            .map(|s| Point { step: s.pass / stride, event: s.event, millis: s.millis })
+            .collect(),
         ..ProcessReport::default()
     }
 }

@@ -1,5 +1,7 @@
 import argparse
+import os
 import threading
+import time
 
 import torch
 from torch import nn
@@ -25,4 +27,7 @@ for step in range(args.steps):
     thread = threading.Thread(target=handle, args=[step])
     thread.start()
     thread.join()
+    # A thread gives its cuBLAS handle back only after join(). Waiting makes every run allocate the same.
+    while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+        time.sleep(0.001)
     print("step", step)

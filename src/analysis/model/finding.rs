@@ -72,6 +72,9 @@ pub struct Finding {
     pub sites: Vec<Site>,
     /// Bytes at each point of the process's timeline. Empty for fragmentation, which is not live memory.
     pub timeline: Vec<u64>,
+    /// It is the sum of the findings that were too many to list, and comes after them.
+    #[serde(skip)]
+    pub is_remainder: bool,
 }
 
 impl Finding {

@@ -114,6 +114,22 @@ fn a_step_ends_at_the_top_of_the_loop_even_if_the_first_pass_began_lower() {
 }
 
 #[test]
+fn thousands_of_sites_are_summed_and_still_add_up() {
+    let mut program = Program::new(SIMPLE);
+    for line in 100..3_100 {
+        program.allocate(&[line], u64::from(line));
+    }
+    for _ in 0..10 {
+        program.temporary(&[3], MIB);
+        program.temporary(&[4], MIB);
+    }
+    let report = program.report();
+    assert_eq!((report.findings.len(), report.findings[0].bytes), (101, 3_099));
+    let sites = report.findings.iter().flat_map(|finding| &finding.sites);
+    assert_eq!(sites.map(|site| site.bytes).sum::<u64>(), report.devices[0].live_bytes);
+}
+
+#[test]
 fn marked_steps_outrank_loops() {
     let mut program = Program::new(SIMPLE);
     for pass in 1..=40 {
