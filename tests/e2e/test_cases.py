@@ -28,7 +28,7 @@ def has_heavy_imports(job):
 
 
 def run_all(launcher, jobs, folder=None):
-    """Each job is a case's name and arguments. Heavy imports come last, as they make every later walk slower."""
+    """Each job is a case's name and arguments. Heavy imports come last, as they slow every later fork."""
     jobs = sorted(jobs, key=has_heavy_imports)
     arguments = json.dumps([[str(script(name)), *rest] for name, *rest in jobs])
     done = vramtrace(*launcher, "--", PYTHON, PROGRAMS / "fork_cases.py", input=arguments)
@@ -103,7 +103,10 @@ def test_every_byte_is_accounted_for_on_one_screen(traced, name):
     live = [f for f in process["findings"] if f["memory"] == "device" and f["verdict"] != "fragmentation"]
     assert sum(finding["bytes"] for finding in live) == device["live_bytes"]
     assert all(sum(site["bytes"] for site in f["sites"]) == f["bytes"] for f in process["findings"])
-    assert device["live_bytes"] + device["cached_bytes"] + device["not_reusable_bytes"] == device["reserved_bytes"]
+    assert (
+        device["live_bytes"] + device["cached_bytes"] + device["not_reusable_bytes"]
+        == device["reserved_bytes"]
+    )
     assert device["other_bytes"] > 0
     at_peak = sum(site["bytes"] for site in device["peak_sites"])
     assert device["peak_live_bytes"] * 63 / 64 <= at_peak <= device["peak_live_bytes"]
@@ -119,10 +122,14 @@ def test_the_first_lines_give_the_line_the_growth_and_the_holder(traced):
 
 
 def test_an_embedding_costs_four_times_its_size(traced):
-    assert "costs four times its size: weight, gradient, two Adam buffers" in text_of(traced["embedding_state",])
+    assert "costs four times its size: weight, gradient, two Adam buffers" in text_of(
+        traced["embedding_state",]
+    )
     process = process_of(traced["embedding_state",])
     assert process["parameters"][0]["parameter"].endswith("table.weight")
-    assert {"parameter", "gradient", "optimizer_state"} <= {finding["role"] for finding in process["findings"]}
+    assert {"parameter", "gradient", "optimizer_state"} <= {
+        finding["role"] for finding in process["findings"]
+    }
 
 
 def test_memory_from_backward_names_its_forward_line_and_operator(traced):
@@ -138,7 +145,9 @@ def test_a_run_too_short_to_judge_says_so(traced):
 
 
 def test_a_diff_shows_what_the_bug_adds(traced):
-    text = vramtrace("diff", traced["hook_outputs", "--fixed"].capture, traced["hook_outputs",].capture).stdout
+    text = vramtrace(
+        "diff", traced["hook_outputs", "--fixed"].capture, traced["hook_outputs",].capture
+    ).stdout
     grew, allocated, held = text.splitlines()[2:5]
     assert grew.startswith("GREW     +21.8 MiB")
     assert "hook_outputs.py:35" in allocated and "probe.seen" in held

@@ -14,7 +14,10 @@ def run_out(folder, how):
 
 def test_running_out_through_a_leak_names_the_request_and_the_holder(tmp_path):
     text, incident = run_out(tmp_path, "leak")
-    assert (incident["requested_bytes"], incident["site"]["line"]) == (24 << 20, line_of(RUNS_OUT, "24 * MIB"))
+    assert (incident["requested_bytes"], incident["site"]["line"]) == (
+        24 << 20,
+        line_of(RUNS_OUT, "24 * MIB"),
+    )
     assert not incident["fragmentation"] and "kept growing" in incident["cause"]
     largest = incident["holders"][0]
     assert "kept" in largest["holder"] and largest["bytes"] == incident["live_bytes"]

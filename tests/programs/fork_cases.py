@@ -22,7 +22,9 @@ LIBC = ctypes.CDLL(None)
 
 
 def import_for(script):
-    imports = [node for node in ast.parse(script.read_text()).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    imports = [
+        node for node in ast.parse(script.read_text()).body if isinstance(node, ast.Import | ast.ImportFrom)
+    ]
     exec(compile(ast.Module(imports, []), "<imports>", "exec"), {})
 
 

@@ -1,4 +1,4 @@
-"""Runs out of memory: with `leak` because a list grows, and with `pinned` though most of the device is free."""
+"""Runs out of memory: with `leak` because a list grows, and with `pinned` though most is free."""
 
 import sys
 
