@@ -13,13 +13,17 @@ fn there_is_a_fixture_of_every_format_and_each_gives_its_leak() {
         assert_eq!(std::fs::read(&path).unwrap()[12..16], format.to_le_bytes());
         let capture = ledger::read(&path).unwrap();
         assert!(!capture.truncated && capture.layout.is_some());
-        let tables = [capture.walks.len(), capture.marks.len(), capture.incidents.len(), capture.events.len()];
+        let tables =
+            [capture.walks.len(), capture.marks.len(), capture.incidents.len(), capture.events.len()];
         assert!(tables.iter().all(|&length| length > 0), "{tables:?}");
 
         let report = analysis::analyse(&[capture], &Settings::default());
         let leak = &report.processes[0].findings[0];
         assert_eq!((leak.verdict, leak.bytes_per_step), (Verdict::Leak, Some(1 << 20)));
         assert_eq!(leak.holder.as_deref(), Some("history[*]"));
-        assert_eq!(leak.sites[0].source.as_deref(), Some("output = layer(torch.ones(1024, 256, device=\"cuda\"))"));
+        assert_eq!(
+            leak.sites[0].source.as_deref(),
+            Some("output = layer(torch.ones(1024, 256, device=\"cuda\"))")
+        );
     }
 }

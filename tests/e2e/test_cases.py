@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 from support import PROGRAMS, PYTHON, ROOT, report_of, vramtrace
 
+pytestmark = pytest.mark.xdist_group("cases")
+
 FOLDER = ROOT / "tests/cases"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 CASES = {name: case for name, case in EXPECTED.items() if "--host" not in case.get("flags", [])}

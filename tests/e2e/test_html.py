@@ -86,7 +86,12 @@ def test_every_section_shows_the_leak(browser, steps, tmp_path):
 def test_a_run_with_few_steps_is_charted_by_site(browser, tmp_path):
     def allocation(index):
         frames = [{"filename": "/work/once.py", "name": "main", "line": index + 1}]
-        return {"action": "alloc", "addr": (index + 1) << 32, "size": MIB << max(0, 3 - index), "frames": frames}
+        return {
+            "action": "alloc",
+            "addr": (index + 1) << 32,
+            "size": MIB << max(0, 3 - index),
+            "frames": frames,
+        }
 
     trace = [allocation(index) for index in range(100)]
     trace += [{**event, "action": "free_completed"} for event in trace[1:] + trace[:1]]
