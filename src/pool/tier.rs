@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use super::cell::{Cell, HUGE, State};
 use super::device::Block;
 use super::heap::Heap;
-use super::size::{self, CELL_SHIFTS, CLASSES, LARGE};
+use super::size::{self, CELL_SHIFTS, CLASSES, MIB};
 use super::space::Space;
 
 /// Ends a quick list. It lies past every cell.
 const END: u32 = u32::MAX;
+/// Where a block this large goes decides how much memory the run needs, so it chooses among all free room.
+/// Otherwise the layout drifts from step to step, and a loop of fixed shapes grows now and then.
+const SMALLEST_CHOOSER: u32 = MIB / 8;
 
 /// A block of a tier, in units.
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +26,6 @@ pub struct Entry {
 pub struct Tier<M> {
     cells: Vec<Cell>,
     cell_shift: u32,
-    is_large: bool,
     /// A bit for each quick list that may hold something.
     filled_lists: [u64; CLASSES / 64],
     /// Freed blocks wait here unmerged, newest first, for the next request of their class.
@@ -38,7 +40,6 @@ impl<M> Tier<M> {
         Self {
             cells: Vec::new(),
             cell_shift: CELL_SHIFTS[index],
-            is_large: index == LARGE,
             filled_lists: [0; CLASSES / 64],
             quick_lists: [END; CLASSES],
             huge_sizes: BTreeMap::new(),
@@ -64,8 +65,7 @@ impl<M> Tier<M> {
     #[inline(never)]
     fn take_from_heap(&mut self, units: u32) -> Option<u32> {
         let units = size::padded(units);
-        // Where a large block goes decides how much memory the run needs, so it chooses among all free room.
-        if !self.is_large
+        if units < SMALLEST_CHOOSER
             && let Some(offset) = self.heap.take(units).or_else(|| self.heap.take_from_tail(units))
         {
             return Some(offset);
