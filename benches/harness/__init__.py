@@ -1,0 +1,1 @@
+"""Runs vramtrace beside RMM, CUB and PyTorch's allocator. See docs/performance.md."""
