@@ -1,5 +1,4 @@
 //! Any bytes must give an error or a report: never a panic, a hang or a terminal escape.
-//! `tests/fuzz_finds.rs` runs these on each input that once broke them.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
