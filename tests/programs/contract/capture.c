@@ -120,10 +120,13 @@ CASE(a_shortage_on_another_stream_does_not_spoil_a_capture) {
     sem_init(&busy.may_end, 0, 0);
     pthread_t thread = start(leave_a_cache, &busy);
     sem_wait(&busy.done);
+    warm_stream();
+    uint64_t unmaps = driver_calls("cuMemUnmap");
     OK(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_RELAXED));
     CUdeviceptr block;
     CUresult result = cuMemAllocAsync(&block, busy.bytes, other);
     CHECK(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
+    if (counting()) CHECK(driver_calls("cuMemUnmap") == unmaps);
     use_a_temporary(capturing);
     finish(capturing);
     sem_post(&busy.may_end);
