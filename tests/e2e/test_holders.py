@@ -27,6 +27,10 @@ def findings_at(process, program, line):
     return sorted(filter(size, process["findings"]), key=size, reverse=True)
 
 
+def hides_packed_tensors(process):
+    return process["facts"]["torch"].startswith("2.4.")
+
+
 def wrong_answers(program, process):
     lines = program.read_text().splitlines()
     answers = {number: found for number, line in enumerate(lines) if (found := ANSWER.search(line))}
@@ -35,6 +39,8 @@ def wrong_answers(program, process):
     for number, answer in answers.items():
         finding, *_ = findings_at(process, program, number) or [{}]
         expected = {"holder": answer["holder"]}
+        if "packed by" in answer["holder"] and hides_packed_tensors(process):
+            expected["holder"] = "native code: <list>[*]"
         if answer["role"]:
             expected["role"] = answer["role"]
         if answer["also"] or not (
@@ -92,7 +98,8 @@ def test_the_walk_springs_no_trap(tmp_path):
         "sprung": [],
     }
     # The walks did go through the traps.
-    findings = process_in(report)["findings"]
+    process = process_in(report)
+    findings = process["findings"]
     holders = {holder for finding in findings for holder in [finding["holder"], *finding["also_held_by"]]}
     assert holders >= {
         "hostile.kept",
@@ -103,7 +110,7 @@ def test_the_walk_springs_no_trap(tmp_path):
         "wrapper.inner",
         "sparse",
         "lazy",
-        "hooked -> autograd graph",
+        "native code: <tensor>" if hides_packed_tensors(process) else "hooked -> autograd graph",
     }
 
 
@@ -139,3 +146,15 @@ def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
     worker, *_ = findings_at(process_in(served), program, line_of(program, "# the worker's leak"))
     assert worker["holder"] == "serve(): replies[*]"
     assert "main(): hoard[*]" in json.dumps(parent["out_of_memory"])
+
+
+def test_an_unknown_pytorch_gets_a_warning_and_a_poorer_report(tmp_path):
+    program = (
+        "import sys, types, vramtrace\n"
+        "sys.modules['torch'] = types.ModuleType('torch'); sys.modules['torch'].Tensor = object\n"
+        "kept = bytearray(24 << 20)\n"
+        "print('kept' in [finding['holder'] for finding in vramtrace.report().findings])"
+    )
+    done = vramtrace("run", "--host", "-o", tmp_path, "--", PYTHON, "-c", program, env=PACKAGE)
+    assert done.stdout == "True\n"
+    assert "this PyTorch is not one that vramtrace knows" in done.stderr

@@ -149,7 +149,7 @@ class Roots:
         for found in heap.held_from_outside:
             if derives(type(found), tensor) == tensors:
                 kind = "tensor" if tensors else class_name(type(found))
-                yield Step(f"native code -> <{kind}>", 0, OTHER, NATIVE | FAR), found
+                yield Step(f"native code: <{kind}>", 0, OTHER, NATIVE | FAR), found
 
 
 def _named(scopes: Iterable[Scope], heap: Heap) -> Iterator[Root]:

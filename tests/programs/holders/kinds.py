@@ -101,7 +101,7 @@ with torch.inference_mode():
     # holder: inferred -> view of a larger tensor
 current = contextvars.ContextVar("current")
 current.set([new()])
-# holder: native code -> <Context> -> inside Context -> inside hamt -> inside hamt_bitmap_node[*]
+# holder: native code: <Context> -> inside Context -> inside hamt -> inside hamt_bitmap_node[*]
 
 
 def make_reader():

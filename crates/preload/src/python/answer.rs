@@ -45,6 +45,8 @@ struct Far {
     /// By address and birth: an index into `holdings`, or `None` for a block that has no holder.
     blocks: FxHashMap<(u64, u64), Option<usize>>,
     unheld_heap_bytes: Option<u64>,
+    /// Of the last walk of either kind.
+    event: u64,
 }
 
 thread_local! {
@@ -108,6 +110,8 @@ pub fn record(question: &Question, json: Option<&[u8]>) -> bool {
         return false;
     }
 
+    FAR.with_borrow_mut(|far| far.event = question.event);
+
     let mut unheld = BTreeMap::<OriginId, Holding>::new();
     left.values().for_each(|(_, block)| add(unheld.entry(block.origin).or_default(), block));
     holdings.extend(unheld.into_values());
@@ -136,6 +140,11 @@ impl Far {
         let is_new =
             |kind: Kind, block: &Block| !is_heap(kind) && !self.blocks.contains_key(&identity(block));
         if question.reason == WalkReason::Step {
+            // A walk that comes in mid-step meets that step's temporaries. Any that last will be old by the
+            // next walk. Garbage may not last, and is worth a look each time.
+            let young = question.event - question.event.saturating_sub(self.event) / 4;
+            let has_made_garbage = self.holdings.iter().any(|holding| holding.garbage);
+            left.retain(|_, (kind, block)| has_made_garbage || block.birth <= young || !is_new(*kind, block));
             for (kind, block) in question.blocks.iter().rev().take(NEWEST) {
                 let is_alone =
                     || left.values().filter(|(_, other)| other.origin == block.origin).count() == 1;

@@ -128,7 +128,7 @@ static API: OnceLock<Option<Api>> = OnceLock::new();
 pub fn running() -> Option<&'static Api> {
     if API.get().is_none() {
         // It remembers that a program has no Python, and so spares each hook a look-up.
-        vramtrace::stack::python_version()?;
+        let number = vramtrace::stack::python_version()?;
         // SAFETY: these are the functions' types. The version is a constant string.
         let version = unsafe {
             if symbol::<extern "C" fn() -> c_int>("Py_IsInitialized\0")?() == 0 {
@@ -137,7 +137,6 @@ pub fn running() -> Option<&'static Api> {
             CStr::from_ptr(symbol::<extern "C" fn() -> *const c_char>("Py_GetVersion\0")?()).to_string_lossy()
         };
         let api = Api::load().filter(|_| suits(&version));
-        let number = version.split(' ').next().unwrap_or_default();
         record::set_fact("python", number);
         if api.is_none() {
             record::warn(&format!(
