@@ -140,9 +140,11 @@ impl Signature {
     }
 }
 
-/// For each signature, its kinds: the live and leaked bytes of the first member, and the members.
+/// The live and leaked bytes of the first member, and the members.
+type Alike = ([u64; 2], Vec<usize>);
+
 #[derive(Default)]
-struct Kinds(HashMap<Signature, Vec<([u64; 2], Vec<usize>)>>);
+struct Kinds(HashMap<Signature, Vec<Alike>>);
 
 impl Kinds {
     /// Returns how many of its kind there now are.

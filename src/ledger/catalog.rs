@@ -1,7 +1,7 @@
 //! The tables that give modules, frames, chains, owners and origins their ids. They only grow.
 
 use std::hash::BuildHasher;
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Mutex, MutexGuard};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -211,10 +211,7 @@ impl SharedCatalog {
     }
 
     pub fn try_lock(&self) -> Option<MutexGuard<'_, Catalog>> {
-        match self.0.try_lock() {
-            Ok(catalog) => Some(catalog),
-            Err(TryLockError::Poisoned(_) | TryLockError::WouldBlock) => None,
-        }
+        self.0.try_lock().ok()
     }
 }
 

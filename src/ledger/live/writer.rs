@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::shard::{Row, Shard, UNMETERED, add, increment};
 use super::{Ledger, Ticket};
-use crate::ledger::capture::{Action, Block, ChainId, Kind, Origin, OriginId, OwnerId};
+use crate::ledger::capture::{Action, Block, Origin, OriginId, OwnerId};
 use crate::ledger::shared::ExtentKind;
 
 /// Free slots pass between a thread and the ledger this many at a time.
