@@ -134,7 +134,8 @@ def test_imports_raise_no_finding(tmp_path):
 
 def test_survivors_that_pin_the_heap_are_named_and_the_remedy_works(tmp_path):
     program = [PYTHON, CASES / "host_growth.py", "--device", "cpu", "--steps", 24]
-    run = on_host(tmp_path / "plain", *program)
+    steady = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+    run = on_host(tmp_path / "plain", *program, env=steady)
     model = {line_of(program[1], "torch.tanh(layer(x))"), line_of(program[1], "torch.autograd.grad(")}
     leak = run.findings("leak")[0]
     assert model <= lines(leak) and "smoothed" in leak["holder"]
@@ -150,7 +151,7 @@ def test_survivors_that_pin_the_heap_are_named_and_the_remedy_works(tmp_path):
     assert int(facts["torch threads"]) > 0
 
     (setting,) = [word.rstrip(",") for word in pinned["advice"].split() if "=" in word]
-    cured = on_host(tmp_path / "cured", *program, env=dict([setting.split("=")]))
+    cured = on_host(tmp_path / "cured", *program, env=steady | dict([setting.split("=")]))
     assert not cured.findings("fragmentation")
     assert host_memory(cured)["resident"]["bytes_per_step"] < memory["resident"]["bytes_per_step"] / 4
 
