@@ -70,6 +70,12 @@ impl<'a> Map<'a> {
         })
     }
 
+    /// The bytes of the ranges that hold nothing, unless no range is known.
+    fn empty_bytes(&self) -> Option<u64> {
+        let empty = self.pages.iter().filter(|page| self.within(page).next().is_none());
+        (!self.pages.is_empty()).then(|| total(empty.map(|page| page.size)))
+    }
+
     /// The free bytes of ranges that are partly live, shared among the blocks that pin them.
     fn pinned(&self) -> Levels {
         let mut shares = Vec::new();
@@ -121,7 +127,9 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
     let live_bytes = bytes(Kind::is_live_on_device);
     let reserved_bytes = bytes(Kind::is_reserved_on_device).max(live_bytes);
     let pinned = map.pinned();
-    let not_reusable_bytes = bytes_of(&pinned).min(reserved_bytes - live_bytes);
+    // The map may be some steps old. Gaps change from step to step far more than empty segments do.
+    let free_bytes = reserved_bytes - live_bytes;
+    let not_reusable_bytes = free_bytes - map.empty_bytes().unwrap_or(free_bytes).min(free_bytes);
     let has_framework = capture.origins.iter().any(|origin| origin.space.kind == Kind::Tensor);
     let peak = known.map_or_else(Vec::new, |device| levels_of(&device.peak.levels));
     let report = DeviceReport {
@@ -154,7 +162,7 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
 fn fragmentation(context: &Context, device: &DeviceReport, pinned: Levels) -> Option<Finding> {
     // Gaps between steps are harmless if each step fills them again. Then the two peaks are close.
     let never_used = device.peak_reserved_bytes.saturating_sub(device.peak_live_bytes);
-    let wasted = device.not_reusable_bytes.min(never_used);
+    let wasted = device.not_reusable_bytes.min(bytes_of(&pinned)).min(never_used);
     if wasted < MIN_FRAGMENTATION.max(device.reserved_bytes / 5) {
         return None;
     }

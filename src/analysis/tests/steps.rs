@@ -19,7 +19,7 @@ fn epochs(count: u64, batches: u64, releases: bool) -> ProcessReport {
         for batch in 0..batches {
             program.temporary(&[4], MIB);
             kept.push(program.allocate(&[5], KIB));
-            if batch % 10 == 0 {
+            if batch.is_multiple_of(10) {
                 program.temporary(&[7], MIB);
             }
         }

@@ -10,7 +10,8 @@ use crate::analysis::trend::more_blocks;
 fn rate(passes: u64, level: impl FnMut(u64) -> u64) -> Option<f64> {
     let spacing = passes.div_ceil(128).next_power_of_two();
     let levels: Vec<u64> = (1..=passes).map(level).collect();
-    let sampled: Vec<u64> = (1..=passes).filter(|pass| pass % spacing == 0 || *pass == passes).collect();
+    let sampled: Vec<u64> =
+        (1..=passes).filter(|pass| pass.is_multiple_of(spacing) || *pass == passes).collect();
     let at =
         |&pass: &u64| Amount { bytes: levels[pass as usize - 1] * 512, blocks: levels[pass as usize - 1] };
     more_blocks(&sampled, &sampled.iter().map(at).collect::<Vec<_>>())
