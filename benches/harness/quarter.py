@@ -10,7 +10,7 @@ from .results import Section
 
 
 def criterion() -> Section:
-    cargo = ["cargo", "bench", "--workspace", "--bench", "cached_pair", "--no-run"]
+    cargo = ["cargo", "build", "--release", "--package", "vramtrace-bench", "--bench", "cached_pair"]
     built = subprocess.run([*cargo, "--message-format=json"], cwd=BENCHES, check=True, stdout=subprocess.PIPE)
     messages = map(json.loads, built.stdout.splitlines())
     program = next(m["executable"] for m in messages if m.get("target", {}).get("kind") == ["bench"])
