@@ -56,7 +56,11 @@ impl Loop<'_> {
             && line(self) < line(other)
             && !self.is_opaque
             && self.passes() + 2 >= other.passes()
-            && self.series.samples.len() >= MIN_SAMPLES
+            && self.can_be_judged()
+    }
+
+    fn can_be_judged(&self) -> bool {
+        self.series.samples.len() >= MIN_SAMPLES
     }
 
     pub fn depth(&self) -> usize {
@@ -92,6 +96,8 @@ pub fn loops(capture: &Capture) -> Vec<Loop<'_>> {
         };
         match loops.iter_mut().find(|known| repeats(known)) {
             Some(known) if candidate.is_nearer_the_top_than(known) => *known = candidate,
+            // A call stops counting passes once it is the only one in the loop that allocates.
+            Some(known) if candidate.can_be_judged() && !known.can_be_judged() => *known = candidate,
             Some(_) => {}
             None => loops.push(candidate),
         }

@@ -92,4 +92,6 @@ def test_every_variable_in_the_manual_is_read_somewhere():
     code = "".join(path.read_text() for path in sources)
     named = {name for page in PAGES for name in re.findall(r"\bVRAMTRACE_[A-Z_]*[A-Z]\b", page.read_text())}
     assert len(named) > 10
-    assert not {name for name in named if name not in code}
+    # The simulator adds the prefix itself.
+    spellings = {name: (name, f'"{name.removeprefix("VRAMTRACE_SIM_")}"') for name in named}
+    assert not {name for name in named if not any(spelling in code for spelling in spellings[name])}
