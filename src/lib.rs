@@ -14,7 +14,16 @@
 //! # Ok::<(), vramtrace::Error>(())
 //! ```
 //!
-//! [`scope()`], [`step`], [`mark`], [`report()`], [`dump`] and [`assert_no_leaks`] work with either.
+//! [`scope()`], [`step`], [`mark`], [`report()`], [`dump`], [`assert_no_leaks`] and [`enable_guard`] work with
+//! either.
+//!
+//! # What is promised
+//!
+//! Later releases keep what this documentation shows. They may add methods, fields and kinds of [`Error`], and
+//! reword any text, so read a report from a program through [`Report::to_json`]. The crate's modules, and the
+//! macros whose names begin with `__`, are hidden and may change in any release.
+//!
+//! cudarc 0.19's types are part of the interface.
 
 pub use allocator::api::{
     Allocator, Buffer, Diff, Error, Mark, Report, Result, Scope, Statistics, View, ViewMut, assert_no_leaks,
@@ -23,8 +32,7 @@ pub use allocator::api::{
 /// The cudarc that [`Buffer`] works with.
 pub use cudarc;
 
-// The hidden modules serve the command and the shim, which are built from the same commit. They are no
-// part of the library's promise.
+// Visible only because the command and the shim, which are built from the same commit, are other crates.
 #[doc(hidden)]
 pub mod allocator;
 #[doc(hidden)]

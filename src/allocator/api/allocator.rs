@@ -42,12 +42,20 @@ impl Allocator {
     }
 
     /// Allocates on a stream that the program already has. This may wait for the device, so keep the result.
+    ///
+    /// ```no_run
+    /// let stream = vramtrace::cudarc::driver::CudaContext::new(0)?.new_stream()?;
+    /// let gpu = vramtrace::Allocator::on(&stream)?;
+    /// assert_eq!(gpu.clone_htod(&[1u8, 2])?.to_vec()?, [1, 2]);
+    /// # Ok::<(), vramtrace::Error>(())
+    /// ```
     pub fn on(stream: &Arc<CudaStream>) -> Result<Self> {
         backend::find_driver()?;
         Ok(Self { stream: stream.clone(), keeper: stream.context().new_stream()?, label: None })
     }
 
     /// The same allocator, but its buffers are owned by `label` within the current [`scope`](crate::scope()).
+    /// It replaces any earlier label.
     #[must_use]
     pub fn owned_by(&self, label: &str) -> Self {
         Self { stream: self.stream.clone(), keeper: self.keeper.clone(), label: Some(label.into()) }

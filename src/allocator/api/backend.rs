@@ -92,7 +92,7 @@ pub fn is_in_use_on_device(kind: Kind) -> bool {
 }
 
 pub fn find_driver() -> Result<&'static Engine> {
-    Engine::get().map_err(|problem| Error::NoDriver(problem.to_string()))
+    Engine::get().map_err(|problem| Error::NoDriver { reason: problem.to_string() })
 }
 
 pub fn allocate(stream: &Arc<CudaStream>, bytes: u64, owner: OwnerId) -> Result<u64> {
@@ -131,7 +131,9 @@ fn allocate_through_hooks(stream: &CudaStream, bytes: u64, owner: OwnerId) -> Re
             result::malloc_sync(bytes as usize)
         }
     };
-    outer.map(set_scope);
+    if let Some(outer) = outer {
+        set_scope(outer);
+    }
     allocated
 }
 

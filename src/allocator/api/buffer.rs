@@ -87,6 +87,14 @@ impl<T> Buffer<T> {
 
     /// A part of it, to write.
     ///
+    /// ```no_run
+    /// # let gpu = vramtrace::Allocator::new(0)?;
+    /// let mut buffer = gpu.alloc_zeros::<u8>(3)?;
+    /// gpu.stream().memcpy_htod(&[7u8, 8], &mut buffer.slice_mut(1..))?;
+    /// assert_eq!(buffer.to_vec()?, [0, 7, 8]);
+    /// # Ok::<(), vramtrace::Error>(())
+    /// ```
+    ///
     /// # Panics
     /// If the range is out of bounds.
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> ViewMut<'_, T> {

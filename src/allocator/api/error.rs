@@ -15,8 +15,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The CUDA driver could not be loaded.
-    #[error("{0}")]
-    NoDriver(String),
+    #[error("{reason}")]
+    #[non_exhaustive]
+    NoDriver {
+        /// What the dynamic loader said, and what to do.
+        reason: String,
+    },
     /// No device has this number.
     #[error("there is no cuda:{ordinal}: the driver sees {count} device(s)")]
     #[non_exhaustive]
@@ -64,8 +68,12 @@ pub enum Error {
         cause: io::Error,
     },
     /// The file that `VRAMTRACE_SUPPRESSIONS` names could not be used.
-    #[error("{0}")]
-    Suppressions(String),
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Suppressions {
+        /// The file, and what is wrong with it.
+        reason: String,
+    },
 }
 
 impl From<DriverError> for Error {

@@ -34,7 +34,7 @@ pub fn mark(name: &str) -> Mark {
 pub struct Mark(Option<Moment>);
 
 impl Mark {
-    /// What grew and what shrank from this mark to a later one.
+    /// What grew and what shrank from this mark to a later one. It reads debug information, so it is slow.
     pub fn diff(&self, later: &Self) -> Result<Diff> {
         let (before, after) = self.0.as_ref().zip(later.0.as_ref()).ok_or(Error::NotRecording)?;
         Ok(Diff::of(&report::resolved()?, before, after))

@@ -22,11 +22,18 @@ use crate::report::text::Style;
 pub fn report() -> Result<Report> {
     let options = Options::get();
     let settings = Settings::new(options.leak_threshold, options.suppressions.as_deref())
-        .map_err(|problem| Error::Suppressions(problem.to_string()))?;
+        .map_err(|problem| Error::Suppressions { reason: problem.to_string() })?;
     Ok(Report(analysis::analyse(&[resolved()?], &settings)))
 }
 
 /// Writes a capture of the process so far, with its symbols, for `vramtrace report` or `diff` on any machine.
+///
+/// ```no_run
+/// # let gpu = vramtrace::Allocator::new(0)?;
+/// let weights = gpu.alloc_zeros::<f32>(1024)?;
+/// vramtrace::dump("loaded.vramtrace")?;
+/// # Ok::<(), vramtrace::Error>(())
+/// ```
 pub fn dump(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     ledger::write(&resolved()?, path).map_err(|cause| Error::Write { path: path.into(), cause })
@@ -58,14 +65,6 @@ pub fn assert_no_leaks() {
     assert!(report.is_judged(), "cannot tell whether memory leaks: the run was too short\n{report}");
 }
 
-/// Turns on guard mode for every later allocation of the process, as `VRAMTRACE_GUARD=on` does.
-///
-/// Blocks get red zones, new and freed memory is filled with NaN, and freed blocks are held back for a
-/// while. Overruns and writes after free then appear in the [`report`].
-pub fn enable_guard() {
-    backend::enable_guard()
-}
-
 pub(super) fn unresolved() -> Result<Capture> {
     backend::capture().ok_or(Error::NotRecording)
 }
@@ -82,7 +81,8 @@ pub struct Report(analysis::Report);
 
 impl Report {
     /// Whether something keeps growing. As for `--fail-on-leak`, what `VRAMTRACE_SUPPRESSIONS` covers and
-    /// totals under `VRAMTRACE_LEAK_THRESHOLD` do not count.
+    /// totals under `VRAMTRACE_LEAK_THRESHOLD` do not count. False proves nothing until
+    /// [`is_judged`](Self::is_judged).
     pub fn has_leak(&self) -> bool {
         self.0.fails_gate()
     }

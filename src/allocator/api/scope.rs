@@ -11,7 +11,7 @@ use super::{Diff, Error, Result, report};
 use crate::ledger::capture::{Capture, Level, Moment, OriginId, OwnerId};
 
 /// Labels made of step numbers would otherwise grow the cache for ever.
-const MOST_CACHED_PATHS: usize = 4096;
+const MAX_CACHED_PATHS: usize = 4096;
 
 thread_local! {
     static SCOPES: RefCell<Scopes> = RefCell::default();
@@ -51,7 +51,7 @@ fn cached_id(ids: &mut FxHashMap<String, OwnerId>, path: &str) -> OwnerId {
     if let Some(&id) = ids.get(path) {
         return id;
     }
-    if ids.len() == MOST_CACHED_PATHS {
+    if ids.len() == MAX_CACHED_PATHS {
         ids.clear();
     }
     let id = backend::owner(path.into());
@@ -92,19 +92,13 @@ pub(super) fn owner_named(path: &str) -> OwnerId {
 /// # Ok::<(), vramtrace::Error>(())
 /// ```
 pub fn scope(name: &str) -> Scope {
-    let (serial, owner, inner) = with_scopes(|scopes| {
+    let (serial, owner, path) = with_scopes(|scopes| {
         scopes.descend(name);
         scopes.opened += 1;
         scopes.open.push((scopes.opened, scopes.path.len()));
         (scopes.opened, scopes.owner(), scopes.path.clone())
     });
-    Scope {
-        serial,
-        path: inner,
-        outer: backend::set_scope(owner),
-        began: backend::now(),
-        _this_thread: PhantomData,
-    }
+    Scope { serial, path, outer: backend::set_scope(owner), began: backend::now(), _this_thread: PhantomData }
 }
 
 /// An open [`scope`]. Dropping it also ends any scopes still open inside it.

@@ -18,12 +18,13 @@ pub struct View<'a, T> {
     pub(super) readers: &'a Readers,
 }
 
-/// A part of a [`Buffer`], to write. cudarc takes it wherever it takes the whole.
+/// A part of a [`Buffer`], to write. cudarc takes it wherever it takes the whole, but a kernel only as `&mut`.
 pub struct ViewMut<'a, T> {
     pub(super) memory: CudaViewMut<'a, T>,
     pub(super) readers: &'a mut Readers,
 }
 
+// Each macro takes a `*` for `Buffer`, whose memory is behind a `ManuallyDrop`.
 macro_rules! readable {
     ($type:ty $(, $deref:tt)?) => {
         impl<T> DeviceSlice<T> for $type {
