@@ -1,4 +1,9 @@
-"""Fails a test that retains memory: `vramtrace run -- pytest --vramtrace`."""
+"""Fails a test that retains memory: `vramtrace run -- pytest --vramtrace`.
+
+Every pytest in the environment imports this, wanted or not, so it uses nothing that pytest 6 lacks.
+"""
+
+from __future__ import annotations
 
 import gc
 from collections.abc import Generator
@@ -9,7 +14,6 @@ from _pytest.runner import runtestprotocol
 from . import _shim
 
 _MARKER = "vramtrace_allow"
-_SPAN = pytest.StashKey[tuple[int, int]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,14 +44,14 @@ def pytest_configure(config: pytest.Config) -> None:
 class _Checker:
     def __init__(self, shim: _shim.Shim) -> None:
         self._shim = shim
+        # When the latest test's body began and ended.
+        self._span = (0, 0)
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None, object, None]:
         start = self._shim.now()
-        try:
-            return (yield)
-        finally:
-            item.stash[_SPAN] = (start, self._shim.now())
+        yield
+        self._span = (start, self._shim.now())
 
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Holds the reports back, since fixtures keep what the test put in them until they are torn down."""
@@ -67,14 +71,13 @@ class _Checker:
             return f"vramtrace cannot check memory: {_shim.why_inactive()}"
         marker = item.get_closest_marker(_MARKER)
         sizes = [*marker.args, *marker.kwargs.values()] if marker else ["0"]
-        start, end = item.stash[_SPAN]
-        if not sizes:
+        if not sizes:  # A bare marker allows any amount.
             return None
-        if self._shim.still_live(start, end):
+        if self._shim.still_live(*self._span):
             gc.collect()
-        elif marker is None:
+        elif marker is None:  # A marker's size is checked even if nothing is live.
             return None
         try:
-            return self._shim.retained(start, end, str(sizes[0]))
+            return self._shim.retained(*self._span, str(sizes[0]))
         except ValueError as problem:
             return f"{_MARKER}: {problem}"
