@@ -2,13 +2,15 @@
 
 Nothing here is needed to use `vramtrace run`, and nothing here does any harm without it: `step`, `scope` and
 `mark` then do nothing, and `report` says that nothing was recorded.
+
+Later releases keep the names in `__all__`. Any other name may change.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from . import _shim
+from . import _report, _shim
 from ._report import Report
 
 __all__ = ["Report", "is_active", "mark", "report", "scope", "step"]
@@ -67,5 +69,5 @@ def report() -> Report:
     """
     shim = _shim.connect()
     if shim is None or not shim.is_recording():
-        return Report._of_nothing(_shim.why_inactive())
-    return Report._of(shim.report())
+        return _report.report_of_nothing(_shim.why_inactive())
+    return Report(_answer=shim.report(), _recorded=True)

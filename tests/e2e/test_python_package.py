@@ -38,6 +38,7 @@ def test_steps_scopes_marks_and_the_report(tmp_path):
     assert facts["leaks"] == [["kept[*]", 2 << 20]]
     assert "20 marked steps" in facts["text"] and "on the simulated GPU" in facts["text"]
     assert page.read_text().lower().startswith("<!doctype html")
+    assert page.stat().st_mode & 0o077 == 0
     (capture,) = run.folder.glob("*.vramtrace")
     assert b"epoch/<eval>" in capture.read_bytes()
     diff = json.loads(vramtrace("diff", capture, "--marks", "before", "after", "--format", "json").stdout)
