@@ -7,6 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::capture::{
     Call, Chain, ChainId, Dropped, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,
+    file_name,
 };
 use super::lock;
 use crate::stack::{RawFrame, StackStore};
@@ -175,8 +176,7 @@ impl Catalog {
     /// Whether a frame of the chain is in a library whose file name begins with `name`. For a chain that was
     /// dropped, whether any stack has been in one.
     pub fn may_pass_through(&self, chain: ChainId, name: &str) -> bool {
-        let is_it =
-            |module: &Module| module.path.rsplit('/').next().is_some_and(|file| file.starts_with(name));
+        let is_it = |module: &Module| file_name(&module.path).starts_with(name);
         if chain == ChainId::NONE {
             return self.modules.iter().any(is_it);
         }

@@ -1,18 +1,14 @@
-//! Finding, reading and writing capture files.
+//! Finding and reading capture files, with the shared mappings that they name.
 
-use std::ffi::CString;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::capture::{Capture, Ending};
 use super::format::{self, HEADER_BYTES, MAX_FILE_BYTES, Problem};
 use super::shared::Reader;
-use super::{process, resolve};
+use super::{process, resolve, write};
 
 pub const EXTENSION: &str = "vramtrace";
 
@@ -57,7 +53,9 @@ fn read_file(path: &Path) -> Result<(Capture, Option<String>), ReadError> {
 fn read_latest(path: &Path) -> Result<(Capture, Option<Reader>), ReadError> {
     let (mut capture, mapping) = read_file(path)?;
     if let Some(name) = mapping {
-        if let Some((Some(latest), reader)) = Reader::open(&name).map(|reader| (reader.capture(), reader)) {
+        if let Some(reader) = Reader::open(&name)
+            && let Some(latest) = reader.capture()
+        {
             return Ok((latest, Some(reader)));
         }
         // Whoever removes a mapping first writes the file, which may have happened since we read it.
@@ -82,7 +80,7 @@ pub fn settle(path: &Path) -> Result<Capture, ReadError> {
     let is_from_here = process::is_from_this_host(&capture.process);
     resolve(&mut capture);
     // Elsewhere, the program's files may be missing or different, and the original must stay resolvable.
-    let may_store = reader.is_some() || is_from_here && !capture.truncated && path.is_file();
+    let may_store = reader.is_some() || (is_from_here && !capture.truncated && path.is_file());
     if is_unsettled && may_store && capture.process.ending != Ending::Running {
         store(&capture, path, reader);
     }
@@ -91,7 +89,9 @@ pub fn settle(path: &Path) -> Result<Capture, ReadError> {
 
 /// A failure loses nothing, since the file and the mapping stay as they were.
 fn store(capture: &Capture, path: &Path, reader: Option<Reader>) {
-    reader.as_ref().map(Reader::claim);
+    if let Some(reader) = &reader {
+        reader.claim();
+    }
     if write(capture, path).is_ok()
         && let Some(reader) = reader.filter(|reader| is_same_file(&reader.capture_path(), path))
     {
@@ -122,44 +122,6 @@ pub fn sweep() {
             Some(capture) if !is_in_sight && !process::is_long_silent(&capture.process) => {}
             _ => reader.remove(),
         }
-    }
-}
-
-/// Writes a capture atomically, readable by its owner only.
-pub fn write(capture: &Capture, path: &Path) -> io::Result<()> {
-    write_linked(capture, None, path)
-}
-
-/// As `write`, naming the shared mapping that readers should prefer.
-pub fn write_linked(capture: &Capture, mapping: Option<&str>, path: &Path) -> io::Result<()> {
-    let bytes = format::encode_linked(capture, mapping);
-    if !process::may_write(bytes.len() as u64) {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    let name = path.file_name().unwrap_or_default().display();
-    let draft = path.with_file_name(format!(".{name}.{:x}.draft", process::unique_number()));
-    let write_named =
-        |_| OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?.write_all(&bytes);
-    write_then_name(&bytes, &draft).or_else(write_named).and_then(|()| fs::rename(&draft, path)).inspect_err(
-        |_| {
-            let _ = fs::remove_file(&draft);
-        },
-    )
-}
-
-/// A process that is killed while it writes then leaves nothing behind. NFS and some others cannot do this.
-fn write_then_name(bytes: &[u8], path: &Path) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder)?;
-    file.write_all(bytes)?;
-    let from = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    let to = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: both paths are C strings.
-    match unsafe {
-        libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Live blocks, owners, steps and history; the capture format.
 //!
 //! `capture` is the model and `format` its bytes. `live` is the ledger that a process writes, `shared` the
-//! mapping through which others read it, and `files` how captures are found, read and written.
+//! mapping through which others read it, `files` how captures are found and read, and `save` how they are written.
 
 pub mod capture;
 mod catalog;
@@ -11,6 +11,7 @@ mod live;
 pub mod process;
 mod replay;
 mod resolve;
+mod save;
 mod shared;
 mod source;
 
@@ -18,11 +19,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capture::Capture;
 pub use catalog::{Catalog, Limits, SharedCatalog};
-pub use files::{EXTENSION, ReadError, ask, captures_in, read, running, settle, sweep, write, write_linked};
-pub use format::{FORMAT, MAX_FILE_BYTES, decode, encode, is_capture};
+pub use files::{EXTENSION, ReadError, ask, captures_in, read, running, settle, sweep};
+pub use format::{FORMAT, decode, encode};
 pub use live::{Ledger, Observers, Ticket, Writer};
 pub use replay::Replay;
-pub use resolve::resolve;
+pub use resolve::{Resolver, read_sources, resolve};
+pub use save::{write, write_linked};
 
 /// The standard mutex rather than `parking_lot`'s, whose table of waiters a forked child may find locked.
 /// A panic stops recording, so poison tells nothing more.

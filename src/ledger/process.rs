@@ -6,7 +6,7 @@ use std::fs;
 use std::sync::OnceLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::capture::{Gauge, Process};
+use super::capture::{Gauge, Process, file_name};
 
 /// The variables that change how memory is allocated. No others are kept, since they may hold secrets.
 const ALLOCATOR_VARIABLES: &[&str] = &[
@@ -42,10 +42,8 @@ pub fn describe_this() -> Process {
     let mut facts: BTreeMap<_, _> =
         ALLOCATOR_VARIABLES.iter().filter_map(|name| Some(((*name).to_owned(), variable(name)?))).collect();
     // SAFETY: it returns a static string.
-    facts.insert(
-        "glibc".into(),
-        unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into(),
-    );
+    let glibc = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
+    facts.insert("glibc".into(), glibc.to_string_lossy().into());
     facts.insert("vramtrace".into(), env!("CARGO_PKG_VERSION").into());
     facts.extend(std::thread::available_parallelism().map(|cores| ("cores".into(), cores.to_string())));
     let arguments = fs::read("/proc/self/cmdline").unwrap_or_default();
@@ -67,13 +65,13 @@ pub fn describe_this() -> Process {
 fn program_of<'a>(mut arguments: impl Iterator<Item = &'a str>) -> Vec<String> {
     let program = arguments.next().unwrap_or_default();
     let mut kept = vec![program];
-    if program.rsplit('/').next().is_some_and(|name| name.starts_with("python")) {
+    if file_name(program).starts_with("python") {
         while let Some(argument) = arguments.next() {
             match argument {
                 "-W" | "-X" => drop(arguments.next()),
                 "-m" => kept.extend([argument].into_iter().chain(arguments.next())),
                 _ if argument.starts_with("-c") => kept.push("-c"),
-                _ if argument.starts_with('-') && argument != "-" || argument.is_empty() => {}
+                _ if (argument.starts_with('-') && argument != "-") || argument.is_empty() => {}
                 _ => kept.push(argument),
             }
             if kept.len() > 1 {

@@ -67,6 +67,11 @@ pub struct Block {
     pub thread: u32,
 }
 
+/// A sum of sizes that stops at the largest number, since a capture may say anything.
+pub fn total(bytes: impl IntoIterator<Item = u64>) -> u64 {
+    bytes.into_iter().fold(0, u64::saturating_add)
+}
+
 /// The blocks that were live at one event.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {

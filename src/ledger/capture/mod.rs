@@ -11,11 +11,13 @@ mod process;
 
 use serde::{Deserialize, Serialize};
 
-pub use blocks::{Action, Block, Event, Kind, Layout, Space};
+pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
 pub use holders::{Hint, Holding, Role, Walk, WalkReason};
 pub use incidents::{Fault, Incident, Misuse, OutOfMemory};
-pub use origins::{Backward, Call, Chain, Frame, FrameId, Origin, OriginId, OwnerId, Place, Usage};
+pub use origins::{
+    Backward, Call, Chain, Frame, FrameId, Origin, OriginId, OwnerId, Place, Usage, file_name,
+};
 pub use process::{Dropped, Ending, Process, Way};
 
 pub use crate::stack::{ChainId, Module, ModuleId};
@@ -65,6 +67,11 @@ impl Capture {
             usage: vec![Usage::default()],
             ..Self::default()
         }
+    }
+
+    /// For a process that exited, and so has freed most of what it held: its blocks at a recent step.
+    pub fn before_teardown(&self) -> Option<&Layout> {
+        self.layout.as_ref().filter(|_| self.process.ending == Ending::Exited)
     }
 
     pub fn origin(&self, id: OriginId) -> &Origin {

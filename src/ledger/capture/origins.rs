@@ -52,6 +52,11 @@ pub struct Call {
     pub loops: Vec<u32>,
 }
 
+/// The last part of a recorded path. A snapshot's may be from Windows.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
     /// Innermost first.

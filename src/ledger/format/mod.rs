@@ -10,7 +10,7 @@ use super::capture::Capture;
 
 /// Raise it with any change to the records, and add a fixture. Every older one must still open.
 pub const FORMAT: u32 = 1;
-pub const MAX_FILE_BYTES: u64 = 2 << 30;
+pub(super) const MAX_FILE_BYTES: u64 = 2 << 30;
 const MAGIC: &[u8; 12] = b"VRAMTRACE\0\r\n";
 pub(super) const HEADER_BYTES: usize = MAGIC.len() + size_of::<u32>();
 
@@ -28,11 +28,6 @@ pub enum Problem {
     Empty,
     #[error("the capture is damaged: {0}")]
     Damaged(&'static str),
-}
-
-/// Whether a file that begins with these bytes is a capture.
-pub fn is_capture(start: &[u8]) -> bool {
-    start.starts_with(MAGIC)
 }
 
 pub fn encode(capture: &Capture) -> Vec<u8> {

@@ -1,7 +1,10 @@
 //! Checks a capture that came from outside, so that its readers can index and add without fear.
 
 use super::Problem;
-use crate::ledger::capture::{Block, Capture, ChainId, Clock, Incident, Level, OriginId, Place, Usage};
+use crate::ledger::capture::{
+    Block, Capture, ChainId, Clock, Device, Frame, FrameId, Incident, Level, Origin, OriginId, OwnerId,
+    Place, Sample, Series, Usage,
+};
 
 /// No address space is larger, and sums of this many bytes do not overflow.
 const MAX_BYTES: u64 = 1 << 57;
@@ -25,6 +28,10 @@ fn has_origin(capture: &Capture, origin: OriginId) -> bool {
     (origin.0 as usize) < capture.origins.len()
 }
 
+fn has_frames(capture: &Capture, frames: &[FrameId]) -> bool {
+    frames.iter().all(|id| (id.0 as usize) < capture.frames.len())
+}
+
 fn sum_is_sound(mut sizes: impl Iterator<Item = u64>) -> bool {
     sizes.try_fold(0, u64::checked_add).is_some_and(|sum| sum <= MAX_BYTES)
 }
@@ -36,25 +43,23 @@ fn levels_are_sound(capture: &Capture, levels: &[Level]) -> bool {
 }
 
 fn tables_are_sound(capture: &Capture) -> bool {
-    let has_chain = |chain: ChainId| (chain.0 as usize) < capture.chains.len();
-    let owners = capture.owners.len();
-    capture.frames.iter().all(|frame| match frame.place {
+    let has_module = |frame: &Frame| match frame.place {
         Place::Native { module, .. } => (module.0 as usize) < capture.modules.len(),
         Place::Python { .. } | Place::Named => true,
-    }) && capture
-        .chains
-        .iter()
-        .flat_map(|chain| &chain.frames)
-        .all(|id| (id.0 as usize) < capture.frames.len())
-        && capture.origins.iter().all(|origin| {
-            has_chain(origin.native)
-                && has_chain(origin.python)
-                && (origin.owner.0 as usize) < owners
-                && origin.backward.is_none_or(|backward| {
-                    has_chain(backward.forward)
-                        && has_chain(backward.caller)
-                        && (backward.operator.0 as usize) < owners
-                })
+    };
+    capture.frames.iter().all(has_module)
+        && capture.chains.iter().all(|chain| has_frames(capture, &chain.frames))
+        && capture.origins.iter().all(|origin| origin_is_sound(capture, origin))
+}
+
+fn origin_is_sound(capture: &Capture, origin: &Origin) -> bool {
+    let has_chain = |chain: ChainId| (chain.0 as usize) < capture.chains.len();
+    let has_owner = |owner: OwnerId| (owner.0 as usize) < capture.owners.len();
+    has_chain(origin.native)
+        && has_chain(origin.python)
+        && has_owner(origin.owner)
+        && origin.backward.is_none_or(|backward| {
+            has_chain(backward.forward) && has_chain(backward.caller) && has_owner(backward.operator)
         })
 }
 
@@ -80,24 +85,29 @@ fn history_is_sound(capture: &Capture) -> bool {
         && sum_is_sound(capture.usage.iter().map(|usage| usage.allocations))
         && sum_is_sound(capture.gauges.iter().map(|gauge| gauge.1))
         && capture.series.len() <= MAX_SERIES
-        && capture.series.iter().all(|series| {
-            let path = if let Clock::Loop { path } = &series.clock { path.as_slice() } else { &[] };
-            path.iter().all(|id| (id.0 as usize) < capture.frames.len())
-                && series.samples.len() <= MAX_SAMPLES
-                && series.samples.is_sorted_by(|a, b| a.pass < b.pass && a.event <= b.event)
-                && series.samples.iter().all(|sample| {
-                    (series.began..=MAX_COUNT).contains(&sample.event)
-                        && sample.pass.max(sample.millis) <= MAX_COUNT
-                        && levels_are_sound(capture, &sample.changes)
-                        && sum_is_sound(sample.gauges.iter().map(|gauge| gauge.1))
-                })
-        })
+        && capture.series.iter().all(|series| series_is_sound(capture, series))
         && capture.marks.iter().all(|mark| levels_are_sound(capture, &mark.moment.levels))
-        && capture.devices.iter().all(|device| {
-            let sizes = [device.total_bytes, device.other_bytes].into_iter().flatten();
-            levels_are_sound(capture, &device.peak.levels)
-                && sum_is_sound(sizes.chain([device.peak_live_bytes, device.peak_reserved_bytes]))
-        })
+        && capture.devices.iter().all(|device| device_is_sound(capture, device))
+}
+
+fn series_is_sound(capture: &Capture, series: &Series) -> bool {
+    let path = if let Clock::Loop { path } = &series.clock { path.as_slice() } else { &[] };
+    let is_sound = |sample: &Sample| {
+        (series.began..=MAX_COUNT).contains(&sample.event)
+            && sample.pass.max(sample.millis) <= MAX_COUNT
+            && levels_are_sound(capture, &sample.changes)
+            && sum_is_sound(sample.gauges.iter().map(|gauge| gauge.1))
+    };
+    has_frames(capture, path)
+        && series.samples.len() <= MAX_SAMPLES
+        && series.samples.is_sorted_by(|a, b| a.pass < b.pass && a.event <= b.event)
+        && series.samples.iter().all(is_sound)
+}
+
+fn device_is_sound(capture: &Capture, device: &Device) -> bool {
+    let sizes = [device.total_bytes, device.other_bytes].into_iter().flatten();
+    levels_are_sound(capture, &device.peak.levels)
+        && sum_is_sound(sizes.chain([device.peak_live_bytes, device.peak_reserved_bytes]))
 }
 
 fn extras_are_sound(capture: &Capture) -> bool {

@@ -263,12 +263,6 @@ fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
 
 /// A snapshot may come from anyone, and must not be able to have any other file of the user's quoted.
 fn read_python_sources(capture: &mut Capture) {
-    let calls = capture.frames.iter_mut().flat_map(|frame| &mut frame.calls);
-    let is_python = |file: &mut String| file.ends_with(".py");
-    let hidden: Vec<_> = calls.map(|call| call.file.take_if(|file| !is_python(file))).collect();
-    capture.process.resolved = false;
-    ledger::resolve(capture);
-    for (call, file) in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls).zip(hidden) {
-        call.file = call.file.take().or(file);
-    }
+    ledger::read_sources(capture, |file| file.ends_with(".py"));
+    capture.process.resolved = true;
 }

@@ -1,13 +1,11 @@
 //! Finds the processes to watch, and reads one of them again and again. It never writes their files.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use vramtrace::analysis::{ProcessReport, analyse_process};
-use vramtrace::ledger::capture::{Call, Place};
-use vramtrace::ledger::{self, Capture};
+use vramtrace::ledger::{self, Resolver};
 
 use crate::failure::{Failure, Result};
 use crate::inputs::{self, PATIENCE};
@@ -71,13 +69,13 @@ pub struct Watcher {
     /// A process that ends stays in the list, with its last state.
     files: Vec<PathBuf>,
     position: usize,
-    /// The native frames of the process at `position` that have been given symbols, which is slow.
-    symbols: HashMap<Place, Vec<Call>>,
+    /// For the process at `position`.
+    resolver: Resolver,
 }
 
 impl Watcher {
     pub fn new(target: Target) -> Result<Self> {
-        Ok(Self { files: target.files()?, target, position: 0, symbols: HashMap::new() })
+        Ok(Self { files: target.files()?, target, position: 0, resolver: Resolver::default() })
     }
 
     pub fn serve(mut self, interval: Duration, requests: &Receiver<Request>, views: &Sender<Result<View>>) {
@@ -101,7 +99,7 @@ impl Watcher {
         match request {
             Request::Turn(by) => {
                 self.position = (self.position as isize + by).rem_euclid(self.files.len() as isize) as usize;
-                self.symbols.clear();
+                self.resolver = Resolver::default();
                 Ok(())
             }
             Request::Holders if ledger::ask(&self.files[self.position], PATIENCE) => Ok(()),
@@ -115,26 +113,7 @@ impl Watcher {
         self.files.extend(found);
 
         let mut capture = ledger::read(&self.files[self.position]).map_err(Failure::new)?;
-        self.resolve(&mut capture);
+        self.resolver.resolve(&mut capture);
         Ok(View { process: analyse_process(&capture), position: self.position, count: self.files.len() })
-    }
-
-    fn resolve(&mut self, capture: &mut Capture) {
-        let is_native = |place: &Place| matches!(place, Place::Native { .. });
-        for frame in capture.frames.iter_mut().filter(|frame| frame.calls.is_empty()) {
-            frame.calls = self.symbols.get(&frame.place).cloned().unwrap_or_default();
-        }
-        // A frame with no symbol would be looked up anew each time, so it is hidden from `resolve`.
-        let places: Vec<_> = capture.frames.iter().map(|frame| frame.place).collect();
-        for frame in capture.frames.iter_mut().filter(|frame| self.symbols.contains_key(&frame.place)) {
-            frame.place = Place::Named;
-        }
-        ledger::resolve(capture);
-        for (frame, place) in capture.frames.iter_mut().zip(places) {
-            if is_native(&frame.place) {
-                self.symbols.insert(place, frame.calls.clone());
-            }
-            frame.place = place;
-        }
     }
 }
