@@ -1,17 +1,14 @@
 //! A diff as text.
 
-use super::text::Style;
 use super::text::page::{Page, clipped};
-use super::text::style::Ink;
+use super::text::{Ink, Style};
 use crate::analysis::words::{counted, size};
 use crate::analysis::{Change, Diff, Memory};
 
 const MAX_CHANGES: usize = 8;
 
 pub fn render(diff: &Diff, style: &Style) -> String {
-    let mut page = Page::new(style);
-    let directory = std::env::current_dir().unwrap_or_default();
-    page.directory = directory.to_str().unwrap_or_default();
+    let mut page = Page::from_here(style);
     let (before, after) = (diff.bytes_before, diff.bytes_after);
     let simulated = if diff.simulated { ", on the simulated GPU" } else { "" };
     let title = format!(
@@ -29,13 +26,10 @@ pub fn render(diff: &Diff, style: &Style) -> String {
         diff.changes.iter().partition(|c| c.bytes_after > c.bytes_before);
     shrunk.reverse();
     for (ink, heading, changes) in [(Ink::Red, "GREW", grown), (Ink::Green, "SHRANK", shrunk)] {
-        let shown = if style.full { changes.len() } else { changes.len().min(MAX_CHANGES) };
+        let shown = style.shown(changes.len(), MAX_CHANGES);
         changes[..shown].iter().for_each(|change| describe(&mut page, ink, heading, change));
         if shown < changes.len() {
-            page.line(
-                Ink::Dim,
-                &format!("{:9}and {}", "", counted((changes.len() - shown) as u64, "smaller change")),
-            );
+            page.aside(&format!("and {}", counted((changes.len() - shown) as u64, "smaller change")));
         }
         page.gap();
     }

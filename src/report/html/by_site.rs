@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::{Point, stack_of};
 use crate::ledger::Capture;
-use crate::ledger::capture::{Clock, OriginId};
+use crate::ledger::capture::{Clock, OriginId, file_name};
 
 const MAX_NAMED_ORIGINS: usize = 2048;
 const MAX_BANDS: usize = 6;
@@ -61,7 +61,7 @@ fn site_name(capture: &Capture, origin: OriginId) -> String {
     let stack = stack_of(capture, origin);
     match stack.iter().find(|frame| frame.user) {
         Some(frame) => match (&frame.file, frame.line) {
-            (Some(file), Some(line)) => format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)),
+            (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
             _ => frame.function.clone(),
         },
         None if capture.origin(origin).backward.is_some() => "backward".into(),

@@ -7,7 +7,11 @@ use serde_json::{Value, json};
 
 use super::by_site::{BySite, add};
 use super::flames::Flame;
-use crate::analysis::{Finding, Group, ProcessReport, Report, Segment, Site, StackFrame};
+use crate::analysis::{
+    DeviceReport, Finding, Group, MisuseReport, OutOfMemoryReport, ProcessReport, Report, Segment, Site,
+    StackFrame,
+};
+use crate::ledger::capture::total;
 use crate::report::text::harmless;
 
 const MAX_POINTS: usize = 512;
@@ -23,23 +27,25 @@ pub struct Shown<'a> {
 
 /// The most rows that a long list keeps. Every other limit follows from it.
 #[derive(Clone, Copy)]
-pub struct Detail(usize);
+pub struct Detail {
+    rows: usize,
+}
 
 impl Detail {
     pub fn decreasing() -> impl Iterator<Item = Self> {
-        [2048, 512, 128, 32, 8, 2].into_iter().map(Self)
+        [2048, 512, 128, 32, 8, 2].into_iter().map(|rows| Self { rows })
     }
 
     fn few(self) -> usize {
-        self.0.isqrt()
+        self.rows.isqrt()
     }
 
     fn frames(self) -> usize {
-        (self.0 * 2).min(256)
+        (self.rows * 2).min(256)
     }
 
     fn characters(self) -> usize {
-        (self.0 * 8).clamp(60, 500)
+        (self.rows * 8).clamp(60, 500)
     }
 }
 
@@ -51,7 +57,7 @@ pub fn page(report: &Report, groups: &[Shown], detail: Detail) -> Value {
         "simulated": report.simulated,
         "process_count": report.processes.len(),
         "group_count": report.groups.len(),
-        "unused_suppressions": first(&report.unused_suppressions, detail.0),
+        "unused_suppressions": first(&report.unused_suppressions, detail.rows),
     });
     page["processes"] = processes.into();
     page["frames"] = builder.frames.into();
@@ -71,38 +77,11 @@ impl<'a> Builder<'a> {
     fn process(&mut self, report: &Report, shown: &'a Shown) -> Value {
         let (process, detail) = (shown.process, self.detail);
         let members = shown.group.processes.iter().filter_map(|&index| report.processes.get(index));
-        let ranks: Vec<_> = members.filter_map(|member| member.rank).take(detail.0 * 8).collect();
+        let ranks: Vec<_> = members.filter_map(|member| member.rank).take(detail.rows * 8).collect();
         let points = evenly(process.timeline.len(), MAX_POINTS);
-        let devices = first(&process.devices, detail.few() * 2).iter().map(|device| {
-            let segments = first(&device.segments, (detail.0 / 4).max(1));
-            json!({
-                "index": device.index, "name": device.name, "total_bytes": device.total_bytes,
-                "live_bytes": device.live_bytes, "reserved_bytes": device.reserved_bytes,
-                "cached_bytes": device.cached_bytes, "not_reusable_bytes": device.not_reusable_bytes,
-                "peak_live_bytes": device.peak_live_bytes, "peak_reserved_bytes": device.peak_reserved_bytes,
-                "segments": segments.iter().map(|it| segment(it, detail.0 * 4 / segments.len())).collect::<Vec<_>>(),
-            })
-        });
-        let out_of_memory = first(&process.out_of_memory, detail.few()).iter().map(|failure| {
-            let holders = first(&failure.holders, 5).iter();
-            let holders = holders
-                .map(|it| json!({"holder": it.holder, "bytes": it.bytes, "site": self.site(&it.site)}));
-            json!({
-                "holders": holders.collect::<Vec<_>>(), "site": self.site(&failure.site),
-                "device": failure.device, "event": failure.event, "step": failure.step,
-                "requested_bytes": failure.requested_bytes, "cause": failure.cause,
-            })
-        });
-        let out_of_memory: Vec<_> = out_of_memory.collect();
-        let misuse = first(&process.misuse, detail.few()).iter().map(|misuse| {
-            let [allocated, freed] =
-                [&misuse.allocated, &misuse.freed].map(|it| it.as_ref().map(|it| self.site(it)));
-            json!({
-                "fault": misuse.fault, "bytes": misuse.bytes, "offset": misuse.offset, "owner": misuse.owner,
-                "allocated": allocated, "freed": freed,
-            })
-        });
-        let misuse: Vec<_> = misuse.collect();
+        let out_of_memory: Vec<_> =
+            first(&process.out_of_memory, detail.few()).iter().map(|it| self.out_of_memory(it)).collect();
+        let misuse: Vec<_> = first(&process.misuse, detail.few()).iter().map(|it| self.misuse(it)).collect();
 
         let mut page = json!({
             "members": shown.group.processes.len(), "ranks": ranks, "differs": shown.group.differs,
@@ -110,7 +89,7 @@ impl<'a> Builder<'a> {
             "directory": process.directory, "way": process.way, "ending": process.ending,
             "millis": process.millis, "steps": process.steps, "judged": process.judged,
             "facts": process.facts.iter().take(detail.few() * 2).collect::<Vec<_>>(),
-            "notes": first(&process.notes, detail.0.max(8)),
+            "notes": first(&process.notes, detail.rows.max(8)),
             "parameters": first(&process.parameters, detail.few().min(5)),
             "points": points.iter().map(|&index| process.timeline[index]).collect::<Vec<_>>(),
             "charts": first(&charts(&process.findings, &points, detail), detail.few()),
@@ -129,10 +108,32 @@ impl<'a> Builder<'a> {
             page["points"] = kept.iter().map(|&index| json!(points[index])).collect();
             page["is_by_site"] = true.into();
         }
-        page["devices"] = devices.collect();
-        page["findings"] = first(&process.findings, detail.0).iter().map(|it| self.finding(it)).collect();
+        page["devices"] =
+            first(&process.devices, detail.few() * 2).iter().map(|it| device(it, detail)).collect();
+        page["findings"] = first(&process.findings, detail.rows).iter().map(|it| self.finding(it)).collect();
         page["flames"] = first(&shown.flames, detail.few() * 2).iter().map(|it| self.flame(it)).collect();
         page
+    }
+
+    fn out_of_memory(&mut self, failure: &'a OutOfMemoryReport) -> Value {
+        let holders = first(&failure.holders, 5).iter();
+        let holders: Vec<_> = holders
+            .map(|it| json!({"holder": it.holder, "bytes": it.bytes, "site": self.site(&it.site)}))
+            .collect();
+        json!({
+            "holders": holders, "site": self.site(&failure.site),
+            "device": failure.device, "event": failure.event, "step": failure.step,
+            "requested_bytes": failure.requested_bytes, "cause": failure.cause,
+        })
+    }
+
+    fn misuse(&mut self, misuse: &'a MisuseReport) -> Value {
+        let [allocated, freed] =
+            [&misuse.allocated, &misuse.freed].map(|it| it.as_ref().map(|it| self.site(it)));
+        json!({
+            "fault": misuse.fault, "bytes": misuse.bytes, "offset": misuse.offset, "owner": misuse.owner,
+            "allocated": allocated, "freed": freed,
+        })
     }
 
     fn finding(&mut self, finding: &'a Finding) -> Value {
@@ -155,7 +156,7 @@ impl<'a> Builder<'a> {
     }
 
     fn flame(&mut self, flame: &'a Flame) -> Value {
-        let stacks = first(&flame.stacks, self.detail.0).iter();
+        let stacks = first(&flame.stacks, self.detail.rows).iter();
         let stacks: Vec<_> = stacks.map(|(bytes, stack)| (bytes, self.stack(stack))).collect();
         json!({"device": flame.device, "is_peak": flame.is_peak, "bytes": flame.bytes, "stacks": stacks})
     }
@@ -187,7 +188,7 @@ fn charts(findings: &[Finding], points: &[usize], detail: Detail) -> Vec<Value> 
         for (index, finding) in findings {
             let levels = points.iter().map(|&point| finding.timeline.get(point).copied().unwrap_or(0));
             if bands.len() < MAX_BANDS
-                && index < detail.0
+                && index < detail.rows
                 && (finding.is_alarm() || height(finding) > visible)
             {
                 bands.push((Some(index), levels.collect()));
@@ -201,11 +202,23 @@ fn charts(findings: &[Finding], points: &[usize], detail: Detail) -> Vec<Value> 
     charts.collect()
 }
 
+fn device(device: &DeviceReport, detail: Detail) -> Value {
+    let shown = first(&device.segments, (detail.rows / 4).max(1));
+    let segments: Vec<_> = shown.iter().map(|it| segment(it, detail.rows * 4 / shown.len())).collect();
+    json!({
+        "index": device.index, "name": device.name, "total_bytes": device.total_bytes,
+        "live_bytes": device.live_bytes, "reserved_bytes": device.reserved_bytes,
+        "cached_bytes": device.cached_bytes, "not_reusable_bytes": device.not_reusable_bytes,
+        "peak_live_bytes": device.peak_live_bytes, "peak_reserved_bytes": device.peak_reserved_bytes,
+        "segments": segments,
+    })
+}
+
 /// Past `limit` ranges, neighbours are drawn as one. It is as long as they are together, so that the free
 /// share of the segment stays true.
 fn segment(segment: &Segment, limit: usize) -> Value {
     let spans = segment.live.chunks(segment.live.len().div_ceil(limit.max(1)).max(1)).map(|spans| {
-        let bytes = spans.iter().fold(0, |sum: u64, span| sum.saturating_add(span.bytes));
+        let bytes = total(spans.iter().map(|span| span.bytes));
         (spans[0].offset, bytes, spans.iter().max_by_key(|span| span.bytes).and_then(|span| span.finding))
     });
     json!({"address": format!("{:#x}", segment.address), "bytes": segment.bytes, "live": spans.collect::<Vec<_>>()})

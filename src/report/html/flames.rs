@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::analysis::{StackFrame, stack_of};
 use crate::ledger::Capture;
-use crate::ledger::capture::{Ending, OriginId};
+use crate::ledger::capture::{OriginId, total};
 
 const MAX_STACKS: usize = 2048;
 const MAX_DEVICES: usize = 16;
@@ -20,9 +20,7 @@ pub struct Flame {
 }
 
 pub fn of(capture: &Capture) -> Vec<Flame> {
-    // A program that exited has freed most of what it held.
-    let before_teardown = capture.layout.as_ref().filter(|_| capture.process.ending == Ending::Exited);
-    let blocks = before_teardown.map_or(&capture.blocks, |layout| &layout.blocks);
+    let blocks = capture.before_teardown().map_or(&capture.blocks, |layout| &layout.blocks);
     let at_end = || blocks.iter().map(|block| (block.origin, block.size));
 
     let mut flames = Vec::new();
@@ -46,11 +44,11 @@ fn flame(
     for (origin, bytes) in held {
         let space = capture.origin(origin).space;
         if device.map_or(space.kind.is_host(), |it| space.kind.is_live_on_device() && space.device == it) {
-            let total = by_origin.entry(origin).or_default();
-            *total = total.saturating_add(bytes);
+            let sum = by_origin.entry(origin).or_default();
+            *sum = sum.saturating_add(bytes);
         }
     }
-    let bytes = by_origin.values().fold(0, |sum: u64, &bytes| sum.saturating_add(bytes));
+    let bytes = total(by_origin.values().copied());
     let mut origins: Vec<_> = by_origin.into_iter().collect();
     origins.sort_by_key(|&(_, bytes)| Reverse(bytes));
     let stacks = origins.iter().take(MAX_STACKS).map(|&(origin, bytes)| (bytes, stack_of(capture, origin)));

@@ -65,7 +65,7 @@ pub fn out_of_memory(page: &mut Page, process: &ProcessReport) {
         page.site("asked at", &incident.site, "", 1);
         page.wrapped("cause", &incident.cause);
         let mut label = "largest";
-        for share in incident.holders.iter().take(if page.style.full { usize::MAX } else { MAX_HOLDERS }) {
+        for share in incident.holders.iter().take(page.style.shown(incident.holders.len(), MAX_HOLDERS)) {
             let held = match &share.holder {
                 Some(holder) => format!("{}, {}", clipped(holder), page.place_of(&share.site)),
                 None => page.quote(&share.site),
@@ -77,7 +77,7 @@ pub fn out_of_memory(page: &mut Page, process: &ProcessReport) {
 }
 
 pub fn misuses(page: &mut Page, process: &ProcessReport) {
-    let shown = if page.style.full { usize::MAX } else { MAX_MISUSES };
+    let shown = page.style.shown(process.misuse.len(), MAX_MISUSES);
     for misuse in process.misuse.iter().take(shown) {
         page.headed(Ink::Red, "MISUSE", &describe(misuse));
         for (label, site) in [("allocated", &misuse.allocated), ("freed", &misuse.freed)] {
@@ -86,11 +86,9 @@ pub fn misuses(page: &mut Page, process: &ProcessReport) {
         misuse.owner.iter().for_each(|owner| page.labelled("owner", &clipped(owner)));
         page.gap();
     }
-    if let Some(rest) = process.misuse.len().checked_sub(shown).filter(|&rest| rest > 0) {
-        page.line(
-            Ink::Dim,
-            &format!("{:9}and {} (report --all lists them)", "", counted(rest as u64, "more misuse")),
-        );
+    if shown < process.misuse.len() {
+        let rest = counted((process.misuse.len() - shown) as u64, "more misuse");
+        page.aside(&format!("and {rest} (report --all lists them)"));
         page.gap();
     }
 }

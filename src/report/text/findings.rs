@@ -4,18 +4,19 @@ use super::page::{Page, clipped};
 use super::style::Ink;
 use crate::analysis::words::{counted, size};
 use crate::analysis::{Finding, ProcessReport, StepKind, Verdict};
+use crate::ledger::capture::total;
 
 const MAX_ALARMS: usize = 4;
 const MAX_SITES: usize = 3;
 const MAX_CALM: usize = 6;
 
-pub fn is_urgent(finding: &Finding) -> bool {
+fn is_urgent(finding: &Finding) -> bool {
     finding.is_alarm() || finding.verdict == Verdict::Fragmentation
 }
 
 pub fn urgent(page: &mut Page, process: &ProcessReport) {
     let findings: Vec<_> = process.findings.iter().filter(|finding| is_urgent(finding)).collect();
-    let (shown, rest) = findings.split_at(limit(page, findings.len(), MAX_ALARMS));
+    let (shown, rest) = findings.split_at(page.style.shown(findings.len(), MAX_ALARMS));
     for finding in shown {
         in_full(page, process, finding);
         page.gap();
@@ -26,10 +27,10 @@ pub fn urgent(page: &mut Page, process: &ProcessReport) {
 
 pub fn calm(page: &mut Page, process: &ProcessReport) {
     let findings: Vec<_> = process.findings.iter().filter(|finding| !is_urgent(finding)).collect();
-    let all = findings.iter().fold(0u64, |sum, finding| sum.saturating_add(finding.bytes));
+    let all = total(findings.iter().map(|finding| finding.bytes));
     let least = (all / 200).max(process.leaked_bytes() / 2_000);
     let worth_a_line = findings.iter().take_while(|f| f.bytes >= least || f.suppressed_by.is_some()).count();
-    let (shown, rest) = findings.split_at(limit(page, findings.len(), MAX_CALM.min(worth_a_line)));
+    let (shown, rest) = findings.split_at(page.style.shown(findings.len(), MAX_CALM.min(worth_a_line)));
     for (index, finding) in shown.iter().enumerate() {
         if page.style.full {
             in_full(page, process, finding);
@@ -47,8 +48,8 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
         }
     }
     more(page, rest, "smaller finding");
-    for cost in process.parameters.iter().take(limit(page, process.parameters.len(), 1)) {
-        let whole = cost.bytes.saturating_add(cost.gradient_bytes).saturating_add(cost.optimizer_bytes);
+    for cost in process.parameters.iter().take(page.style.shown(process.parameters.len(), 1)) {
+        let whole = total([cost.bytes, cost.gradient_bytes, cost.optimizer_bytes]);
         if page.style.full || whole >= all / 5 {
             let text = format!("{} ({}) {}", clipped(&cost.parameter), size(cost.bytes), cost.summary);
             page.headed(Ink::Dim, "", &text);
@@ -57,20 +58,16 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
     page.gap();
 }
 
-fn limit(page: &Page, count: usize, most: usize) -> usize {
-    if page.style.full { count } else { count.min(most) }
-}
-
 fn more(page: &mut Page, rest: &[&Finding], noun: &str) {
     if !rest.is_empty() {
-        let bytes = rest.iter().fold(0u64, |sum, finding| sum.saturating_add(finding.bytes));
+        let bytes = total(rest.iter().map(|finding| finding.bytes));
         let text =
             format!("and {} in {} (report --all lists them)", size(bytes), counted(rest.len() as u64, noun));
-        page.line(Ink::Dim, &format!("{:9}{text}", ""));
+        page.aside(&text);
     }
 }
 
-fn location(finding: &Finding) -> String {
+pub fn location(finding: &Finding) -> String {
     finding.device.map_or_else(|| "in host memory".into(), |index| format!("on cuda:{index}"))
 }
 
@@ -120,18 +117,14 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     );
 
     let mut label = if finding.verdict == Verdict::Fragmentation { "pinned by" } else { "allocated" };
-    let (shown, rest) = finding.sites.split_at(limit(page, finding.sites.len(), MAX_SITES));
-    for (index, site) in shown.iter().enumerate() {
+    let (shown, rest) = finding.sites.split_at(page.style.shown(finding.sites.len(), MAX_SITES));
+    let callers = if finding.sites.len() == 1 { 2 } else { 0 };
+    for site in shown {
         let part = if finding.sites.len() > 1 { format!("   ({})", size(site.bytes)) } else { String::new() };
-        page.site(
-            std::mem::take(&mut label),
-            site,
-            &part,
-            if index + 1 == finding.sites.len() && index == 0 { 2 } else { 0 },
-        );
+        page.site(std::mem::take(&mut label), site, &part, callers);
     }
     if !rest.is_empty() {
-        let bytes = rest.iter().fold(0u64, |sum, site| sum.saturating_add(site.bytes));
+        let bytes = total(rest.iter().map(|site| site.bytes));
         page.labelled("", &format!("and {} at {}", size(bytes), counted(rest.len() as u64, "more site")));
     }
     let is_python = finding.sites.iter().flat_map(|site| &site.file).any(|file| file.ends_with(".py"));

@@ -1,19 +1,17 @@
 //! The report as text. The answer comes first, and it fits a screen.
 
 mod devices;
-mod findings;
+pub(super) mod findings;
 mod host;
 pub(super) mod page;
-pub(super) mod style;
+mod style;
 
-pub use style::{Style, harmless};
+pub use style::{Ink, Style, harmless};
 
 use self::page::{Page, clipped};
-use self::style::Ink;
-use crate::analysis::words::counted;
-pub use crate::analysis::words::size;
+use crate::analysis::words::{counted, size};
 use crate::analysis::{Group, MIN_SAMPLES, ProcessReport, Report, StepKind};
-use crate::ledger::capture::{Ending, Way};
+use crate::ledger::capture::{Ending, Way, file_name};
 
 /// Groups past this many get a line each, and past twice as many only a count.
 const MAX_GROUPS: usize = 3;
@@ -27,15 +25,12 @@ pub fn render(report: &Report, style: &Style) -> String {
     if is_many {
         overview(&mut page, report);
     }
-    for group in report.groups.iter().take(if style.full { usize::MAX } else { MAX_GROUPS }) {
+    for group in report.groups.iter().take(style.shown(report.groups.len(), MAX_GROUPS)) {
         let process = &report.processes[group.processes[0]];
-        page.directory = &process.directory;
+        page.directory.clone_from(&process.directory);
         page.line(Ink::Bold, &title(&page, report, group));
-        process_in_full(
-            &mut page,
-            process,
-            is_many && !style.full && group.differs.is_none() && report.groups.len() > 1,
-        );
+        let is_background = !style.full && group.differs.is_none() && report.groups.len() > 1;
+        process_in_full(&mut page, process, is_background);
     }
     gate(&mut page, report);
     page.finish()
@@ -56,32 +51,31 @@ fn overview(page: &mut Page, report: &Report) {
     if let Some(bytes) = report.resident_bytes {
         page.line(Ink::Dim, &format!("  {} resident in all, with shared memory counted once", size(bytes)));
     }
-    let shown = if page.style.full { usize::MAX } else { 2 * MAX_GROUPS };
+    let shown = page.style.shown(report.groups.len(), 2 * MAX_GROUPS);
     for group in report.groups.iter().take(shown).filter(|_| report.groups.len() > 1) {
-        let process = &report.processes[group.processes[0]];
-        let state = match (&group.differs, process.leaked_bytes()) {
-            (Some(how), _) => {
-                format!("{}: {how}", if group.processes.len() == 1 { "differs" } else { "differ" })
+        let (who, process) = (members(report, group), &report.processes[group.processes[0]]);
+        match &group.differs {
+            Some(how) => {
+                let verb = if group.processes.len() == 1 { "differs" } else { "differ" };
+                page.line(Ink::Yellow, &format!("  {who} {verb}: {how}"));
             }
-            (None, 0) if !process.out_of_memory.is_empty() => "ran out of memory".into(),
-            (None, 0) if !process.judged => "too short to judge".into(),
-            (None, 0) => "no leak".into(),
-            (None, bytes) => format!("{} in alarms", size(bytes)),
-        };
-        page.line(
-            if group.differs.is_some() { Ink::Yellow } else { Ink::Dim },
-            &format!(
-                "  {}{} {state}",
-                members(report, group),
-                if group.differs.is_some() { "" } else { ":" }
-            ),
-        );
+            None => page.line(Ink::Dim, &format!("  {who}: {}", outcome(process))),
+        }
     }
     if report.groups.len() > shown {
         let rest = counted((report.groups.len() - shown) as u64, "more group");
         page.line(Ink::Dim, &format!("  and {rest} (report --all lists them)"));
     }
     page.gap();
+}
+
+fn outcome(process: &ProcessReport) -> String {
+    match process.leaked_bytes() {
+        0 if !process.out_of_memory.is_empty() => "ran out of memory".into(),
+        0 if !process.judged => "too short to judge".into(),
+        0 => "no leak".into(),
+        bytes => format!("{} in alarms", size(bytes)),
+    }
 }
 
 /// `ranks 0-2, 5`, or `pid 7`.
@@ -108,7 +102,7 @@ fn members(report: &Report, group: &Group) -> String {
 
 fn title(page: &Page, report: &Report, group: &Group) -> String {
     let process = &report.processes[group.processes[0]];
-    let words = process.command.iter().map(|word| word.rsplit('/').next().unwrap_or(word));
+    let words = process.command.iter().map(|word| file_name(word));
     let command = clipped(&words.collect::<Vec<_>>().join(" "));
     let mut parts = match (report.processes.len(), process.way) {
         (1, Way::Snapshot) => vec![format!("vramtrace: PyTorch snapshot {command}").trim_end().to_owned()],

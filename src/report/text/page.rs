@@ -12,13 +12,19 @@ const MAX_QUOTED: usize = 300;
 pub struct Page<'a> {
     pub style: &'a Style,
     /// Paths below this folder are shown relative to it.
-    pub directory: &'a str,
+    pub directory: String,
     text: String,
 }
 
 impl<'a> Page<'a> {
     pub fn new(style: &'a Style) -> Self {
-        Self { style, directory: "", text: String::new() }
+        Self { style, directory: String::new(), text: String::new() }
+    }
+
+    /// A page that shows paths relative to our own working directory.
+    pub fn from_here(style: &'a Style) -> Self {
+        let here = std::env::current_dir().unwrap_or_default();
+        Self { directory: here.to_str().unwrap_or_default().to_owned(), ..Self::new(style) }
     }
 
     pub fn finish(self) -> String {
@@ -40,6 +46,11 @@ impl<'a> Page<'a> {
     pub fn headed(&mut self, ink: Ink, heading: &str, text: &str) {
         let heading = self.style.paint(ink, &format!("{:8}", harmless(heading)));
         self.text += &format!("{heading} {}\n", harmless(text));
+    }
+
+    /// A dim line under the text of a heading.
+    pub fn aside(&mut self, text: &str) {
+        self.line(Ink::Dim, &format!("{:9}{text}", ""));
     }
 
     /// `  held by    meter.total`
@@ -64,7 +75,7 @@ impl<'a> Page<'a> {
     pub fn place(&self, file: Option<&str>, line: Option<u32>, function: Option<&str>) -> String {
         let Some(file) = file else { return clipped(function.unwrap_or("no recorded stack")) };
         let file = &*file.replace('\\', "/");
-        let below = file.strip_prefix(self.directory).and_then(|rest| rest.strip_prefix('/'));
+        let below = file.strip_prefix(&self.directory).and_then(|rest| rest.strip_prefix('/'));
         let installed = file.rsplit_once("-packages/").map(|(_, rest)| rest);
         let file = installed.or(below.filter(|_| !self.directory.is_empty())).unwrap_or(file);
         // A long way to a file says less than its last folder does.
@@ -110,7 +121,7 @@ impl<'a> Page<'a> {
         }
         let is_here = |frame: &&StackFrame| frame.file == site.file && frame.line == site.line;
         let outer = site.stack.iter().filter(|frame| frame.user && frame.file.is_some()).skip_while(is_here);
-        for frame in outer.take(if self.style.full { usize::MAX } else { callers }) {
+        for frame in outer.take(self.style.shown(usize::MAX, callers)) {
             let place = self.place(frame.file.as_deref(), frame.line, None);
             self.labelled(
                 "",

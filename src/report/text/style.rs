@@ -1,4 +1,4 @@
-//! How text is shown: colour, width, and users' text made harmless.
+//! How text is shown: colour, length, and users' text made harmless.
 
 use std::io::IsTerminal;
 
@@ -37,7 +37,12 @@ impl Style {
         Self { colour: is_terminal && !refused, full: false }
     }
 
-    pub(in crate::report) fn paint(&self, ink: Ink, text: &str) -> String {
+    /// How many of `count` things to show, where a screen has room for `most`.
+    pub(in crate::report) fn shown(&self, count: usize, most: usize) -> usize {
+        if self.full { count } else { count.min(most) }
+    }
+
+    pub fn paint(&self, ink: Ink, text: &str) -> String {
         let code = match ink {
             Ink::Red => "1;31",
             Ink::Yellow => "1;33",

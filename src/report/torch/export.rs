@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::pickle;
 use super::rewind::{DeviceState, Segment, device_state};
 use crate::ledger::Capture;
-use crate::ledger::capture::{Block, ChainId, Event, FrameId, Incident, OriginId, OutOfMemory, Place};
+use crate::ledger::capture::{Block, ChainId, Event, FrameId, Incident, OriginId, OutOfMemory, Place, total};
 
 /// Keys among the allocator's settings, which viewers show as they are.
 pub(super) const SIMULATED: &str = "vramtrace_simulated_gpu";
@@ -65,7 +65,7 @@ impl Exporter<'_> {
         }
         tiles.extend(gap(next, segment.range.end));
         let size = segment.range.end - segment.range.start;
-        let live = segment.blocks.iter().fold(0, |sum: u64, block| sum.saturating_add(block.size));
+        let live = total(segment.blocks.iter().map(|block| block.size));
 
         out.dict(|out| {
             out.text("device").number(device.into()).text("address").number(segment.range.start);

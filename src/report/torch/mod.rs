@@ -3,12 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod export;
+mod history;
 mod import;
 mod origins;
 mod pickle;
 mod ranges;
 mod rewind;
-pub mod snapshot;
+mod snapshot;
 mod unpickle;
 
 use std::fs::File;
@@ -49,7 +50,7 @@ pub fn read(path: &Path) -> Result<Capture, SnapshotError> {
     Ok(capture)
 }
 
-pub fn read_snapshot(path: &Path) -> Result<Snapshot, SnapshotError> {
+fn read_snapshot(path: &Path) -> Result<Snapshot, SnapshotError> {
     let too_large = SnapshotError::Limit("2 GiB");
     let file = File::open(path)?;
     if file.metadata()?.len() > MAX_FILE_BYTES {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::snapshot::{Frame, Snapshot};
-use crate::ledger::capture::{Backward, FrameId, OriginId, OwnerId, Place, Space};
+use crate::ledger::capture::{Backward, FrameId, OriginId, OwnerId, Place, Space, file_name};
 use crate::ledger::{Capture, Replay};
 
 const MAX_DEPTH: usize = 512;
@@ -65,7 +65,7 @@ pub fn name_backward_operators(capture: &mut Capture) {
 
 /// A script need not end in `.py`, and a notebook's cell has no file at all.
 fn is_python(frame: &Frame) -> bool {
-    let name = frame.file.rsplit(['/', '\\']).next().unwrap_or_default();
+    let name = file_name(&frame.file);
     let looks_native = name.split('.').skip(1).any(|extension| NATIVE_EXTENSIONS.contains(&extension))
         || matches!(name, "" | "??")
         || frame.line == 0

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::ranges::{Ranges, span};
 use crate::ledger::Capture;
-use crate::ledger::capture::{Action, Block, Ending, Event, Kind, OriginId};
+use crate::ledger::capture::{Action, Block, Event, Kind, OriginId};
 
 pub struct DeviceState {
     pub segments: Vec<Segment>,
@@ -22,14 +22,6 @@ pub struct Segment {
     pub blocks: Vec<Block>,
 }
 
-/// The blocks to show and their event. A process that has ended is shown before its teardown.
-fn final_state(capture: &Capture) -> (&[Block], u64) {
-    match &capture.layout {
-        Some(layout) if capture.process.ending == Ending::Exited => (&layout.blocks, layout.event),
-        _ => (&capture.blocks, u64::MAX),
-    }
-}
-
 pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
     // Pages that are not mapped have no address, and a snapshot has no place for them.
     let kind_here = |origin: OriginId, address: u64| {
@@ -38,7 +30,9 @@ pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
         (origin != OriginId::NONE && is_device && address != 0 && space.device == device)
             .then_some(space.kind)
     };
-    let (blocks, last_event) = final_state(capture);
+    let (blocks, last_event) = capture
+        .before_teardown()
+        .map_or((&capture.blocks, u64::MAX), |layout| (&layout.blocks, layout.event));
     let blocks = blocks.iter().filter_map(|block| Some((kind_here(block.origin, block.address)?, block)));
     let (pages, live): (Vec<_>, Vec<_>) = blocks.partition(|(kind, _)| kind.is_pages());
 
