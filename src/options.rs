@@ -1,6 +1,7 @@
 //! The `VRAMTRACE_*` variables that the shim and the library read.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -90,6 +91,25 @@ impl Reader<'_> {
     }
 }
 
+/// The variables to set so that PyTorch asks the driver for each tensor, with the user's other settings kept.
+pub fn pytorch_variables_to_serve(
+    variable: impl Fn(&str) -> Option<OsString>,
+) -> Vec<(&'static str, String)> {
+    // Every PyTorch reads the older name, and those that know both prefer it.
+    const OLDER: &str = "PYTORCH_CUDA_ALLOC_CONF";
+    const NEWER: &str = "PYTORCH_ALLOC_CONF";
+    let [older, newer] = [OLDER, NEWER].map(|name| variable(name).filter(|value| !value.is_empty()));
+    let served = |settings: &OsString| with_async_backend(&settings.to_string_lossy());
+    let mut variables = vec![(OLDER, served(&older.or(newer.clone()).unwrap_or_default()))];
+    variables.extend(newer.map(|newer| (NEWER, served(&newer))));
+    variables
+}
+
+fn with_async_backend(settings: &str) -> String {
+    let is_kept = |setting: &&str| !matches!(setting.split(':').next().map(str::trim), Some("backend" | ""));
+    settings.split(',').filter(is_kept).chain(["backend:cudaMallocAsync"]).collect::<Vec<_>>().join(",")
+}
+
 /// Prints one line to standard error. Unlike `eprintln!` it takes no lock and cannot panic.
 pub fn say(message: impl std::fmt::Display) {
     write_to_stderr(&format!("vramtrace: {message}\n"));
@@ -100,10 +120,11 @@ pub fn write_to_stderr(text: &str) {
     while !rest.is_empty() {
         // SAFETY: the pointer and length are those of a live slice.
         let written = unsafe { libc::write(libc::STDERR_FILENO, rest.as_ptr().cast(), rest.len()) };
-        if written <= 0 {
+        if written > 0 {
+            rest = &rest[written as usize..];
+        } else if written == 0 || io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
             return;
         }
-        rest = &rest[written as usize..];
     }
 }
 
@@ -149,6 +170,15 @@ mod tests {
         for text in ["", "G", "-1", "2 parsecs", "1.2.3", "99999999999T", "1e3"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn serving_replaces_only_the_backend() {
+        assert_eq!(with_async_backend(""), "backend:cudaMallocAsync");
+        assert_eq!(
+            with_async_backend("roundup_power2_divisions:[256:1,>:4], backend : native,pinned_num:8"),
+            "roundup_power2_divisions:[256:1,>:4],pinned_num:8,backend:cudaMallocAsync"
+        );
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The `vramtrace` command.
 
+mod analysed;
 mod commands;
 mod failure;
 mod inputs;
@@ -51,6 +52,7 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(vramtrace completions bash)")]
     Completions { shell: clap_complete::Shell },
+    // For `doctor`, not for users.
     #[command(hide = true)]
     Probe,
 }

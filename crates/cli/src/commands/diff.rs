@@ -8,8 +8,9 @@ use vramtrace::analysis::{self, Diff, Settings};
 use vramtrace::report::text::Style;
 use vramtrace::report::{self, json};
 
+use crate::analysed::Analysed;
 use crate::failure::{Failure, Result};
-use crate::inputs::{self, Analysed};
+use crate::inputs;
 use crate::terminal;
 
 const AFTER_HELP: &str = "\

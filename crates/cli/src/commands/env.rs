@@ -2,8 +2,8 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use crate::analysed::analysis_settings;
 use crate::failure::Result;
-use crate::inputs::analysis_settings;
 use crate::launch::environment;
 use crate::launch::settings::TraceArgs;
 use crate::terminal;
@@ -24,6 +24,7 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<u8> {
     let settings = args.trace.settings()?;
+    // A bad suppressions file should fail here, not as each process exits.
     analysis_settings(&settings.options)?;
     let mut script = Vec::new();
     for (name, value) in environment::traced(&settings)? {

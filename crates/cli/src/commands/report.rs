@@ -8,8 +8,9 @@ use vramtrace::options::DEFAULT_OUTPUT;
 use vramtrace::report::text::Style;
 use vramtrace::report::{html, json, text, torch};
 
+use crate::analysed::{Analysed, analysis_settings};
 use crate::failure::{Failure, Result};
-use crate::inputs::{self, Analysed, analysis_settings};
+use crate::inputs;
 use crate::launch::settings::GateArgs;
 use crate::terminal;
 

@@ -1,19 +1,18 @@
 //! `vramtrace run`
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use clap::ValueHint;
 use vramtrace::ledger;
 use vramtrace::options::{DEFAULT_OUTPUT, write_to_stderr};
 use vramtrace::report::text::{self, Style};
 
+use crate::analysed::{Analysed, analysis_settings};
 use crate::failure::{Failure, Result};
-use crate::inputs::{Analysed, analysis_settings};
+use crate::launch::program::ProgramArgs;
 use crate::launch::resident::Resident;
 use crate::launch::settings::{Settings, TraceArgs, absolute};
 use crate::launch::{child, environment, program};
@@ -31,9 +30,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
-    program: Vec<OsString>,
+    #[command(flatten)]
+    program: ProgramArgs,
     #[command(flatten)]
     trace: TraceArgs,
 }
@@ -50,9 +48,9 @@ pub fn main(args: &Args) -> Result<u8> {
 
     // It goes into the captures' names, which tells them from those of any other run that shares the folder.
     let run = format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
-    let name = &args.program[0];
-    let mut command = Command::new(name);
-    command.args(&args.program[1..]).envs(environment::traced(&settings)?);
+    let name = args.program.name();
+    let mut command = args.program.command();
+    command.envs(environment::traced(&settings)?);
     // The report and the gate are ours: a rank that exited with 23 would bring the others down.
     command.env("VRAMTRACE_RUN", &run).env("VRAMTRACE_REPORT", "off").env_remove("VRAMTRACE_FAIL_ON_LEAK");
     let mut resident = Resident::default();

@@ -5,11 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use vramtrace::options::pytorch_variables_to_serve;
+
 use super::libraries::{HOST, Libraries, SHIM, SIM_DRIVER, SIM_TOOLKIT};
 use super::settings::{Settings, inherited};
 use crate::failure::Result;
 
-pub type Variables = BTreeMap<&'static str, OsString>;
+type Variables = BTreeMap<&'static str, OsString>;
 
 pub fn traced(settings: &Settings) -> Result<Variables> {
     let options = &settings.options;
@@ -28,11 +30,8 @@ pub fn traced(settings: &Settings) -> Result<Variables> {
         variables.insert("VRAMTRACE_LEAK_THRESHOLD", options.leak_threshold.to_string().into());
     }
     if options.serve {
-        // Every PyTorch reads the older name, and those that know both prefer it.
-        let (older, newer) = (inherited("PYTORCH_CUDA_ALLOC_CONF"), inherited("PYTORCH_ALLOC_CONF"));
-        let served = |settings: &OsStr| with_async_backend(&settings.to_string_lossy()).into();
-        variables.insert("PYTORCH_CUDA_ALLOC_CONF", served(&older.or(newer.clone()).unwrap_or_default()));
-        variables.extend(newer.map(|newer| ("PYTORCH_ALLOC_CONF", served(&newer))));
+        let served = pytorch_variables_to_serve(inherited);
+        variables.extend(served.into_iter().map(|(name, value)| (name, value.into())));
     }
     Ok(variables)
 }
@@ -78,23 +77,9 @@ fn preload_list(hooks: &[OsString], own: &OsStr, drivers: &[OsString]) -> OsStri
     [&first, hooks, &rest, drivers].concat().join(OsStr::new(":"))
 }
 
-fn with_async_backend(settings: &str) -> String {
-    let is_kept = |setting: &&str| !matches!(setting.split(':').next().map(str::trim), Some("backend" | ""));
-    settings.split(',').filter(is_kept).chain(["backend:cudaMallocAsync"]).collect::<Vec<_>>().join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn serving_replaces_only_the_backend() {
-        assert_eq!(with_async_backend(""), "backend:cudaMallocAsync");
-        assert_eq!(
-            with_async_backend("roundup_power2_divisions:[256:1,>:4], backend : native,pinned_num:8"),
-            "roundup_power2_divisions:[256:1,>:4],pinned_num:8,backend:cudaMallocAsync"
-        );
-    }
 
     #[test]
     fn the_users_libraries_stay_and_an_outer_runs_go() {

@@ -136,14 +136,17 @@ fn check_private(folder: &Path) -> io::Result<()> {
 }
 
 fn check_executable(folder: &Path) -> io::Result<()> {
-    let path = CString::new(folder.as_os_str().as_bytes())?;
-    let mut status = MaybeUninit::<libc::statvfs>::zeroed();
-    // SAFETY: the path ends in NUL, and all zeroes are a valid `statvfs` if the call fails.
-    let flags = unsafe {
-        libc::statvfs(path.as_ptr(), status.as_mut_ptr());
-        status.assume_init().f_flag
-    };
-    if flags & libc::ST_NOEXEC != 0 { Err(io::Error::other("it is mounted noexec")) } else { Ok(()) }
+    if file_system(folder).is_some_and(|status| status.f_flag & libc::ST_NOEXEC != 0) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    Ok(())
+}
+
+pub fn file_system(folder: &Path) -> Option<libc::statvfs> {
+    let path = CString::new(folder.as_os_str().as_bytes()).ok()?;
+    let mut status = MaybeUninit::zeroed();
+    // SAFETY: the path ends in NUL, and any bytes are a valid `statvfs`.
+    unsafe { (libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
 }
 
 fn user() -> u32 {

@@ -1,15 +1,37 @@
-//! What a program's file tells of why it cannot be started, or cannot be intercepted.
+//! The program to run, and what its file tells of why it cannot be started or intercepted.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::ValueHint;
 
 use crate::failure::{CANNOT_EXECUTE, Failure, NOT_FOUND, cause};
 
+#[derive(clap::Args)]
+pub struct ProgramArgs {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    program: Vec<OsString>,
+}
+
+impl ProgramArgs {
+    pub fn name(&self) -> &OsStr {
+        &self.program[0]
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(self.name());
+        command.args(&self.program[1..]);
+        command
+    }
+}
+
 /// The file that `exec` would take for this name.
-pub fn locate(program: &OsStr) -> Option<PathBuf> {
+fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Some(PathBuf::from(program)).filter(|path| path.exists());
     }

@@ -22,7 +22,7 @@ pub struct TraceArgs {
     /// Check blocks for overruns and writes after free [VRAMTRACE_GUARD]
     #[arg(long)]
     pub guard: bool,
-    /// The folder for captures; for `run`, vramtrace-out by default [VRAMTRACE_OUTPUT]
+    /// The folder for captures; vramtrace-out by default [VRAMTRACE_OUTPUT]
     #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub output: Option<PathBuf>,
     #[command(flatten)]

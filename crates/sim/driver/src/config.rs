@@ -97,7 +97,7 @@ fn size(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase().replace('_', "");
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let shift = match unit {
-        "" | "b" => 0,
+        "" | "b" | "byte" | "bytes" => 0,
         "k" | "kb" | "ki" | "kib" => 10,
         "m" | "mb" | "mi" | "mib" => 20,
         "g" | "gb" | "gi" | "gib" => 30,

@@ -4,7 +4,6 @@ pub mod probe;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{Read, Seek};
-use std::mem::MaybeUninit;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,10 +12,10 @@ use clap::ValueHint;
 use vramtrace::analysis::words::size;
 use vramtrace::ledger;
 use vramtrace::options::Options;
-use vramtrace::report::text::{Style, harmless};
+use vramtrace::report::text::{Ink, Style, harmless};
 
 use crate::failure::{Failure, Result, cause};
-use crate::launch::libraries::{Libraries, SHIM};
+use crate::launch::libraries::{Libraries, SHIM, file_system};
 use crate::launch::settings::{Settings, TraceArgs};
 use crate::launch::{environment, program};
 use crate::terminal;
@@ -55,14 +54,13 @@ impl From<Result<String>> for Outcome {
 pub fn main(args: &Args) -> Result<u8> {
     let mut status = 0;
     let mut show = |subject: &str, outcome: Outcome| {
-        let (word, colour, text) = match &outcome {
-            Works(text) => ("ok  ", 32, text),
-            Lacking(text) => ("no  ", 33, text),
-            Broken(text) => ("FAIL", 31, text),
+        let (word, ink, text) = match &outcome {
+            Works(text) => ("ok  ", Ink::Green, text),
+            Lacking(text) => ("no  ", Ink::Yellow, text),
+            Broken(text) => ("FAIL", Ink::Red, text),
         };
         status |= u8::from(matches!(outcome, Broken(_)));
-        let word =
-            if Style::for_stdout().colour { format!("\x1b[1;{colour}m{word}\x1b[0m") } else { word.into() };
+        let word = Style::for_stdout().paint(ink, word);
         terminal::print(format!("{word}  {subject:14} {}\n", harmless(text)))
     };
 
@@ -71,12 +69,12 @@ pub fn main(args: &Args) -> Result<u8> {
     match output_of(&mut probe_command()?) {
         Ok(driver) => {
             show("driver", Works(driver))?;
-            show("run", trace(false, false).into())?;
+            show("run", trace(Probed::Gpu).into())?;
         }
         Err(failure) => show("driver", Lacking(format!("{}; `run --sim` needs none", failure.message)))?,
     }
-    show("run --sim", trace(true, false).into())?;
-    show("run --host", trace(true, true).into())?;
+    show("run --sim", trace(Probed::SimulatedGpu).into())?;
+    show("run --host", trace(Probed::Host).into())?;
     show("/dev/shm", shared_memory())?;
     let (python, torch) = python(&args.python);
     show("Python", python)?;
@@ -92,8 +90,16 @@ fn probe_command() -> Result<Command> {
     Ok(command)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Probed {
+    Gpu,
+    SimulatedGpu,
+    Host,
+}
+
 /// Runs the probe under the shim, and looks for its block in the capture.
-fn trace(sim: bool, host: bool) -> Result<String> {
+fn trace(memory: Probed) -> Result<String> {
+    let (sim, host) = (memory != Probed::Gpu, memory == Probed::Host);
     let folder =
         tempfile::tempdir().map_err(|error| Failure::io("write to", &std::env::temp_dir(), &error))?;
     let options = Options { host, output: Some(folder.path().into()), ..Options::parse(|_| None).0 };
@@ -155,16 +161,11 @@ fn output_of(command: &mut Command) -> Result<String> {
 
 fn shared_memory() -> Outcome {
     let loss = "`top`, and the report on a killed program, may be up to 30 s behind";
-    if let Err(error) = tempfile::tempfile_in(Path::new("/dev/shm")) {
+    let folder = Path::new("/dev/shm");
+    if let Err(error) = tempfile::tempfile_in(folder) {
         return Lacking(format!("{}, so {loss}", cause(&error)));
     }
-    let mut status = MaybeUninit::<libc::statvfs>::zeroed();
-    // SAFETY: the path is terminated, and all zeroes are a valid `statvfs` if the call fails.
-    let status = unsafe {
-        libc::statvfs(c"/dev/shm".as_ptr(), status.as_mut_ptr());
-        status.assume_init()
-    };
-    match status.f_bavail.saturating_mul(status.f_frsize) {
+    match file_system(folder).map_or(0, |status| status.f_bavail.saturating_mul(status.f_frsize)) {
         free @ ..LITTLE_SHARED_MEMORY => {
             Lacking(format!("only {} is free; if it runs short, {loss}", size(free)))
         }

@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
 use vramtrace::analysis::words::{counted, size};
 use vramtrace::analysis::{DeviceReport, Finding, Site, StepKind, Verdict};
-use vramtrace::ledger::capture::Ending;
+use vramtrace::ledger::capture::{self, Ending};
 use vramtrace::report::text::harmless;
 
 use super::watch::View;
@@ -17,20 +17,35 @@ use crate::failure::Result;
 
 const TREND_WIDTH: usize = 10;
 const MAX_DEVICES: usize = 8;
-const ORDERS: [&str; 3] = ["verdict", "size", "growth"];
+
+#[derive(Clone, Copy)]
+enum Order {
+    Verdict,
+    Size,
+    Growth,
+}
+
+impl Order {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Verdict => "verdict",
+            Self::Size => "size",
+            Self::Growth => "growth",
+        }
+    }
+}
 
 pub struct Screen {
     view: View,
     colour: bool,
-    /// An index into `ORDERS`.
-    order: usize,
+    order: Order,
     table: TableState,
     message: Option<String>,
 }
 
 impl Screen {
     pub fn new(view: View, colour: bool) -> Self {
-        Self { view, colour, order: 0, table: TableState::new().with_selected(0), message: None }
+        Self { view, colour, order: Order::Verdict, table: TableState::new().with_selected(0), message: None }
     }
 
     pub fn update(&mut self, view: Result<View>) {
@@ -47,17 +62,22 @@ impl Screen {
     }
 
     pub fn next_order(&mut self) {
-        self.order = (self.order + 1) % ORDERS.len();
+        self.order = match self.order {
+            Order::Verdict => Order::Size,
+            Order::Size => Order::Growth,
+            Order::Growth => Order::Verdict,
+        };
     }
 
     pub fn draw(&mut self, frame: &mut Frame) {
+        // The findings may be fewer than when the row was chosen.
         self.move_by(0);
         let process = &self.view.process;
         let mut findings: Vec<_> = process.findings.iter().collect();
-        match ORDERS[self.order] {
-            "size" => findings.sort_by_key(|finding| Reverse(finding.bytes)),
-            "growth" => findings.sort_by_key(|finding| Reverse(finding.bytes_per_step)),
-            _ => {}
+        match self.order {
+            Order::Verdict => {}
+            Order::Size => findings.sort_by_key(|finding| Reverse(finding.bytes)),
+            Order::Growth => findings.sort_by_key(|finding| Reverse(finding.bytes_per_step)),
         }
         let mut head = vec![self.title()];
         head.extend(process.devices.iter().take(MAX_DEVICES).map(device_line));
@@ -128,7 +148,7 @@ impl Screen {
         match &self.message {
             Some(message) => Line::styled(harmless(message), self.ink(Color::Yellow)),
             None => {
-                format!("q quit   ↑↓ finding   Tab process   s order: {}   h holders now", ORDERS[self.order])
+                format!("q quit   ↑↓ finding   Tab process   s order: {}   h holders now", self.order.name())
                     .dim()
                     .into()
             }
@@ -164,7 +184,7 @@ fn place(site: &Site) -> String {
 }
 
 fn file_name(path: &str) -> String {
-    harmless(path.rsplit('/').next().unwrap_or(path))
+    harmless(capture::file_name(path))
 }
 
 /// The whole run in a few bars, from zero to the highest level.

@@ -1,0 +1,116 @@
+//! From capture files to one report, and the gate's verdict on it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
+
+use vramtrace::analysis::{self, ProcessReport, Report, Settings};
+use vramtrace::ledger::Capture;
+use vramtrace::options::{LEAK_STATUS, Options};
+
+use crate::failure::{Failure, Result, TROUBLE};
+use crate::inputs::{ask_running, files, open};
+use crate::terminal::{Progress, say};
+
+const MAX_READERS: usize = 16;
+const MAX_FAILURES_SHOWN: usize = 5;
+
+/// With whether the file is truncated. A fault of ours on one file costs neither the others nor a program's status.
+fn analyse(file: &Path) -> Result<(ProcessReport, bool)> {
+    std::panic::catch_unwind(|| {
+        open(file).map(|capture| (analysis::analyse_process(&capture), capture.truncated))
+    })
+    .unwrap_or_else(|_| Err(Failure::new(format_args!("{}: vramtrace failed on this file", file.display()))))
+}
+
+pub fn analysis_settings(options: &Options) -> Result<Settings> {
+    Settings::new(options.leak_threshold, options.suppressions.as_deref()).map_err(Failure::new)
+}
+
+/// A report on the files that could be read.
+pub struct Analysed {
+    pub report: Report,
+    failures: Vec<Failure>,
+    is_truncated: bool,
+    files: HashMap<ProcessKey, PathBuf>,
+}
+
+type ProcessKey = (String, u32, u64, Vec<String>);
+
+fn key(process: &ProcessReport) -> ProcessKey {
+    (process.host.clone(), process.pid, process.start_ticks, process.command.clone())
+}
+
+impl Analysed {
+    /// Reads in parallel, yet merges in order and holds only a few captures at a time.
+    pub fn new(files: &[PathBuf], settings: &Settings) -> Self {
+        let readers =
+            thread::available_parallelism().map_or(1, usize::from).min(MAX_READERS).min(files.len());
+        let mut progress = Progress::new("reading capture", files.len());
+        let (mut failures, mut sources, mut is_truncated) = (Vec::new(), HashMap::new(), false);
+        let report = thread::scope(|scope| {
+            let start_reader = |first| {
+                let (sender, receiver) = mpsc::sync_channel(2);
+                scope.spawn(move || {
+                    let mut share = files.iter().skip(first).step_by(readers);
+                    share.try_for_each(|file| sender.send(analyse(file)).ok())
+                });
+                receiver
+            };
+            let queues: Vec<_> = (0..readers).map(start_reader).collect();
+            let processes = files.iter().zip(queues.iter().cycle()).filter_map(|(file, queue)| {
+                let (process, is_cut) =
+                    progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
+                is_truncated |= is_cut;
+                sources.insert(key(&process), file.clone());
+                Some(process)
+            });
+            analysis::merge(processes, settings)
+        });
+        Self { report, failures, is_truncated, files: sources }
+    }
+
+    /// Like `new`, for the paths that a user named. Having read none of them is a failure.
+    pub fn of_paths(paths: &[PathBuf], settings: &Settings) -> Result<Self> {
+        let files = files(paths)?;
+        ask_running(&files);
+        let mut analysed = Self::new(&files, settings);
+        if analysed.report.processes.is_empty() && !analysed.failures.is_empty() {
+            return Err(analysed.failures.swap_remove(0));
+        }
+        analysed.name_failures();
+        Ok(analysed)
+    }
+
+    pub fn capture_of(&self, process: &ProcessReport) -> Option<Capture> {
+        open(self.files.get(&key(process))?).ok()
+    }
+
+    pub fn name_failures(&self) {
+        for failure in self.failures.iter().take(MAX_FAILURES_SHOWN) {
+            say(format_args!("{}; it is left out", failure.message));
+        }
+        if self.failures.len() > MAX_FAILURES_SHOWN {
+            say(format_args!("{} more could not be read", self.failures.len() - MAX_FAILURES_SHOWN));
+        }
+    }
+
+    /// The status under `--fail-on-leak`. A gate that could not see everything does not pass.
+    pub fn gate(&self) -> u8 {
+        if self.report.fails_gate() {
+            return LEAK_STATUS as u8;
+        }
+        let blind_spot = if !self.failures.is_empty() {
+            "a capture could not be read"
+        } else if self.report.processes.is_empty() {
+            "nothing was recorded"
+        } else if self.is_truncated {
+            "a capture is truncated"
+        } else {
+            return 0;
+        };
+        say(format_args!("--fail-on-leak cannot pass, as {blind_spot}"));
+        TROUBLE
+    }
+}
