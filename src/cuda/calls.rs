@@ -1,7 +1,7 @@
 //! The calls that we make for ourselves, without raw pointers.
 //!
 //! Handles and device addresses are the driver's to check. We pass only ones that it gave us, or that the
-//! program has just passed to it through us.
+//! program has given us for it.
 
 use std::ffi::{CStr, c_uint};
 
@@ -201,6 +201,11 @@ impl Driver {
         (device >= 0).then_some(device)
     }
 
+    /// Free and total bytes. The driver tells them only of the current context's device.
+    pub fn memory_of(&self, device: Ordinal) -> Option<(u64, u64)> {
+        (self.current_device() == Ok(device)).then(|| self.despite_captures(|| self.memory_info()).ok())?
+    }
+
     pub fn default_pool(&self, device: Ordinal) -> Result<PoolHandle, Status> {
         written(|pool| call!(self.cuDeviceGetDefaultMemPool(pool, device)))
     }
@@ -212,6 +217,12 @@ impl Driver {
     pub fn pool_access(&self, pool: PoolHandle, location: Location) -> Result<Access, Status> {
         written(|flags| call!(self.cuMemPoolGetAccess(flags, pool, &location)))
             .map(|flags| Access { location, flags })
+    }
+
+    pub fn pool_reserved_bytes(&self, pool: PoolHandle) -> Result<u64, Status> {
+        written(|bytes: *mut u64| {
+            call!(self.cuMemPoolGetAttribute(pool, pool_attribute::RESERVED, bytes.cast()))
+        })
     }
 
     pub fn trim_pool(&self, pool: PoolHandle, keep: u64) -> Result<(), Status> {

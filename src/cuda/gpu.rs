@@ -15,6 +15,8 @@ pub struct PageLog {
     /// Given the device, address and size; returns a ticket for `returned`.
     pub taken: fn(Ordinal, u64, u64) -> u32,
     pub returned: fn(u32),
+    /// Follows all the pages of one growth.
+    pub grown: fn(Ordinal),
 }
 
 pub struct Gpu {
@@ -125,6 +127,12 @@ impl Device for Gpu {
         self.total_memory
     }
 
+    fn has_room(&self, bytes: u64) -> bool {
+        // A GPU that shares the host's memory can have more than it calls free, such as the page cache.
+        self.driver.memory_of(self.ordinal).is_none_or(|(free, _)| bytes <= free)
+            || self.driver.device_supports(self.ordinal, device_attribute::INTEGRATED)
+    }
+
     fn page_size(&self) -> Option<u64> {
         self.page_size
     }
@@ -150,6 +158,10 @@ impl Device for Gpu {
         }
         let address = self.driver.despite_captures(|| self.driver.allocate(bytes))?;
         Ok((address, Pages { handle: None, ticket: (self.log.taken)(self.ordinal, address, bytes) }))
+    }
+
+    fn has_grown(&self) {
+        (self.log.grown)(self.ordinal);
     }
 
     fn release(&self, address: u64, bytes: u64, pages: Pages) {

@@ -106,6 +106,7 @@ impl MemoryProperties {
 
 /// `CUdevice_attribute`
 pub mod device_attribute {
+    pub const INTEGRATED: u32 = 18;
     pub const VIRTUAL_MEMORY: u32 = 102;
     pub const RDMA_WITH_VIRTUAL_MEMORY: u32 = 110;
     pub const MEMORY_POOLS: u32 = 115;

@@ -21,6 +21,10 @@ pub trait Device {
     fn out_of_memory() -> Self::Error;
 
     fn total_memory(&self) -> u64;
+    /// False only if this much is known not to be free.
+    fn has_room(&self, _bytes: u64) -> bool {
+        true
+    }
     /// The granularity of mappings, a power of two; `None` without a virtual memory API.
     fn page_size(&self) -> Option<u64>;
 
@@ -31,6 +35,8 @@ pub trait Device {
     fn map(&self, address: u64, bytes: u64) -> Result<Self::Memory, Self::Error>;
     /// A plain driver allocation.
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Self::Memory), Self::Error>;
+    /// Follows the calls of those two that made up one growth.
+    fn has_grown(&self) {}
     /// Undoes one whole `map` or `allocate_segment`. No work is using the memory.
     fn release(&self, address: u64, bytes: u64, memory: Self::Memory);
 

@@ -47,6 +47,7 @@ impl<D: Device> Pool<D> {
             Some((hole, needed, page)) => self.map(books, tier, hole, needed, page)?,
             None => self.add_segment(arena, books, tier, units)?,
         }
+        self.device.has_grown();
         // A growth that fails half way is taken back, and sets no peak.
         let usage = &mut self.meter.lock().usage;
         usage.peak_reserved = usage.peak_reserved.max(usage.reserved);
@@ -83,6 +84,10 @@ impl<D: Device> Pool<D> {
         let handle = size::units(self.device.total_memory() / HANDLES_PER_DEVICE)
             .min(LARGEST_HANDLE)
             .next_multiple_of(page);
+        // Or a request that cannot be met would fill the device, handle by handle, before it failed.
+        if needed > handle && !self.device.has_room(size::bytes(needed)) {
+            return Err(D::out_of_memory());
+        }
         let is_eager = tier == LARGE && !self.is_tight.load(Relaxed);
         let least =
             if is_eager { size::units(books.reserved / GROWTH_DIVISOR).min(handle) / page * page } else { 0 };

@@ -81,7 +81,7 @@ impl<D: Device> Pool<D> {
         streams.closed.push_back(arena);
     }
 
-    /// Call when a context is about to be destroyed, after waiting for it. `doomed` picks out its streams. They
+    /// Call when a context has ended, and its work with it. `doomed` picks out its streams. They
     /// are closed and their events given back. Their blocks stay live.
     pub fn forget_streams(&self, mut doomed: impl FnMut(&D::Stream) -> bool) {
         let mut streams = self.streams.lock();

@@ -107,10 +107,6 @@ impl Engine {
     pub fn driver(&self) -> &'static Driver {
         self.driver
     }
-
-    pub fn is_simulated(&self) -> bool {
-        self.driver.is_simulated()
-    }
 }
 
 /// The parent's memory is not the child's, and its locks may be held by threads that the child lacks. So the

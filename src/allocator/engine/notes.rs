@@ -6,7 +6,7 @@ use crate::cuda::PageLog;
 use crate::cuda::types::Ordinal;
 use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId, Space};
 
-pub(super) const PAGE_LOG: PageLog = PageLog { taken: pages_taken, returned: freed };
+pub(super) const PAGE_LOG: PageLog = PageLog { taken: pages_taken, returned: freed, grown };
 
 #[inline]
 pub(super) fn space(kind: Kind, device: Ordinal) -> Space {
@@ -41,11 +41,13 @@ pub(super) fn origin_of(ticket: Ticket) -> Option<OriginId> {
 
 pub(super) fn pages_taken(device: Ordinal, address: u64, bytes: u64) -> Ticket {
     let origin = record::enter().map(|mut entry| entry.bare_origin(space(Kind::PoolPages, device)));
-    let ticket = allocated(origin, address, bytes, 0);
+    allocated(origin, address, bytes, 0)
+}
+
+fn grown(device: Ordinal) {
     if let Some(engine) = Engine::running() {
         engine.describe(device);
     }
-    ticket
 }
 
 #[cold]
@@ -58,17 +60,10 @@ pub(super) fn bad_free(fault: Fault, space: Space, pointer: u64) {
 }
 
 impl Engine {
-    /// Free and total bytes. The driver tells them only of the current context's device.
-    fn memory_of(&self, device: Ordinal) -> Option<(u64, u64)> {
-        let driver = self.driver;
-        (driver.current_device() == Ok(device))
-            .then(|| driver.despite_captures(|| driver.memory_info()).ok())?
-    }
-
     /// Passes on how full the device is. For paths that have just been to the driver for memory anyway.
     pub(super) fn describe(&self, device: Ordinal) {
         if record::is_recording()
-            && let Some((free, total)) = self.memory_of(device)
+            && let Some((free, total)) = self.driver.memory_of(device)
             && let Some(mut entry) = record::enter()
         {
             entry.describe_device(device as u8, &self.driver.device_name(device), total, free);
@@ -76,9 +71,9 @@ impl Engine {
     }
 
     #[cold]
-    pub(super) fn note_out_of_memory(&self, kind: Kind, device: Ordinal, bytes: u64) {
+    pub fn note_out_of_memory(&self, kind: Kind, device: Ordinal, bytes: u64) {
         let Some(mut entry) = record::enter() else { return };
-        let memory = self.memory_of(device).filter(|_| !kind.is_host());
+        let memory = self.driver.memory_of(device).filter(|_| !kind.is_host());
         if let Some((free, total)) = memory {
             entry.describe_device(device as u8, &self.driver.device_name(device), total, free);
         }

@@ -187,10 +187,11 @@ impl Engine {
 
     /// For a pool that has already released its own cache. Returns whether trying again may help.
     pub(super) fn make_room_for_pool(&self, home: &DevicePool) -> bool {
-        let trim = |pool| self.captures.unless_open(|| self.driver.trim_pool(pool, 0).is_ok());
+        let driver = self.driver;
+        let trim = |pool| driver.pool_reserved_bytes(pool) != Ok(0) && driver.trim_pool(pool, 0).is_ok();
         self.release_quarantine(home.ordinal)
             | self.release_cache(home.ordinal)
-            | (home.default.and_then(trim) == Some(true))
+            | (self.captures.unless_open(|| home.default.is_some_and(trim)) == Some(true))
     }
 
     /// Frees memory that is none of ours: `cuMemFreeHost`, and the last resort of the other frees.

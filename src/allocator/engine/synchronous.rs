@@ -46,6 +46,7 @@ impl Engine {
         let address = self.driver.allocate(class).ok()?;
         self.forget_orphans(context.device);
         let pages = notes::pages_taken(context.device, address, class);
+        self.describe(context.device);
         let state = live(origin, address, bytes);
         self.cache.lock().insert(Segment { address, class, context, pages, state, exposed: false });
         Some(address)

@@ -172,6 +172,16 @@ fn out_of_memory_moves_scattered_free_pages_together() {
 }
 
 #[test]
+fn a_request_that_cannot_be_met_maps_nothing() {
+    let program = Program::new(64 * MIB);
+    program.allocate(1, 32 * MIB);
+    let before = program.pool.usage().driver_allocations;
+    assert_eq!(program.try_allocate(1, 48 * MIB), OUT_OF_MEMORY);
+    assert_eq!(program.pool.usage().driver_allocations, before);
+    program.finish();
+}
+
+#[test]
 fn the_last_resort_is_room_between_another_streams_blocks() {
     let program = Program::new(PAGE);
     let [_, freed] = [(); 2].map(|()| program.allocate(1, MIB));

@@ -212,6 +212,10 @@ impl Device for Judge {
         self.memory
     }
 
+    fn has_room(&self, bytes: u64) -> bool {
+        self.call().mapped_bytes() + bytes <= self.memory
+    }
+
     fn page_size(&self) -> Option<u64> {
         self.has_virtual_memory.then_some(PAGE)
     }
