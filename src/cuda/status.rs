@@ -34,9 +34,9 @@ impl Status {
         if self.is_success() { Ok(()) } else { Err(self) }
     }
 
-    /// Whether all later work in the context fails too: a kernel has faulted.
+    /// Whether all later work in the context fails too, as after a kernel's fault.
     pub fn is_sticky(self) -> bool {
-        matches!(self.0, 700 | 702 | 710 | 714..=719)
+        matches!(self.0, 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
     }
 }
 

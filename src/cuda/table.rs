@@ -138,6 +138,8 @@ entry_points! {
     cuStreamBeginCapture_v2_ptsz(stream: StreamHandle, mode: c_uint);
     cuStreamBeginCaptureToGraph(stream: StreamHandle, graph: usize, nodes: usize, edges: usize, count: usize, mode: c_uint);
     cuStreamBeginCaptureToGraph_ptsz(stream: StreamHandle, graph: usize, nodes: usize, edges: usize, count: usize, mode: c_uint);
+    cuStreamBeginRecaptureToGraph(stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize);
+    cuStreamBeginRecaptureToGraph_ptsz(stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize);
     cuStreamEndCapture(stream: StreamHandle, graph: *mut usize);
     cuStreamEndCapture_ptsz(stream: StreamHandle, graph: *mut usize);
 

@@ -62,6 +62,8 @@ macro_rules! __hooked_names {
             cuStreamBeginCapture_v2_ptsz = "cuStreamBeginCapture" since 10010 PerThread;
             cuStreamBeginCaptureToGraph = "cuStreamBeginCaptureToGraph" since 12030 Legacy;
             cuStreamBeginCaptureToGraph_ptsz = "cuStreamBeginCaptureToGraph" since 12030 PerThread;
+            cuStreamBeginRecaptureToGraph = "cuStreamBeginRecaptureToGraph" since 13030 Legacy;
+            cuStreamBeginRecaptureToGraph_ptsz = "cuStreamBeginRecaptureToGraph" since 13030 PerThread;
             cuStreamEndCapture = "cuStreamEndCapture" since 10000 Legacy;
             cuStreamEndCapture_ptsz = "cuStreamEndCapture" since 10000 PerThread;
         }

@@ -97,6 +97,18 @@ hooks! {
         engine.begin_capture(stream.or(StreamHandle::PER_THREAD), forward)
     }
 
+    fn cuStreamBeginRecaptureToGraph(
+        stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize
+    ) |engine, forward| {
+        engine.begin_capture(stream.or(StreamHandle::LEGACY), forward)
+    }
+
+    fn cuStreamBeginRecaptureToGraph_ptsz(
+        stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize
+    ) |engine, forward| {
+        engine.begin_capture(stream.or(StreamHandle::PER_THREAD), forward)
+    }
+
     fn cuStreamEndCapture(stream: StreamHandle, graph: *mut usize) |engine, forward| {
         engine.end_capture(stream.or(StreamHandle::LEGACY), forward)
     }
