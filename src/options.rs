@@ -158,6 +158,12 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     if bytes < u64::MAX as f64 { Ok(bytes.round() as u64) } else { Err(too_large()) }
 }
 
+/// Without its cache PyTorch reports no tensors, and each driver allocation is one. It ignores values other than 0
+/// and 1.
+pub fn pytorch_caches() -> bool {
+    std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_none_or(|value| value != "1")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

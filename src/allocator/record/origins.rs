@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::observers;
 use super::thread::Local;
 use crate::ledger::capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
+use crate::options::pytorch_caches;
 
 const MAX_REMEMBERED: usize = 1 << 17;
 
@@ -82,9 +83,4 @@ fn grown_to<T: Clone + Default>(table: &mut Vec<T>, index: u32) -> &mut T {
         table.resize(index + 1, T::default());
     }
     &mut table[index]
-}
-
-/// Without its cache PyTorch reports no tensors, and each driver allocation is one.
-fn pytorch_caches() -> bool {
-    std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_none_or(|value| value == "0")
 }

@@ -191,9 +191,8 @@ fn python(program: &OsStr) -> (Outcome, Option<Outcome>) {
         (_, "gil") => Lacking(format!("{name} is not one that this vramtrace knows: native stacks only")),
         _ => Lacking(format!("{name} is free-threaded: native stacks only")),
     };
-    let is_uncached = std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_some();
     let torch = match *torch {
-        [version, "hooked"] if is_uncached => {
+        [version, "hooked"] if !vramtrace::options::pytorch_caches() => {
             Lacking(format!("{version}, with its cache turned off by PYTORCH_NO_CUDA_MEMORY_CACHING"))
         }
         [version, "hooked"] => Works(format!("{version}, with the hook that reports each tensor")),
