@@ -7,7 +7,7 @@ use super::context::Context;
 use super::history::{Levels, levels_of, share, sum_by_origin, total};
 use super::stacks::Amount;
 use super::{DeviceReport, Finding, Segment, Span, Verdict};
-use crate::ledger::capture::{Block, Capture, Kind, OriginId};
+use crate::ledger::capture::{Block, Capture, Kind, OriginId, fact};
 
 /// Less than this is what any allocator leaves at the ends of its segments.
 const MIN_FRAGMENTATION: u64 = 32 << 20;
@@ -130,7 +130,6 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
     // The map may be some steps old. Gaps change from step to step far more than empty segments do.
     let free_bytes = reserved_bytes - live_bytes;
     let not_reusable_bytes = free_bytes - map.empty_bytes().unwrap_or(free_bytes).min(free_bytes);
-    let has_framework = capture.origins.iter().any(|origin| origin.space.kind == Kind::Tensor);
     let peak = known.map_or_else(Vec::new, |device| levels_of(&device.peak.levels));
     let report = DeviceReport {
         index,
@@ -140,7 +139,7 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
         reserved_bytes,
         cached_bytes: reserved_bytes - live_bytes - not_reusable_bytes,
         not_reusable_bytes,
-        outside_framework_bytes: if has_framework {
+        outside_framework_bytes: if has_framework(capture) {
             bytes(|k| matches!(k, Kind::Direct | Kind::Pooled))
         } else {
             0
@@ -157,6 +156,18 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
     };
     let finding = fragmentation(context, &report, pinned);
     (report, finding)
+}
+
+/// PyTorch does not tell its hook which segments are a graph's.
+pub fn graph_pools_caveat(context: &Context) -> Option<&'static str> {
+    let capture = context.capture;
+    let may_have_some = capture.process.facts.contains_key(fact::CUDA_GRAPHS) && has_framework(capture);
+    may_have_some
+        .then_some("some of it may be the private pools of CUDA graphs, which last as long as the graphs")
+}
+
+fn has_framework(capture: &Capture) -> bool {
+    capture.origins.iter().any(|origin| origin.space.kind == Kind::Tensor)
 }
 
 fn fragmentation(context: &Context, device: &DeviceReport, pinned: Levels) -> Option<Finding> {
@@ -180,7 +191,7 @@ fn fragmentation(context: &Context, device: &DeviceReport, pinned: Levels) -> Op
         device: Some(device.index),
         bytes: bytes_of(&pinned),
         blocks: total(pinned.iter().map(|(_, amount)| amount.blocks)),
-        advice: advice.into(),
+        advice: graph_pools_caveat(context).map_or(advice.into(), |caveat| format!("{advice}. But {caveat}")),
         sites: context.stacks.sites(pinned),
         ..Finding::default()
     })

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::context::Context;
-use super::devices::{bytes_of, on_device};
+use super::devices::{bytes_of, graph_pools_caveat, on_device};
 use super::history::{Levels, levels_of};
 use super::stacks::Amount;
 use super::words::size;
@@ -13,8 +13,21 @@ use crate::ledger::capture::{Kind, Misuse, OriginId, OutOfMemory};
 
 const MAX_HOLDERS: usize = 10;
 
-pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> OutOfMemoryReport {
+/// Where PyTorch halves its request until one succeeds, to learn how large a cuDNN workspace it could have.
+const PROBES: [&str; 2] = ["Allocator::cacheInfo", "generate_and_filter_plans"];
+/// Where it catches the error and tries cuDNN's next plan.
+const PLAN: &str = "run_conv_plan";
+
+/// `None` for a failure that PyTorch asked for.
+pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> Option<OutOfMemoryReport> {
     let capture = context.capture;
+    let passes_through = |name: &str| {
+        let frames = capture.frames_of(capture.origin(incident.origin).native);
+        frames.flat_map(|frame| &frame.calls).any(|call| call.function.contains(name))
+    };
+    if PROBES.into_iter().any(passes_through) {
+        return None;
+    }
     let device = capture.origin(incident.origin).space.device;
     let (levels, event) = (levels_of(&incident.moment.levels), incident.moment.event);
     let live = on_device(capture, &levels, device, Kind::is_live_on_device);
@@ -45,7 +58,13 @@ pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> OutOfMemoryRe
     let total =
         capture.devices.iter().find(|known| known.index == device).and_then(|known| known.total_bytes);
     (report.fragmentation, report.cause) = cause(&report, total, leaked);
-    report
+    if let Some(caveat) = graph_pools_caveat(context).filter(|_| report.fragmentation) {
+        report.cause += &format!("; {caveat}");
+    }
+    if passes_through(PLAN) {
+        report.cause += ". This was a cuDNN workspace, and PyTorch goes on to its next plan if it has one";
+    }
+    Some(report)
 }
 
 fn cause(report: &OutOfMemoryReport, total: Option<u64>, leaked: u64) -> (bool, String) {

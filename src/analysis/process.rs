@@ -43,7 +43,7 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
     for incident in &capture.incidents {
         match incident {
             Incident::OutOfMemory(incident) => {
-                report.out_of_memory.push(incidents::out_of_memory(&context, incident))
+                report.out_of_memory.extend(incidents::out_of_memory(&context, incident))
             }
             Incident::Misuse(misuse) => report.misuse.push(incidents::misuse(&context, misuse)),
         }

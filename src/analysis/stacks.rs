@@ -263,11 +263,21 @@ fn python_standing(file: &str) -> Standing {
         None if file.starts_with("<frozen") || file.starts_with("<vramtrace") => Standing::Runtime,
         None if STANDARD.iter().any(|part| file.contains(part)) => Standing::Runtime,
         None if TORCH.iter().any(|part| file.contains(part)) => Standing::Framework,
-        None if GENERATED.iter().any(|part| file.contains(part)) => Standing::Package,
+        None if GENERATED.iter().any(|part| file.contains(part)) || is_inductor_module(file) => {
+            Standing::Package
+        }
         // Besides `python -c`, this is the name of code that libraries make with `exec`.
         None if file == "<string>" => Standing::Package,
         None => Standing::User,
     }
+}
+
+/// `torch.compile` names its files by a hash, as `ab/cab….py`, in whichever folder it is told to use.
+fn is_inductor_module(file: &str) -> bool {
+    let mut parts = file.strip_suffix(".py").unwrap_or_default().rsplit('/');
+    let (Some(name), Some(folder)) = (parts.next(), parts.next()) else { return false };
+    let is_hash = name.len() == 52 && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7'));
+    is_hash && name.starts_with('c') && folder == &name[1..3]
 }
 
 fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) -> Standing {
@@ -282,7 +292,7 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         "ld-linux",
         "libpython",
     ];
-    const RUNTIME_NAMES: [&str; 17] = [
+    const RUNTIME_NAMES: &[&str] = &[
         "c10::",
         "at::detail::",
         "torch::unwind::",
@@ -299,6 +309,11 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         "__cudart",
         "libcudart_static",
         "cudaMalloc",
+        "cudaFree",
+        "cudaHostAlloc",
+        // The header's templates, whose names begin with their type.
+        "cudaError cudaMalloc",
+        "cudaError cudaHostAlloc",
         "cuMem",
     ];
     const RUNTIME_FILES: [&str; 6] =
@@ -320,8 +335,14 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         "cub::",
         "rmm::",
     ];
-    const PACKAGE_FILES: [&str; 5] =
-        ["/registry/src/", "/git/checkouts/", "/cuda/include/", "/x86_64-linux/include/", "site-packages/"];
+    const PACKAGE_FILES: [&str; 6] = [
+        "/registry/src/",
+        "/git/checkouts/",
+        "/cuda/include/",
+        "/x86_64-linux/include/",
+        "/sbsa-linux/include/",
+        "site-packages/",
+    ];
     const OUR_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
 
     let function = function.trim_start_matches(['<', '&']);
@@ -330,7 +351,7 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
     let library = module.map_or("", |module| file_name(&module.path));
     let is_package = filed(&PACKAGE_FILES);
     if RUNTIME_MODULES.iter().any(|name| library.starts_with(name))
-        || named(&RUNTIME_NAMES)
+        || named(RUNTIME_NAMES)
         || function == "_start"
         || filed(&RUNTIME_FILES[..4])
         || is_package && filed(&RUNTIME_FILES[4..])
@@ -348,5 +369,27 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         Standing::User
     } else {
         Standing::Package
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compiled_code_is_not_the_users_wherever_it_is_cached() {
+        let name = format!("cab{}", "x2".repeat(25).split_at(49).0);
+        assert_eq!(python_standing(&format!("/scratch/cache/ab/{name}.py")), Standing::Package);
+        assert_eq!(python_standing(&format!("/scratch/models/{name}.py")), Standing::User);
+        assert_eq!(python_standing("/scratch/ab/cab.py"), Standing::User);
+    }
+
+    #[test]
+    fn a_static_cuda_runtime_is_not_the_users() {
+        let program = Module { path: "/job/train".into(), is_executable: true, ..Module::default() };
+        for name in ["cudaFree", "cudaHostAlloc", "cudaError cudaMalloc<float>(float**, unsigned long)"] {
+            assert_eq!(native_standing(Some(&program), name, None), Standing::Runtime);
+        }
+        assert_eq!(native_standing(Some(&program), "train", None), Standing::User);
     }
 }

@@ -30,6 +30,11 @@ def test_running_out_through_fragmentation_says_so(tmp_path):
     assert (incident["live_bytes"], incident["reserved_bytes"]) == (72 << 20, 600 << 20)
 
 
+def test_running_into_the_processs_own_cap_says_so(tmp_path):
+    _, incident = run_out(tmp_path, "limited")
+    assert incident["device_free_bytes"] > 400 << 20 and "a limit on this process" in incident["cause"]
+
+
 def test_torchrun_gives_one_report_that_singles_out_the_odd_rank(tmp_path):
     script = PROGRAMS / "many_ranks.py"
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=3", "--local-addr=127.0.0.1"]

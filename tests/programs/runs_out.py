@@ -1,4 +1,4 @@
-"""Runs out of memory: with `leak` because a list grows, and with `pinned` though most is free."""
+"""Runs out of memory: as a list grows (`leak`), though most is free (`pinned`), or at its own cap (`limited`)."""
 
 import sys
 
@@ -23,4 +23,9 @@ def pinned():
     torch.empty(400 * MIB, device="cuda")
 
 
-{"leak": leak, "pinned": pinned}[sys.argv[1]]()
+def limited():
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    torch.empty(400 * MIB, device="cuda")
+
+
+{"leak": leak, "pinned": pinned, "limited": limited}[sys.argv[1]]()

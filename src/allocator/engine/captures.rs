@@ -6,14 +6,17 @@ use parking_lot::Mutex;
 
 use super::Engine;
 use super::streams::{self, StreamKey};
+use crate::allocator::record;
 use crate::cuda::types::{ContextHandle, StreamHandle};
 use crate::cuda::{Context, Status, Waits};
+use crate::ledger::capture::fact;
 
 #[derive(Default)]
 pub(super) struct Captures {
     /// The stream that each began on, and its context.
     open: Mutex<Vec<(StreamKey, ContextHandle)>>,
     any_open: AtomicBool,
+    any_begun: AtomicBool,
     waits: Waits,
 }
 
@@ -46,6 +49,8 @@ impl Engine {
         let status = forward();
         if !status.is_success() {
             self.forget_capture(key);
+        } else if !self.captures.any_begun.swap(true, SeqCst) {
+            record::set_fact(fact::CUDA_GRAPHS, "captured");
         }
         status
     }

@@ -3,7 +3,7 @@
 use crate::analysis::context::Context;
 use crate::analysis::history::{share, total};
 use crate::analysis::{Figure, HostReport, HostSplit, ProcessReport, StepKind};
-use crate::ledger::capture::{Gauge, Kind, OriginId};
+use crate::ledger::capture::{Gauge, Kind, OriginId, fact};
 
 /// Less growth than this is not worth the user's time.
 const MIN_GROWTH: u64 = 32 << 20;
@@ -99,7 +99,7 @@ impl Readings {
         HostReport {
             resident: figure(|it| it.anonymous() + it.files),
             files: figure(|it| it.files),
-            split: process.facts.contains_key(HOST_FACT).then(|| HostSplit {
+            split: process.facts.contains_key(fact::HOST_MEMORY).then(|| HostSplit {
                 tensors: figure(|it| it.tensors),
                 other_heap: figure(|it| it.heap),
                 kept_by_malloc: figure(|it| it.kept),
@@ -139,9 +139,6 @@ impl Readings {
         is_lasting.then(|| part(&self.all[count - 1]).saturating_sub(lows[0]))
     }
 }
-
-/// The shim sets it under `--host`.
-const HOST_FACT: &str = "host memory";
 
 /// The most that one host's processes held at once, going by each one's last figures. A forked child counts
 /// only what it shares with no other, and files count once. `None` unless there are several.

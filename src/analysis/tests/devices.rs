@@ -1,7 +1,7 @@
 //! Every byte accounted for, fragmentation, libraries, and running out.
 
 use super::*;
-use crate::ledger::capture::Device;
+use crate::ledger::capture::{Device, fact};
 
 impl Program {
     /// A segment of PyTorch's, with the next block at its start.
@@ -62,6 +62,33 @@ fn running_out_is_blamed_on_its_cause() {
         let (fragmentation, text) = cause(requested, free);
         assert!(!fragmentation && text.contains(words), "{text}");
     }
+}
+
+#[test]
+fn running_out_where_pytorch_expects_to_is_told_apart() {
+    let causes = |function: &str| {
+        let mut program = pinned(false);
+        let frame = program.replay.frame(Place::Named, function, "", 0);
+        let origin = program.replay.origin(Space { kind: Kind::Tensor, device: 0 }, &[frame], &[], "");
+        program.replay.out_of_memory(origin, 200 * MIB, Some(MIB));
+        let incidents = program.report().out_of_memory;
+        incidents.iter().map(|incident| incident.cause.contains("next plan")).collect::<Vec<_>>()
+    };
+    assert!(causes("c10::cuda::(anonymous namespace)::CudaMallocAsyncAllocator::cacheInfo").is_empty());
+    assert!(causes("at::native::generate_and_filter_plans").is_empty());
+    assert_eq!(causes("at::native::run_conv_plan"), [true]);
+    assert_eq!(causes("at::native::empty_cuda"), [false]);
+}
+
+#[test]
+fn gaps_may_be_the_pools_of_cuda_graphs() {
+    let mut capture = pinned(false).finish();
+    let blames_graphs = |capture: &Capture| {
+        only(&analyse_process(capture), Verdict::Fragmentation).advice.contains("CUDA graphs")
+    };
+    assert!(!blames_graphs(&capture));
+    capture.process.facts.insert(fact::CUDA_GRAPHS.into(), "captured".into());
+    assert!(blames_graphs(&capture));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub use incidents::{Fault, Incident, Misuse, OutOfMemory};
 pub use origins::{
     Backward, Call, Chain, Frame, FrameId, Origin, OriginId, OwnerId, Place, Usage, file_name,
 };
-pub use process::{Dropped, Ending, Process, Way};
+pub use process::{Dropped, Ending, Process, Way, fact};
 
 pub use crate::stack::{ChainId, Module, ModuleId};
 

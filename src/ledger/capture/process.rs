@@ -67,3 +67,9 @@ pub struct Dropped {
     pub owners: u64,
     pub incidents: u64,
 }
+
+/// The facts that analysis relies on. Each is absent unless true.
+pub mod fact {
+    pub const HOST_MEMORY: &str = "host memory";
+    pub const CUDA_GRAPHS: &str = "CUDA graphs";
+}

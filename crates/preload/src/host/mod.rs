@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 use interface::{Attach, Hooks, Mode, Recorder, Span};
 use libraries::{Libraries, symbol};
 use vramtrace::allocator::record;
+use vramtrace::ledger::capture::fact;
 use vramtrace::options::Options;
 
 static HOOKS: OnceLock<&Hooks> = OnceLock::new();
@@ -22,7 +23,7 @@ static HOOKS: OnceLock<&Hooks> = OnceLock::new();
 pub fn start() {
     let options = Options::get();
     if options.record && options.host {
-        record::set_fact("host memory", "recorded");
+        record::set_fact(fact::HOST_MEMORY, "recorded");
         tensors::start();
         let libraries = Libraries::loaded();
         if libraries.has_simulated_gpu() {

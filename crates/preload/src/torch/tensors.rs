@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use vramtrace::allocator::engine::Engine;
 use vramtrace::allocator::record;
 use vramtrace::ledger::capture::{Kind, OwnerId, Space};
 
@@ -64,10 +65,12 @@ extern "C-unwind" fn report_memory(
 #[unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE")]
 extern "C-unwind" fn report_out_of_memory(size: i64, allocated: usize, reserved: usize, device: Device) {
     static REAL: Real = Real::new(c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE");
-    if let Some(space) = device.space()
-        && let Some(mut entry) = record::enter()
-    {
-        entry.out_of_memory(space, size as u64, None);
+    if let Some(space) = device.space() {
+        if let Some(engine) = Engine::running() {
+            engine.note_out_of_memory(space.kind, space.device.into(), size as u64);
+        } else if let Some(mut entry) = record::enter() {
+            entry.out_of_memory(space, size as u64, None);
+        }
     }
     if let Some(real) = REAL.find() {
         type Report = extern "C-unwind" fn(i64, usize, usize, Device);
