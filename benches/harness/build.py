@@ -1,5 +1,6 @@
 """Fetches the peers and compiles the C++ workers, each only when it is out of date."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -8,8 +9,9 @@ from pathlib import Path
 
 BENCHES = Path(__file__).resolve().parents[1]
 SOURCES = BENCHES / "workers"
-RELEASE = BENCHES.parent / "target/release"
-BUILT = BENCHES.parent / "target/bench"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", BENCHES.parent / "target"))
+RELEASE = TARGET / "release"
+BUILT = TARGET / "bench"
 PEERS = BUILT / "peers"
 PACKAGES = Path(sysconfig.get_path("purelib"))
 
