@@ -69,3 +69,24 @@ CASE(see_what_a_forked_child_gets) {
     }
     CHECK(waitpid(child, NULL, 0) == child);
 }
+
+static _Atomic int gate_is_open;
+
+static void *open_later(void *gate) {
+    usleep(300000);
+    gate_is_open = 1;
+    sem_post(gate);
+    return NULL;
+}
+
+CASE(see_whether_growing_waits_for_the_device) {
+    sem_t gate;
+    pthread_t opener;
+    CUstream other = new_stream();
+    hold(new_stream(), &gate);
+    CHECK(pthread_create(&opener, NULL, open_later, &gate) == 0);
+    take(64 * MiB, other);
+    SEEN("new stream-ordered memory beside a held stream", "%s", gate_is_open ? "took over 0.3 s" : "did not wait");
+    CHECK(pthread_join(opener, NULL) == 0);
+    OK(cuCtxSynchronize());
+}
