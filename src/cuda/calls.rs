@@ -220,8 +220,12 @@ impl Driver {
     }
 
     pub fn pool_reserved_bytes(&self, pool: PoolHandle) -> Result<u64, Status> {
-        written(|bytes: *mut u64| {
-            call!(self.cuMemPoolGetAttribute(pool, pool_attribute::RESERVED, bytes.cast()))
+        written(|bytes: &mut u64| {
+            call!(self.cuMemPoolGetAttribute(
+                pool,
+                pool_attribute::RESERVED,
+                std::ptr::from_mut(bytes).cast()
+            ))
         })
     }
 
