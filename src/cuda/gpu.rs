@@ -97,15 +97,29 @@ impl Gpu {
     fn create_and_map(&self, address: u64, bytes: u64) -> Result<MemoryHandle, Status> {
         let driver = self.driver;
         let handle = driver.create_memory(bytes, &self.properties)?;
-        let mut mappings = self.mappings.lock();
-        let mapped = driver.map(address, bytes, handle).and_then(|()| {
-            driver
-                .set_access(address, bytes, &mappings.access)
-                .inspect_err(|_| _ = driver.unmap(address, bytes))
-        });
-        mapped.inspect_err(|_| _ = driver.release_memory(handle))?;
-        mappings.sizes.insert(address, bytes);
+        driver.map(address, bytes, handle).inspect_err(|_| _ = driver.release_memory(handle))?;
         Ok(handle)
+    }
+
+    fn unmap_and_release(&self, address: u64, bytes: u64, handle: MemoryHandle) -> Result<(), Status> {
+        self.driver.unmap(address, bytes).and(self.driver.release_memory(handle))
+    }
+
+    /// Makes adjacent new mappings usable, with one call for them all. A failure undoes them.
+    fn grant_access(&self, run: &[(u64, u64, MemoryHandle)]) -> Result<(), Status> {
+        let Some(&(start, ..)) = run.first() else { return Ok(()) };
+        let mut mappings = self.mappings.lock();
+        let length = run.iter().map(|(_, bytes, _)| bytes).sum();
+        self.driver.set_access(start, length, &mappings.access).inspect_err(|_| {
+            run.iter()
+                .for_each(|&(address, bytes, handle)| _ = self.unmap_and_release(address, bytes, handle));
+        })?;
+        mappings.sizes.extend(run.iter().map(|&(address, bytes, _)| (address, bytes)));
+        Ok(())
+    }
+
+    fn pages(&self, address: u64, bytes: u64, handle: Option<MemoryHandle>) -> Pages {
+        Pages { handle, ticket: (self.log.taken)(self.ordinal, address, bytes) }
     }
 }
 
@@ -145,9 +159,21 @@ impl Device for Gpu {
         let _ = self.driver.despite_captures(|| self.driver.free_addresses(address, bytes));
     }
 
-    fn map(&self, address: u64, bytes: u64) -> Result<Pages, Status> {
-        let handle = self.driver.despite_captures(|| self.create_and_map(address, bytes))?;
-        Ok(Pages { handle: Some(handle), ticket: (self.log.taken)(self.ordinal, address, bytes) })
+    fn map(&self, mut address: u64, sizes: &[u64], mapped: &mut Vec<Pages>) -> Result<(), Status> {
+        let mut run = Vec::new();
+        let (created, granted) = self.driver.despite_captures(|| {
+            let created = sizes.iter().try_for_each(|&bytes| {
+                run.push((address, bytes, self.create_and_map(address, bytes)?));
+                address += bytes;
+                Ok(())
+            });
+            (created, self.grant_access(&run))
+        });
+        granted?;
+        mapped
+            .extend(run.into_iter().map(|(address, bytes, handle)| self.pages(address, bytes, Some(handle))));
+        (self.log.grown)(self.ordinal);
+        created
     }
 
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Pages), Status> {
@@ -157,11 +183,9 @@ impl Device for Gpu {
             return Err(Status::NOT_SUPPORTED);
         }
         let address = self.driver.despite_captures(|| self.driver.allocate(bytes))?;
-        Ok((address, Pages { handle: None, ticket: (self.log.taken)(self.ordinal, address, bytes) }))
-    }
-
-    fn has_grown(&self) {
+        let pages = self.pages(address, bytes, None);
         (self.log.grown)(self.ordinal);
+        Ok((address, pages))
     }
 
     fn release(&self, address: u64, bytes: u64, pages: Pages) {
@@ -169,7 +193,7 @@ impl Device for Gpu {
         self.mappings.lock().sizes.remove(&address);
         // These fail only once the context has faulted or the driver is shutting down.
         let _ = self.driver.despite_captures(|| match pages.handle {
-            Some(handle) => self.driver.unmap(address, bytes).and(self.driver.release_memory(handle)),
+            Some(handle) => self.unmap_and_release(address, bytes, handle),
             None => self.driver.free(address),
         });
     }

@@ -31,13 +31,12 @@ pub trait Device {
     /// Reserves page-aligned addresses. If it fails, the pool uses plain segments.
     fn reserve(&self, bytes: u64) -> Result<u64, Self::Error>;
     fn unreserve(&self, address: u64, bytes: u64);
-    /// Creates one handle, maps it at `address` and grants access. A failure leaves nothing behind.
-    fn map(&self, address: u64, bytes: u64) -> Result<Self::Memory, Self::Error>;
+    /// Maps a handle of each size, end to end from `address`, and adds them to `mapped`, ready for use. After
+    /// a failure it may have added the first few.
+    fn map(&self, address: u64, sizes: &[u64], mapped: &mut Vec<Self::Memory>) -> Result<(), Self::Error>;
     /// A plain driver allocation.
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Self::Memory), Self::Error>;
-    /// Follows the calls of those two that made up one growth.
-    fn has_grown(&self) {}
-    /// Undoes one whole `map` or `allocate_segment`. No work is using the memory.
+    /// Gives back one whole handle or segment. No work is using the memory.
     fn release(&self, address: u64, bytes: u64, memory: Self::Memory);
 
     /// Records an event on a stream that the calling thread has just named in a call of its own.

@@ -47,7 +47,6 @@ impl<D: Device> Pool<D> {
             Some((hole, needed, page)) => self.map(books, tier, hole, needed, page)?,
             None => self.add_segment(arena, books, tier, units)?,
         }
-        self.device.has_grown();
         // A growth that fails half way is taken back, and sets no peak.
         let usage = &mut self.meter.lock().usage;
         usage.peak_reserved = usage.peak_reserved.max(usage.reserved);
@@ -92,12 +91,15 @@ impl<D: Device> Pool<D> {
         let least =
             if is_eager { size::units(books.reserved / GROWTH_DIVISOR).min(handle) / page * page } else { 0 };
         let end = hole.start + needed.max(least).min(hole.end - hole.start);
-        for offset in (hole.start..end).step_by(handle as usize) {
-            let units = handle.min(end - offset);
-            let memory = self.device.map(books.tiers[tier].space.address(offset), size::bytes(units))?;
+        let handles =
+            (hole.start..end).step_by(handle as usize).map(|offset| (offset, handle.min(end - offset)));
+        let sizes: Vec<_> = handles.clone().map(|(_, units)| size::bytes(units)).collect();
+        let mut mapped = Vec::new();
+        let result = self.device.map(books.tiers[tier].space.address(hole.start), &sizes, &mut mapped);
+        for ((offset, units), memory) in handles.zip(mapped) {
             self.add_chunk(books, tier, offset, units, memory);
         }
-        Ok(())
+        result
     }
 
     fn add_segment(

@@ -1,4 +1,4 @@
-"""Runs out of memory: as a list grows (`leak`), though most is free (`pinned`), or at its own cap (`limited`)."""
+"""Runs out of memory: as a list grows (`leak`), with most free (`pinned`), or at a cap (`limited`)."""
 
 import sys
 

@@ -236,12 +236,16 @@ impl Device for Judge {
         assert_eq!(world.mapped.range(address..address + bytes).next(), None);
     }
 
-    fn map(&self, address: u64, bytes: u64) -> Result<u64, Fault> {
-        let mut world = self.call();
-        assert!(bytes > 0 && (address | bytes).is_multiple_of(PAGE));
-        let (start, length) = world.reservations.range(..=address).next_back().expect("a reservation");
-        assert!(address + bytes <= start + length, "mapped past the end of a reservation");
-        self.take_memory(&mut world, address, bytes)
+    fn map(&self, mut address: u64, sizes: &[u64], mapped: &mut Vec<u64>) -> Result<(), Fault> {
+        for &bytes in sizes {
+            let mut world = self.call();
+            assert!(bytes > 0 && (address | bytes).is_multiple_of(PAGE));
+            let (start, length) = world.reservations.range(..=address).next_back().expect("a reservation");
+            assert!(address + bytes <= start + length, "mapped past the end of a reservation");
+            mapped.push(self.take_memory(&mut world, address, bytes)?);
+            address += bytes;
+        }
+        Ok(())
     }
 
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, u64), Fault> {

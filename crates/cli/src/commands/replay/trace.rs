@@ -124,6 +124,14 @@ struct Paper {
 #[derive(Debug)]
 struct Full;
 
+impl Paper {
+    fn take(&self, bytes: u64) -> Result<(), Full> {
+        self.taken
+            .set(self.taken.get().checked_add(bytes).filter(|&taken| taken <= self.memory).ok_or(Full)?);
+        Ok(())
+    }
+}
+
 impl Device for Paper {
     type Stream = ();
     type Event = ();
@@ -150,15 +158,13 @@ impl Device for Paper {
         Ok(self.next_address.replace(self.next_address.get().checked_add(bytes).ok_or(Full)?))
     }
 
-    fn map(&self, _: u64, bytes: u64) -> Result<(), Full> {
-        self.taken
-            .set(self.taken.get().checked_add(bytes).filter(|&taken| taken <= self.memory).ok_or(Full)?);
-        Ok(())
+    fn map(&self, _: u64, sizes: &[u64], mapped: &mut Vec<()>) -> Result<(), Full> {
+        sizes.iter().try_for_each(|&bytes| self.take(bytes).map(|memory| mapped.push(memory)))
     }
 
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, ()), Full> {
         let address = self.reserve(bytes)?;
-        Ok((address, self.map(address, bytes)?))
+        Ok((address, self.take(bytes)?))
     }
 
     fn release(&self, _: u64, bytes: u64, (): ()) {
