@@ -1,7 +1,7 @@
 //! The C library's own `dlsym`, which our hook of that name hides, and what else we ask of the loader.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::Waits;
@@ -34,10 +34,36 @@ pub unsafe fn symbol(library: *mut c_void, name: &CStr) -> Option<usize> {
     // SAFETY: the caller vouches for the handle.
     let address = unsafe { dlsym(library, name.as_ptr()) };
     if address.is_null() {
-        take_error();
+        forget_error();
         return None;
     }
     Some(address as usize)
+}
+
+/// [`symbol`], as a pointer to a function.
+///
+/// # Safety
+/// As for [`symbol`], and `F` is the type of a pointer to the function called `name`.
+pub unsafe fn function<F: Copy>(library: *mut c_void, name: &CStr) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<usize>()) };
+    // SAFETY: the caller's promise.
+    unsafe { symbol(library, name).map(|address| std::mem::transmute_copy(&address)) }
+}
+
+/// A handle on a library that is already loaded. A failure leaves nothing for the program's `dlerror`.
+pub fn reopen(path: &CStr, flags: c_int) -> Option<*mut c_void> {
+    // SAFETY: the path is terminated, and `RTLD_NOLOAD` loads nothing.
+    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | flags) };
+    if library.is_null() {
+        forget_error();
+        return None;
+    }
+    Some(library)
+}
+
+fn forget_error() {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::dlerror() };
 }
 
 /// The loader's last complaint on this thread, which it then forgets.
@@ -47,37 +73,48 @@ pub fn take_error() -> String {
         .unwrap_or_default()
 }
 
+/// Shows `visit` each loaded object and its path, which is empty for the executable, until it returns true.
+/// Returns whether it did. The loader's lock is held meanwhile.
+pub fn any_object(mut visit: impl FnMut(&libc::dl_phdr_info, &CStr) -> bool) -> bool {
+    type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &CStr) -> bool;
+
+    unsafe extern "C" fn show(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `visit` is the local below.
+        let (info, visit) = unsafe { (&*info, &mut *visit.cast::<Visit>()) };
+        // SAFETY: a name that is not null is terminated.
+        let path = if info.dlpi_name.is_null() { c"" } else { unsafe { CStr::from_ptr(info.dlpi_name) } };
+        visit(info, path).into()
+    }
+
+    let mut visit: Visit = &mut visit;
+    // SAFETY: `show` expects a `Visit`, and this one outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(show), (&raw mut visit).cast()) != 0 }
+}
+
+/// Whether the last part of `path` begins with `prefix`.
+pub fn is_named(path: &CStr, prefix: &str) -> bool {
+    path.to_bytes()
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .is_some_and(|file| file.starts_with(prefix.as_bytes()))
+}
+
 /// Whether PyTorch's CUDA allocator has been loaded. It looks again only when some library has been.
 pub fn pytorch_is_loaded() -> bool {
     static FOUND: AtomicBool = AtomicBool::new(false);
     static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, loads: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid record, and `loads` is the local below.
-        let (info, loads) = unsafe { (&*info, &mut *loads.cast::<u64>()) };
-        *loads = info.dlpi_adds;
-        if *loads == LOADS_SEEN.load(Relaxed) {
-            return 1;
-        }
-        if info.dlpi_name.is_null() {
-            return 0;
-        }
-        // SAFETY: a name that is not null is terminated.
-        let path = unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes();
-        let is_pytorch =
-            path.rsplit(|&byte| byte == b'/').next().is_some_and(|file| file.starts_with(b"libc10_cuda"));
-        if is_pytorch {
-            FOUND.store(true, Relaxed);
-        }
-        is_pytorch.into()
-    }
-
     if !FOUND.load(Relaxed) {
         between_forks(|| {
-            let mut loads = 0u64;
-            // SAFETY: `visit` has the signature that the loader calls, and `loads` outlives the call.
-            unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut loads).cast()) };
-            LOADS_SEEN.store(loads, Relaxed);
+            let (seen, mut loads) = (LOADS_SEEN.load(Acquire), 0);
+            let stopped = any_object(|info, path| {
+                loads = info.dlpi_adds;
+                loads == seen || is_named(path, "libc10_cuda")
+            });
+            if loads != seen {
+                FOUND.fetch_or(stopped, Relaxed);
+                LOADS_SEEN.store(loads, Release);
+            }
         });
     }
     FOUND.load(Relaxed)

@@ -3,7 +3,6 @@
 //! All that a reader remembers belongs to one [`Tracer`]. There is no lock here, so nothing can be left
 //! held by `fork`.
 
-mod lookup;
 mod native;
 mod python;
 mod store;

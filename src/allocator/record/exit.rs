@@ -3,11 +3,12 @@
 //! Static destructors free memory, so this runs after all of them. Our own finaliser is called among them,
 //! and registers an exit handler, which glibc then calls once they are all done. It makes no CUDA call.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use super::recording::{self, Recording};
 use super::thread;
 use crate::analysis::{self, Settings};
+use crate::cuda::loader;
 use crate::ledger::capture::{Ending, Way};
 use crate::ledger::{self, lock};
 use crate::options::{LEAK_STATUS, Options, say, write_to_stderr};
@@ -35,11 +36,10 @@ pub(super) fn stay_loaded() {
         let mut place = std::mem::zeroed::<libc::Dl_info>();
         // Naming the finaliser also makes the linker keep it.
         if libc::dladdr(std::ptr::from_ref(std::hint::black_box(&FINALISER)).cast(), &mut place) != 0
-            && libc::dlopen(place.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
-                .is_null()
+            && !place.dli_fname.is_null()
         {
             // An executable cannot be opened by name, and need not be.
-            libc::dlerror();
+            loader::reopen(CStr::from_ptr(place.dli_fname), libc::RTLD_NODELETE);
         }
     }
 }
@@ -82,7 +82,7 @@ fn finish(recording: &Recording) -> bool {
     let settings =
         Settings::new(options.leak_threshold, options.suppressions.as_deref()).unwrap_or_else(|error| {
             say(format_args!("{error}; nothing is suppressed"));
-            Settings::new(options.leak_threshold, None).unwrap_or_default()
+            Settings { leak_threshold: options.leak_threshold, ..Settings::default() }
         });
     let report = analysis::analyse(&[capture], &settings);
     let fails = options.fail_on_leak && report.fails_gate();

@@ -1,11 +1,11 @@
 //! What other parts of the process add to the recording: holder walks and gauges.
 
-use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::recording;
+use crate::cuda::loader;
 use crate::ledger::capture::{Gauge, WalkReason};
 use crate::ledger::{Observers, process};
 
@@ -13,7 +13,7 @@ type ReadGauges = fn(&mut Vec<(Gauge, u64)>);
 
 static SCHEDULE_WALK: OnceLock<fn(WalkReason) -> bool> = OnceLock::new();
 static READ_GAUGES: OnceLock<ReadGauges> = OnceLock::new();
-static SIMULATED_RESIDENT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+static SIMULATED_RESIDENT: AtomicUsize = AtomicUsize::new(0);
 static WALKS: AtomicU64 = AtomicU64::new(0);
 static PYTHON_HAS_ALLOCATED: AtomicBool = AtomicBool::new(false);
 
@@ -52,13 +52,9 @@ pub(super) fn walks_done() -> u64 {
 
 /// Call holding no lock: the look-up takes the loader's.
 pub(super) fn for_ledger() -> Observers {
-    // SAFETY: the name is a C string.
-    let resident = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"vramtraceSimResidentBytes".as_ptr()) };
-    if resident.is_null() {
-        // SAFETY: it has no preconditions. The program must not find our failure in its own `dlerror`.
-        unsafe { libc::dlerror() };
-    }
-    SIMULATED_RESIDENT.store(resident, Relaxed);
+    // SAFETY: the handle is one of the `RTLD_` ones.
+    let resident = unsafe { loader::symbol(libc::RTLD_DEFAULT, c"vramtraceSimResidentBytes") };
+    SIMULATED_RESIDENT.store(resident.unwrap_or(0), Relaxed);
     Observers {
         read_gauges,
         walk_due: |reason| {
@@ -72,9 +68,9 @@ fn read_gauges(gauges: &mut Vec<(Gauge, u64)>) {
     gauges
         .extend(recording::current().map(|recording| (Gauge::ResidentOurs, recording.ledger.mapped_bytes())));
     let simulated = SIMULATED_RESIDENT.load(Relaxed);
-    if !simulated.is_null() {
+    if simulated != 0 {
         // SAFETY: the simulated driver, which is preloaded and stays, defines it with this type.
-        let read = unsafe { std::mem::transmute::<*mut c_void, extern "C" fn() -> u64>(simulated) };
+        let read = unsafe { std::mem::transmute::<usize, extern "C" fn() -> u64>(simulated) };
         gauges.push((Gauge::ResidentSimulated, read()));
     }
     if let Some(read) = READ_GAUGES.get() {

@@ -1,6 +1,6 @@
 //! The executable or shared library that an address belongs to, read from the loader's own records.
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
+use crate::cuda::loader;
 use crate::stack::{Module, symbols};
 
 /// Valid only while the object stays loaded, as it does while one of its functions is on our stack.
@@ -43,8 +44,9 @@ fn find_object() -> Option<FindObject> {
     const NOT_LOOKED_UP: usize = 1;
     static ADDRESS: AtomicUsize = AtomicUsize::new(NOT_LOOKED_UP);
     if ADDRESS.load(Ordering::Relaxed) == NOT_LOOKED_UP {
-        ADDRESS
-            .store(crate::stack::lookup::symbol(libc::RTLD_DEFAULT, c"_dl_find_object"), Ordering::Relaxed);
+        // SAFETY: the handle is one of the `RTLD_` ones.
+        let address = unsafe { loader::symbol(libc::RTLD_DEFAULT, c"_dl_find_object") };
+        ADDRESS.store(address.unwrap_or(0), Ordering::Relaxed);
     }
     // SAFETY: the address is null or that of the function with this signature.
     unsafe { std::mem::transmute::<usize, Option<FindObject>>(ADDRESS.load(Ordering::Relaxed)) }
@@ -72,25 +74,16 @@ impl LoadedObject {
     }
 
     pub fn by_iteration(address: usize) -> Option<Self> {
-        type Search = (usize, Option<LoadedObject>);
-        unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-            // SAFETY: the loader passes a valid description, and the `Search` that we gave it.
-            unsafe {
-                let (info, (address, found)) = (&*info, &mut *search.cast::<Search>());
-                *found = LoadedObject::new(
-                    info.dlpi_addr as usize,
-                    info.dlpi_name,
-                    info.dlpi_phdr,
-                    info.dlpi_phnum,
-                )
-                .filter(|object| object.segment_from(*address).is_some());
-                found.is_some().into()
+        let mut found = None;
+        loader::any_object(|info, _| {
+            // SAFETY: this is the loader's own description.
+            found = unsafe {
+                Self::new(info.dlpi_addr as usize, info.dlpi_name, info.dlpi_phdr, info.dlpi_phnum)
             }
-        }
-        let mut search: Search = (address, None);
-        // SAFETY: `search` outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-        search.1
+            .filter(|object| object.segment_from(address).is_some());
+            found.is_some()
+        });
+        found
     }
 
     /// # Safety

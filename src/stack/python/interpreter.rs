@@ -1,8 +1,6 @@
 //! Finds the CPython in this process, if there is one whose frames we can read.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::io::Write;
-use std::mem::transmute;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use once_cell::race::OnceBox;
@@ -10,7 +8,8 @@ use once_cell::race::OnceBox;
 use super::deaths;
 use super::layout::{Layout, field};
 use super::layouts::LAYOUTS;
-use crate::stack::lookup::symbol;
+use crate::cuda::loader::{self, function, symbol};
+use crate::options::say;
 
 type ThreadState = unsafe extern "C" fn() -> usize;
 type IsFinalizing = unsafe extern "C" fn() -> c_int;
@@ -50,7 +49,8 @@ pub fn python_version() -> Option<&'static str> {
 fn found() -> Option<&'static Found> {
     static SEARCHED: AtomicBool = AtomicBool::new(false);
     if !SEARCHED.load(Ordering::Acquire) {
-        search(libc::RTLD_DEFAULT);
+        // SAFETY: the handle is one of the `RTLD_` ones.
+        unsafe { search(libc::RTLD_DEFAULT) };
         SEARCHED.store(true, Ordering::Release);
     }
     FOUND.get()
@@ -58,34 +58,34 @@ fn found() -> Option<&'static Found> {
 
 /// A program may load Python late. Its library then shows up in a native stack.
 pub(in crate::stack) fn notice_library(path: &CStr) {
-    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    if FOUND.get().is_none() && name.starts_with(b"libpython") {
-        // SAFETY: this loads nothing. The handle is never closed, which keeps our pointers into it valid.
-        let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-        if !library.is_null() && search(library).is_some() {
-            crate::stack::code_unloaded();
-        }
+    if FOUND.get().is_none()
+        && loader::is_named(path, "libpython")
+        && let Some(library) = loader::reopen(path, 0)
+        // SAFETY: the handle is never closed.
+        && unsafe { search(library) }.is_some()
+    {
+        crate::stack::code_unloaded();
     }
 }
 
-fn search(library: *mut c_void) -> Option<()> {
-    // SAFETY: the symbol is null or CPython's function, which may be called at any time and returns a C string.
-    let banner = unsafe {
-        CStr::from_ptr(transmute::<usize, Option<GetVersion>>(symbol(library, c"Py_GetVersion"))?())
-    };
+/// # Safety
+/// `library` is `RTLD_DEFAULT`, or a handle that is never closed.
+unsafe fn search(library: *mut c_void) -> Option<()> {
+    // SAFETY: CPython's function of this name may be called at any time, and returns a C string.
+    let banner = unsafe { CStr::from_ptr(function::<GetVersion>(library, c"Py_GetVersion")?()) };
     let mut version = banner.to_string_lossy().split(' ').next()?.to_owned();
-    let is_free_threaded = symbol(library, c"_Py_DecRefShared") != 0;
+    // SAFETY: the caller's promise.
+    let is_free_threaded = unsafe { symbol(library, c"_Py_DecRefShared") }.is_some();
     let layout = layout_for(&version).filter(|_| !is_free_threaded);
-    let readable = layout.and_then(|layout| Interpreter::bind(library, layout));
+    // SAFETY: the caller's promise, and the layout is that of this library's version.
+    let readable = layout.and_then(|layout| unsafe { Interpreter::bind(library, layout) });
     if is_free_threaded {
         version.push_str(" (free-threaded)");
     }
     if FOUND.set(Box::new(Found { version, readable })).is_ok()
         && let Some(Found { version, readable: None }) = FOUND.get()
     {
-        let warning =
-            format!("vramtrace: cannot read the frames of Python {version}; stacks will be native only\n");
-        let _ = std::io::stderr().write_all(warning.as_bytes());
+        say(format_args!("cannot read the frames of Python {version}; stacks will be native only"));
     }
     Some(())
 }
@@ -103,24 +103,25 @@ fn layout_for(version: &str) -> Option<&'static Layout> {
 }
 
 impl Interpreter {
-    fn bind(library: *mut c_void, layout: &'static Layout) -> Option<Self> {
-        let need = |name| Some(symbol(library, name)).filter(|&address| address != 0);
-        let code_type = need(c"PyCode_Type")?;
+    /// # Safety
+    /// As for `search`, and `layout` is for the version of Python in `library`.
+    unsafe fn bind(library: *mut c_void, layout: &'static Layout) -> Option<Self> {
         // SAFETY: each symbol has the type that CPython's headers give it.
         unsafe {
+            let code_type = symbol(library, c"PyCode_Type")?;
             // A build option that changes the object header, such as `Py_TRACE_REFS`, shows here.
             if field::<usize>(code_type, layout.type_size) != layout.code_size {
                 return None;
             }
-            let is_finalizing = need(c"Py_IsFinalizing").or_else(|| need(c"_Py_IsFinalizing"))?;
             let interpreter = Self {
-                eval_loop: need(c"_PyEval_EvalFrameDefault")?,
+                eval_loop: symbol(library, c"_PyEval_EvalFrameDefault")?,
                 layout,
                 code_type,
-                line_of: transmute::<usize, LineOf>(need(c"PyCode_Addr2Line")?),
-                location_of: transmute::<usize, Option<LocationOf>>(symbol(library, c"PyCode_Addr2Location")),
-                this_thread_state: transmute::<usize, ThreadState>(need(c"PyGILState_GetThisThreadState")?),
-                is_finalizing: transmute::<usize, IsFinalizing>(is_finalizing),
+                line_of: function(library, c"PyCode_Addr2Line")?,
+                location_of: function(library, c"PyCode_Addr2Location"),
+                this_thread_state: function(library, c"PyGILState_GetThisThreadState")?,
+                is_finalizing: function(library, c"Py_IsFinalizing")
+                    .or_else(|| function(library, c"_Py_IsFinalizing"))?,
             };
             deaths::watch((code_type + layout.type_dealloc) as *mut usize);
             Some(interpreter)

@@ -4,11 +4,12 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use libc::RTLD_DEFAULT;
 use vramtrace::allocator::record;
+use vramtrace::cuda::loader::{function, symbol};
 use vramtrace::ledger::capture::Gauge;
 
 use super::interface::Hooks;
-use super::libraries::symbol;
 
 type Mallctl = unsafe extern "C" fn(*const c_char, *mut c_void, *mut usize, *mut c_void, usize) -> c_int;
 type NumericProperty = unsafe extern "C" fn(*const c_char, *mut usize) -> c_int;
@@ -25,10 +26,10 @@ static IS_FORKED: AtomicBool = AtomicBool::new(false);
 pub fn start(hooks: &'static Hooks) {
     // SAFETY: each symbol has the type that its allocator's header gives it.
     let malloc = unsafe {
-        let is_glibc = symbol::<usize>(c"__libc_malloc") == Some((hooks.real_malloc)());
-        (symbol(c"mallctl").map(Malloc::Jemalloc))
-            .or_else(|| symbol(c"MallocExtension_GetNumericProperty").map(Malloc::Tcmalloc))
-            .or_else(|| symbol(c"mallinfo2").filter(|_| is_glibc).map(Malloc::Glibc))
+        let is_glibc = symbol(RTLD_DEFAULT, c"__libc_malloc") == Some((hooks.real_malloc)());
+        (function(RTLD_DEFAULT, c"mallctl").map(Malloc::Jemalloc))
+            .or_else(|| function(RTLD_DEFAULT, c"MallocExtension_GetNumericProperty").map(Malloc::Tcmalloc))
+            .or_else(|| function(RTLD_DEFAULT, c"mallinfo2").filter(|_| is_glibc).map(Malloc::Glibc))
     };
     let _ = HEAP.set((malloc, hooks));
     record::on_gauges(read);

@@ -7,11 +7,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use vramtrace::allocator::record::{self, Entry};
+use vramtrace::cuda::loader;
 use vramtrace::ledger::capture::{Kind, OriginId, OwnerId, Space};
 use vramtrace::stack::{PythonActivity, python_activity};
 
 use super::interface::{Sampler, Span};
-use super::{libraries, tensors};
+use super::tensors;
 
 const HEAP: Space = Space { kind: Kind::Heap, device: 0 };
 
@@ -118,7 +119,7 @@ fn may_yet_make_tensors(activity: PythonActivity, weight: usize) -> bool {
         }
         PythonActivity::Running => {
             if !HAS_TORCH.load(Relaxed) && HAS_IMPORTED.load(Relaxed) && HAS_IMPORTED.swap(false, Relaxed) {
-                HAS_TORCH.store(libraries::is_loaded("/libc10.so"), Relaxed);
+                HAS_TORCH.store(loader::any_object(|_, path| loader::is_named(path, "libc10.so")), Relaxed);
             }
             HAS_TORCH.load(Relaxed) && SINCE_TORCH.fetch_add(weight, Relaxed) < WAIT_FOR_TENSORS
         }

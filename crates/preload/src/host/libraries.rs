@@ -1,8 +1,10 @@
 //! Where each library's code lies.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use vramtrace::cuda::loader;
 
 use super::interface::Span;
 
@@ -17,16 +19,10 @@ pub struct Libraries(Vec<Library>);
 
 impl Libraries {
     pub fn loaded() -> Self {
-        unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
-            // SAFETY: the loader passes a valid record, and `all` is the vector below.
-            let (info, all) = unsafe { (&*info, &mut *all.cast::<Vec<Library>>()) };
-            // SAFETY: the record's name and headers are valid during the call.
-            let (path, headers) = unsafe {
-                (
-                    CStr::from_ptr(info.dlpi_name),
-                    std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-                )
-            };
+        let mut all = Vec::new();
+        loader::any_object(|info, path| {
+            // SAFETY: the record's headers are valid during the visit.
+            let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
             let segments = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
             let start = segments().map(|header| header.p_vaddr).min().unwrap_or(0);
             let end = segments().map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
@@ -44,11 +40,8 @@ impl Libraries {
                     size: (end - start) as usize,
                 },
             });
-            0
-        }
-        let mut all = Vec::<Library>::new();
-        // SAFETY: `note` expects this vector, which outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+            false
+        });
         Self(all)
     }
 
@@ -87,33 +80,5 @@ impl Libraries {
             .find(|library| library.name.starts_with(prefix))
             .map(|library| library.span)
             .unwrap_or_default()
-    }
-}
-
-pub fn is_loaded(path_end: &str) -> bool {
-    unsafe extern "C" fn matches(info: *mut libc::dl_phdr_info, _: usize, path_end: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid record, and `path_end` is the reference below.
-        unsafe {
-            CStr::from_ptr((*info).dlpi_name)
-                .to_bytes()
-                .ends_with((*path_end.cast::<&str>()).as_bytes())
-                .into()
-        }
-    }
-    // SAFETY: `matches` only reads the reference, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(matches), (&raw const path_end).cast_mut().cast()) != 0 }
-}
-
-/// # Safety
-/// `F` is the type of a pointer to the function called `name`.
-pub unsafe fn symbol<F>(name: &CStr) -> Option<F> {
-    // SAFETY: the caller's promise. The program's next `dlerror` must not report our failure.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        if address.is_null() {
-            libc::dlerror();
-            return None;
-        }
-        Some(std::mem::transmute_copy(&address))
     }
 }

@@ -12,8 +12,9 @@ mod tensors;
 use std::sync::OnceLock;
 
 use interface::{Attach, Hooks, Mode, Recorder, Span};
-use libraries::{Libraries, symbol};
+use libraries::Libraries;
 use vramtrace::allocator::record;
+use vramtrace::cuda::loader;
 use vramtrace::ledger::capture::fact;
 use vramtrace::options::Options;
 
@@ -37,8 +38,8 @@ pub fn start() {
 
 fn attach(libraries: &Libraries) -> Result<(), &'static str> {
     // SAFETY: the symbol, if there is one, has this type in every version.
-    let attach =
-        unsafe { symbol::<Attach>(interface::ATTACH) }.ok_or("libvramtrace_host.so is not in LD_PRELOAD")?;
+    let attach = unsafe { loader::function::<Attach>(libc::RTLD_DEFAULT, interface::ATTACH) }
+        .ok_or("libvramtrace_host.so is not in LD_PRELOAD")?;
     let mut ours = [Span::default(); 8];
     ours.iter_mut().zip(libraries.ours()).for_each(|(place, span)| *place = span);
     let start = libraries.ours().map(|span| span.start).min().unwrap_or(0);

@@ -2,10 +2,10 @@
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
-use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 use vramtrace::allocator::record;
+use vramtrace::cuda::loader;
 
 #[repr(C)]
 pub struct Object {
@@ -51,9 +51,9 @@ macro_rules! functions {
                 // SAFETY: each type is that of CPython's function of that name.
                 unsafe {
                     Some(Self {
-                        $($name: symbol(concat!(stringify!($name), "\0"))?,)*
-                        PyThreadState_EnterTracing: symbol("PyThreadState_EnterTracing\0"),
-                        PyThreadState_LeaveTracing: symbol("PyThreadState_LeaveTracing\0"),
+                        $($name: function(CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?)?,)*
+                        PyThreadState_EnterTracing: function(c"PyThreadState_EnterTracing"),
+                        PyThreadState_LeaveTracing: function(c"PyThreadState_LeaveTracing"),
                     })
                 }
             }
@@ -109,17 +109,10 @@ functions! {
 }
 
 /// # Safety
-/// `name` ends in NUL, and `T` is the function's type.
-unsafe fn symbol<T: Copy>(name: &str) -> Option<T> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        let Some(address) = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr().cast())) else {
-            // The program must not find our failure in its own `dlerror`.
-            libc::dlerror();
-            return None;
-        };
-        Some(std::mem::transmute_copy(&address))
-    }
+/// `F` is the type of a pointer to the function called `name`.
+unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe { loader::function(libc::RTLD_DEFAULT, name) }
 }
 
 static API: OnceLock<Option<Api>> = OnceLock::new();
@@ -131,10 +124,11 @@ pub fn running() -> Option<&'static Api> {
         let number = vramtrace::stack::python_version()?;
         // SAFETY: these are the functions' types. The version is a constant string.
         let version = unsafe {
-            if symbol::<extern "C" fn() -> c_int>("Py_IsInitialized\0")?() == 0 {
+            if function::<extern "C" fn() -> c_int>(c"Py_IsInitialized")?() == 0 {
                 return None;
             }
-            CStr::from_ptr(symbol::<extern "C" fn() -> *const c_char>("Py_GetVersion\0")?()).to_string_lossy()
+            CStr::from_ptr(function::<extern "C" fn() -> *const c_char>(c"Py_GetVersion")?())
+                .to_string_lossy()
         };
         let api = Api::load().filter(|_| suits(&version));
         record::set_fact("python", number);

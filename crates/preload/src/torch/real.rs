@@ -1,7 +1,9 @@
 //! Finds the function that a hook stands in front of.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use vramtrace::cuda::loader;
 
 pub struct Real {
     name: &'static CStr,
@@ -39,20 +41,15 @@ impl Real {
         });
         let ours = library_of(loaded_libraries as *const () as usize);
         let address = libraries.iter().find_map(|path| {
-            // SAFETY: both strings end in NUL, and `RTLD_NOLOAD` runs no code. The library that defines the
-            // function is left open, so that the address stays good.
-            unsafe {
-                let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY);
-                if library.is_null() {
-                    return None;
-                }
-                let address = libc::dlsym(library, self.name.as_ptr()) as usize;
-                if address != 0 && library_of(address) != ours {
-                    return Some(address);
-                }
-                libc::dlclose(library);
-                None
+            let library = loader::reopen(path, 0)?;
+            // SAFETY: the handle is open.
+            let address = unsafe { loader::symbol(library, self.name) }.filter(|&at| library_of(at) != ours);
+            // The library that defines the function is left open, so that the address stays good.
+            if address.is_none() {
+                // SAFETY: it was opened above, and is not used again.
+                unsafe { libc::dlclose(library) };
             }
+            address
         })?;
         self.address.store(address, Relaxed);
         Some(address)
@@ -69,18 +66,10 @@ fn library_of(address: usize) -> usize {
 }
 
 fn loaded_libraries() -> Vec<CString> {
-    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid record, and `paths` is the vector below.
-        unsafe {
-            let path = (*info).dlpi_name;
-            if !path.is_null() && *path != 0 {
-                (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr(path).to_owned());
-            }
-        }
-        0
-    }
-    let mut paths = Vec::<CString>::new();
-    // SAFETY: `note` expects this vector, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
+    let mut paths = Vec::new();
+    loader::any_object(|_, path| {
+        paths.extend((!path.is_empty()).then(|| path.to_owned()));
+        false
+    });
     paths
 }
