@@ -9,6 +9,7 @@ mod store;
 pub mod symbols;
 #[cfg(test)]
 mod test_support;
+pub mod thread;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

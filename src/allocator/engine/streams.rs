@@ -156,8 +156,7 @@ pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Str
 impl Drop for Farewell {
     fn drop(&mut self) {
         // The main thread ends with the process, when CUDA may no longer be called.
-        // SAFETY: neither call has preconditions.
-        let is_main = unsafe { libc::syscall(libc::SYS_gettid) == i64::from(libc::getpid()) };
+        let is_main = crate::stack::thread::is_main();
         if let Some(engine) = Engine::running().filter(|_| !is_main) {
             let thread = Queue::thread_of(StreamHandle::PER_THREAD);
             engine.close_streams(|key, _| key.thread == thread);

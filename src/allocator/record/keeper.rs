@@ -1,4 +1,4 @@
-//! Our one thread. Off the hot path, it writes the capture file, answers readers and keeps walks coming.
+//! The recorder's thread. Off the hot path, it writes the capture file, answers readers and keeps walks coming.
 
 use std::time::{Duration, Instant};
 
@@ -6,6 +6,7 @@ use super::recording::{self, Recording};
 use super::{observers, thread};
 use crate::ledger::capture::WalkReason;
 use crate::ledger::{self, lock, process};
+use crate::stack::thread::with_signals_blocked;
 
 const TICK: Duration = Duration::from_secs(1);
 const SAVE_EVERY: Duration = Duration::from_secs(30);
@@ -21,19 +22,6 @@ pub(super) fn spawn(recording: &'static Recording) {
     let spawned = with_signals_blocked(|| std::thread::Builder::new().name("vramtrace".into()).spawn(keep));
     if let Err(error) = spawned {
         recording::warn(&format!("cannot start a thread ({error}), so the capture is written only at exit"));
-    }
-}
-
-/// A new thread inherits the mask, and ours must never take a signal that is meant for the program.
-fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: zeros are a valid signal set, and each call is given valid pointers.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let result = work();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        result
     }
 }
 

@@ -68,11 +68,6 @@ pub fn python_activity() -> PythonActivity {
     with_thread(interpreter, false, look).unwrap_or(PythonActivity::Idle)
 }
 
-fn is_main_thread() -> bool {
-    // SAFETY: neither call has a precondition.
-    unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) }
-}
-
 /// Calls `read` with this thread's state, unless it has none or finalisation could free it meanwhile.
 #[inline]
 fn with_thread<T>(interpreter: &Interpreter, is_main: bool, read: impl FnOnce(usize) -> T) -> Option<T> {
@@ -119,7 +114,7 @@ impl PythonReader {
 
     #[inline(never)]
     pub fn chain(&mut self, store: &dyn StackStore) -> ChainId {
-        let is_main = *self.is_main_thread.get_or_insert_with(is_main_thread);
+        let is_main = *self.is_main_thread.get_or_insert_with(super::thread::is_main);
         with_thread(self.interpreter, is_main, |thread| self.read(thread, store)).unwrap_or(ChainId::NONE)
     }
 

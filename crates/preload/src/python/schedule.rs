@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use vramtrace::allocator::record;
 use vramtrace::ledger::capture::WalkReason;
+use vramtrace::stack::thread;
 
 use super::api::{self, Api, Method, Raw};
 use super::budget::{self, Budget};
@@ -79,9 +80,8 @@ pub fn forked() {
 /// Schedules a walk, and says whether one will come. Hooks call it: it neither waits nor takes the GIL.
 pub fn request(reason: WalkReason) -> bool {
     let Some(api) = api::running() else { return false };
-    // SAFETY: neither call has requirements.
-    let is_worker =
-        unsafe { libc::gettid() != libc::getpid() && !(api.PyGILState_GetThisThreadState)().is_null() };
+    // SAFETY: this may be called on any thread, without the GIL.
+    let is_worker = !thread::is_main() && !unsafe { (api.PyGILState_GetThisThreadState)() }.is_null();
     // When a worker does the allocating, the main thread is most likely waiting for it.
     if !make_due(reason, if is_worker { Duration::ZERO } else { LATE }) {
         return false;
@@ -179,16 +179,14 @@ unsafe extern "C-unwind" fn at_exit(_: Raw, _: Raw) -> Raw {
 /// A bare thread, since Python may end it by unwinding, and `std::thread` would abort at that.
 fn spawn() -> bool {
     type Start = extern "C" fn(*mut c_void) -> *mut c_void;
-    // SAFETY: the two ABIs differ only in whether they may unwind, which the C library allows for. The thread
-    // inherits a mask that leaves every signal to the program's own threads.
+    // SAFETY: the two ABIs differ only in whether they may unwind, which the C library allows for.
     unsafe {
         let start = std::mem::transmute::<extern "C-unwind" fn(*mut c_void) -> *mut c_void, Start>(serve);
-        let (mut all, mut before, mut thread) = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let started = libc::pthread_create(&mut thread, std::ptr::null(), start, null_mut()) == 0;
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
-        started && libc::pthread_detach(thread) == 0
+        let mut walker = 0;
+        thread::with_signals_blocked(|| {
+            libc::pthread_create(&mut walker, std::ptr::null(), start, null_mut())
+        }) == 0
+            && libc::pthread_detach(walker) == 0
     }
 }
 
