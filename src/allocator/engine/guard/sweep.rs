@@ -8,6 +8,7 @@ use super::{Guard, Stacks, State, is_on, note_failure};
 use crate::allocator::record;
 use crate::cuda::types::Ordinal;
 use crate::cuda::{Context, Status};
+use crate::stack::thread::with_signals_blocked;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -130,15 +131,16 @@ fn sweep_unless_busy(context: Arc<Context>, freed: Freed) {
     let Some(engine) = Engine::running() else { return };
     // With no room in the channel, the sweep begins only if this thread is still waiting for it.
     let (idle, wait) = mpsc::sync_channel(0);
-    let sweeper = std::thread::Builder::new().spawn(move || {
+    let sweep = move || {
         let _ = engine.captures.unless_open(|| context.synchronize());
         if idle.send(()).is_ok() {
             engine.sweep(&context, freed);
         }
-    });
-    match sweeper {
+    };
+    match with_signals_blocked(|| std::thread::Builder::new().name("vramtrace-guard".into()).spawn(sweep)) {
         Ok(sweeper) if wait.recv_timeout(PATIENCE).is_ok() => _ = sweeper.join(),
-        _ => record::warn("guard mode could not make a last check: the device stayed busy"),
+        Ok(_) => record::warn("guard mode could not make a last check: the device stayed busy"),
+        Err(error) => record::warn(&format!("guard mode could not start a thread for a last check: {error}")),
     }
 }
 
