@@ -142,7 +142,7 @@ fn finish_walks() {
         shared().changed.notify_all();
     }
     while state.finished < awaited && (state.walking || !state.closed) && began.elapsed() < PATIENCE {
-        state = wait(state, PATIENCE);
+        state = wait(state, PATIENCE.saturating_sub(began.elapsed()));
     }
 }
 
