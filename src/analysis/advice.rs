@@ -2,20 +2,22 @@
 
 use super::claims::Claim;
 use super::context::Context;
+use super::growth::is_on_heap;
 use super::{Finding, Memory, Verdict, paths};
-use crate::ledger::capture::{Hint, Kind, Role, Way};
+use crate::ledger::capture::{Hint, Role, Way};
 
 const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
 
 /// `claims` are the finding's, largest first.
 pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let library = claims[0].library;
-    let is_on_heap =
-        matches!(context.capture.origin(claims[0].origin).space.kind, Kind::Heap | Kind::Mapping);
+    let kind = context.capture.origin(claims[0].origin).space.kind;
     finding.advice = match (finding.verdict, library) {
         (Verdict::Leak, Some(library)) => library.if_growing.unwrap_or(library.advice).into(),
         (_, Some(library)) => library.advice.into(),
-        (Verdict::Leak, _) if finding.holder.is_none() && is_on_heap => heap_leak(context, finding).into(),
+        (Verdict::Leak, _) if finding.holder.is_none() && is_on_heap(kind) => {
+            heap_leak(context, finding).into()
+        }
         (Verdict::Leak, _) if !context.is_python => native_leak(context, claims, finding),
         (Verdict::Leak, _) => python_leak(context, claims, finding),
         (Verdict::Garbage, _) => {
@@ -106,7 +108,7 @@ fn heap_leak(context: &Context, finding: &Finding) -> &'static str {
     if context.is_python {
         "look for a list, dict or cache that keeps this line's result; if there is none, the native code that it \
          calls is leaking. gc.collect() will not help"
-    } else if finding.sites[0].file.as_deref().is_some_and(|file| file.ends_with(".rs")) {
+    } else if is_in_rust(finding) {
         "look for a collection that only grows, an Rc cycle, mem::forget or Box::leak"
     } else {
         "free each step's block, or bound the container that keeps it"
@@ -117,19 +119,22 @@ fn native_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
     let capture = context.capture;
     let origin = capture.origin(claims[0].origin);
     let mut calls = capture.frames_of(origin.native).flat_map(|frame| &frame.calls);
-    let is_rust = finding.sites[0].file.as_deref().is_some_and(|file| file.ends_with(".rs"));
     if claims[0].growing.is_some_and(|growing| growing.by_copying) {
         "each step replaces it with a larger block; bound what it gathers, or move that to the host".into()
     } else if calls.any(|call| call.function.contains("candle_core::")) {
         "a kept Tensor keeps every tensor that it was computed from; store to_scalar() or detach() instead"
             .into()
-    } else if is_rust {
+    } else if is_in_rust(finding) {
         "drop each step's buffer, or copy what you need to the host; look for a collection that only grows, an Rc \
          cycle or mem::forget. Trimming the pool will not help"
             .into()
     } else {
         "free each step's block, or allocate once before the loop and reuse it".into()
     }
+}
+
+fn is_in_rust(finding: &Finding) -> bool {
+    finding.sites.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.ends_with(".rs"))
 }
 
 fn steady(context: &Context, finding: &Finding) -> String {

@@ -5,7 +5,6 @@ use super::context::Context;
 use super::growth::{Growing, is_judged_alone};
 use super::history::{Levels, level_in, levels_of_blocks};
 use super::holders::Portion;
-
 use super::libraries::Library;
 use super::stacks::Amount;
 use crate::ledger::capture::{Ending, Holding, OriginId, Way};

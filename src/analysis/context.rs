@@ -8,7 +8,7 @@ use super::holders::{Holders, levels_of_walk};
 use super::libraries::Libraries;
 use super::phases::{Phase, before_teardown, phases};
 use super::stacks::Stacks;
-use crate::ledger::capture::{Block, Capture, ChainId, Clock, Ending, OriginId, WalkReason, Way};
+use crate::ledger::capture::{Block, Capture, ChainId, Clock, Ending, OriginId, WalkReason, Way, file_name};
 
 pub struct Context<'a> {
     pub capture: &'a Capture,
@@ -70,11 +70,7 @@ impl<'a> Context<'a> {
 pub fn is_python(capture: &Capture) -> bool {
     !capture.walks.is_empty()
         || capture.origins.iter().any(|origin| origin.python != ChainId::NONE)
-        || capture
-            .process
-            .command
-            .first()
-            .is_some_and(|path| super::stacks::file_name(path).starts_with("python"))
+        || capture.process.command.first().is_some_and(|path| file_name(path).starts_with("python"))
 }
 
 /// The last completed step; for a program with no steps, or one that has moved on, the latest moment known

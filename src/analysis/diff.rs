@@ -7,9 +7,9 @@ use serde::Serialize;
 use super::context::Context;
 use super::history::{levels_of, total};
 use super::incidents::holders_of;
-use super::stacks::{Amount, file_name};
+use super::stacks::Amount;
 use super::{FORMAT, Memory, Report, Site, Verdict};
-use crate::ledger::capture::{Capture, Moment};
+use crate::ledger::capture::{Capture, Moment, file_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Diff {

@@ -10,7 +10,7 @@ use super::history::{sum_by_origin, total};
 use super::phases::Phase;
 use super::stacks::{Amount, SiteKey};
 use super::{Finding, Memory, Steps, Verdict, advice, paths};
-use crate::ledger::capture::{Kind, OriginId, Role};
+use crate::ledger::capture::{Holding, Kind, OriginId, Role};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
 const MAX_FINDINGS: usize = 100;
@@ -131,7 +131,7 @@ fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     held.sort_unstable_by_key(|&(path, bytes)| (Reverse(bytes), path));
     let held: Vec<&str> = held.into_iter().map(|(path, _)| path).collect();
 
-    let is_most = |matches: &dyn Fn(&crate::ledger::capture::Holding) -> bool| {
+    let is_most = |matches: &dyn Fn(&Holding) -> bool| {
         total(holdings().filter(|(holding, _)| matches(holding)).map(|(_, bytes)| bytes)) > finding.bytes / 2
     };
     let roles = [Role::Parameter, Role::Gradient, Role::OptimizerState, Role::Activation, Role::Buffer];

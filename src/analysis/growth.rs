@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::{History, level_in, levels_of_blocks};
-
 use super::phases::Phase;
 use super::stacks::{SiteKey, Stacks, is_in_model};
 use super::trend::{self, Growth, MIN_RISES};
@@ -20,9 +19,13 @@ pub struct Growing {
     pub by_copying: bool,
 }
 
+pub fn is_on_heap(kind: Kind) -> bool {
+    matches!(kind, Kind::Heap | Kind::Mapping)
+}
+
 /// Pages are not live memory, and the heap is sampled, so `host` pools its origins first.
 pub fn is_judged_alone(kind: Kind) -> bool {
-    !kind.is_pages() && !matches!(kind, Kind::Heap | Kind::Mapping)
+    !kind.is_pages() && !is_on_heap(kind)
 }
 
 pub fn growing(capture: &Capture, stacks: &Stacks, phases: &[Phase]) -> BTreeMap<OriginId, Growing> {
@@ -198,7 +201,7 @@ fn kept_after<'a>(
         (None, None) if capture.process.ending != Ending::Exited => Some(levels_of_blocks(&capture.blocks)),
         (None, None) => None,
     };
-    let holdings = capture.walks.iter().filter(|walk| walk.event + phase.width >= phase.end());
+    let holdings = capture.walks.iter().filter(|walk| walk.event.saturating_add(phase.width) >= phase.end());
     let graphs: FxHashSet<OriginId> = holdings
         .flat_map(|walk| &walk.holdings)
         .filter(|holding| holding.role == Some(Role::Activation))

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::stacks::Amount;
+pub use crate::ledger::capture::total;
 use crate::ledger::capture::{Block, Level, OriginId, Sample};
 
 /// What each origin holds at one moment, in order of origin. Empty ones are left out.
@@ -95,10 +96,6 @@ pub fn sum_by_origin(amounts: impl Iterator<Item = (OriginId, Amount)>) -> Level
 
 pub fn level_in(levels: &Levels, origin: OriginId) -> Amount {
     levels.binary_search_by_key(&origin, |&(origin, _)| origin).map(|at| levels[at].1).unwrap_or_default()
-}
-
-pub fn total(bytes: impl IntoIterator<Item = u64>) -> u64 {
-    bytes.into_iter().fold(0, u64::saturating_add)
 }
 
 /// `value * part / whole`, without overflow.

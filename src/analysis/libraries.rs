@@ -2,8 +2,8 @@
 
 use std::cell::OnceCell;
 
-use super::stacks::{file_name, module_of};
-use crate::ledger::capture::{Capture, FrameId, Kind, OriginId};
+use super::stacks::module_of;
+use crate::ledger::capture::{Capture, Frame, FrameId, Kind, OriginId, file_name};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Library {
@@ -12,9 +12,23 @@ pub struct Library {
     pub advice: &'static str,
     /// What to do if it keeps growing. `None` if it has a capacity, so that growth is no leak.
     pub if_growing: Option<&'static str>,
-    /// Parts of function names, and beginnings of library file names.
+    /// Parts of function names (for the host's libraries, beginnings), and beginnings of file names.
     pub functions: &'static [&'static str],
     pub modules: &'static [&'static str],
+}
+
+impl Library {
+    /// Whether a frame is in this library. `fits` compares a function's name with one of `functions`.
+    pub fn has(&self, capture: &Capture, frame: &Frame, fits: impl Fn(&str, &str) -> bool) -> bool {
+        let module = module_name(capture, frame);
+        self.modules.iter().any(|name| module.starts_with(name))
+            || frame.calls.iter().any(|call| self.functions.iter().any(|name| fits(&call.function, name)))
+    }
+}
+
+/// The file name of a frame's executable or shared library; empty if it has none.
+pub fn module_name<'a>(capture: &'a Capture, frame: &Frame) -> &'a str {
+    module_of(capture, frame).map_or("", |module| file_name(&module.path))
 }
 
 const ONE_HANDLE: Option<&str> = Some("make one handle and reuse it, or destroy each one that you make");
@@ -156,13 +170,8 @@ impl<'a> Libraries<'a> {
 
     fn find(&self, id: FrameId) -> Option<usize> {
         let frame = self.capture.frame(id);
-        let module = module_of(self.capture, frame).map_or("", |module| file_name(&module.path));
-        LIBRARIES.iter().position(|library| {
-            library.modules.iter().any(|name| module.starts_with(name))
-                || frame
-                    .calls
-                    .iter()
-                    .any(|call| library.functions.iter().any(|name| call.function.contains(name)))
-        })
+        LIBRARIES
+            .iter()
+            .position(|library| library.has(self.capture, frame, |name, part| name.contains(part)))
     }
 }

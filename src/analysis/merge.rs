@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::history::total;
 use super::words::size;
 use super::{FORMAT, Group, ProcessReport, Report, Settings, Verdict};
-use crate::ledger::capture::{Ending, Way};
+use crate::ledger::capture::{Ending, Way, file_name};
 
 /// Past this many processes of a kind, stacks, timelines and segments are left out.
 const MAX_DETAILED: usize = 8;
@@ -126,12 +126,12 @@ impl Signature {
     fn of(process: &ProcessReport) -> Self {
         let alarms = process.findings.iter().filter(|finding| finding.is_alarm()).flat_map(|finding| {
             finding.sites.iter().map(|site| {
-                let place = site.file.as_deref().map(super::stacks::file_name).or(site.function.as_deref());
+                let place = site.file.as_deref().map(file_name).or(site.function.as_deref());
                 (finding.verdict, place.map(str::to_owned), site.line)
             })
         });
         Self {
-            command: process.command.iter().map(|word| super::stacks::file_name(word).to_owned()).collect(),
+            command: process.command.iter().map(|word| file_name(word).to_owned()).collect(),
             alarms: alarms.collect(),
             ran_out: !process.out_of_memory.is_empty(),
             misused: !process.misuse.is_empty(),

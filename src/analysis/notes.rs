@@ -1,10 +1,9 @@
 //! What makes a report less than complete, and how to get a better one.
 
 use super::context::Context;
-use super::stacks::file_name;
 use super::words::counted;
 use super::{ProcessReport, Site};
-use crate::ledger::capture::{Ending, Way};
+use crate::ledger::capture::{Ending, Way, file_name};
 
 pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
     let capture = context.capture;

@@ -1,8 +1,13 @@
 //! Holder paths such as `main(): probe.seen['0'][*] -> autograd graph`: which belong together, and their sum.
 
+/// Where the variable begins, after any `function(): `.
+fn root_of(path: &str) -> usize {
+    path.find(": ").filter(|&at| !path[..at].contains('[')).map_or(0, |at| at + 2)
+}
+
 /// Splits before each `.name`, `[key]` and ` -> step`. Keys may hold any of those characters.
 fn pieces(path: &str) -> Vec<&str> {
-    let root = path.find(": ").filter(|&at| !path[..at].contains('[')).map_or(0, |at| at + 2);
+    let root = root_of(path);
     let (mut starts, mut depth, mut quote) = (vec![0], 0usize, None);
     for (at, c) in path.char_indices().filter(|&(at, _)| at >= root) {
         match (c, quote) {
@@ -40,7 +45,7 @@ pub fn variable(path: &str) -> String {
 /// What the user would write to reach the memory, without the steps that only we can take.
 pub fn expression(path: &str) -> &str {
     let path = path.split(" -> ").next().unwrap_or(path);
-    path.find(": ").filter(|&at| !path[..at].contains('[')).map_or(path, |at| &path[at + 2..])
+    &path[root_of(path)..]
 }
 
 /// The first path, with `[*]` for each key in which another of the same shape differs.

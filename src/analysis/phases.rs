@@ -71,8 +71,7 @@ pub fn phases(capture: &Capture) -> Vec<Phase<'_>> {
         let pass = marked.width / marked.steps.count.max(1);
         let (start, end) = (first.saturating_sub(pass), marked.end());
         let judged = marked.can_be_judged();
-        candidates
-            .retain(|found| !judged || found.span().start >= end || found.span().end <= start.min(first));
+        candidates.retain(|found| !judged || found.span().start >= end || found.span().end <= start);
         let mut phases = arrange(&candidates);
         if judged || phases.is_empty() {
             phases.iter_mut().for_each(|phase| phase.within = phase.within.map(|outer| outer + 1));

@@ -29,7 +29,7 @@ pub fn finding(context: &Context, readings: &Readings, host: &HostReport) -> Opt
         (origin, Amount { bytes: share(kept.bytes, level.bytes, all), ..level })
     };
     let mut sites = context.stacks.sites(survivors.into_iter().map(pinned));
-    sites[0].bytes += kept.bytes - total(sites.iter().map(|site| site.bytes));
+    sites[0].bytes += kept.bytes.saturating_sub(total(sites.iter().map(|site| site.bytes)));
 
     Some(Finding {
         verdict: Verdict::Fragmentation,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::sources::Sources;
 use crate::analysis::claims::Claim;
 use crate::analysis::context::Context;
-use crate::analysis::growth::Growing;
+use crate::analysis::growth::{Growing, is_on_heap};
 use crate::analysis::history::{History, level_in, levels_of_blocks, total};
 use crate::analysis::phases::Phase;
 use crate::analysis::stacks::{Amount, SiteKey};
@@ -84,7 +84,7 @@ impl<'a> Judge<'a, '_> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for id in origins {
             let origin = self.context.capture.origin(id);
-            if !matches!(origin.space.kind, Kind::Heap | Kind::Mapping) || self.sources.is_import(id) {
+            if !is_on_heap(origin.space.kind) || self.sources.is_import(id) {
                 continue;
             }
             let group = match self.sources.library(id) {

@@ -22,7 +22,6 @@ const MIN_IMPORTED_BYTES: u64 = 4 << 20;
 pub fn revise<'a>(context: &Context<'a>, claims: &mut Vec<Claim<'a>>) {
     let sources = Sources::new(context.capture);
     claims.retain(|claim| match context.capture.origin(claim.origin).space.kind {
-        Kind::Heap | Kind::Mapping => false,
         Kind::HostTensor if claim.verdict == Verdict::Steady && sources.is_import(claim.origin) => {
             claim.amount.bytes >= MIN_IMPORTED_BYTES
         }

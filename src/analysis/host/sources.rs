@@ -3,8 +3,7 @@
 use std::cell::OnceCell;
 
 use super::libraries::LIBRARIES;
-use crate::analysis::libraries::Library;
-use crate::analysis::stacks::{file_name, module_of};
+use crate::analysis::libraries::{Library, module_name};
 use crate::ledger::capture::{Capture, ChainId, FrameId, OriginId, Place};
 
 #[derive(Clone, Copy, Default)]
@@ -54,14 +53,10 @@ impl<'a> Sources<'a> {
                 ..Traits::default()
             };
         }
-        let module = module_of(self.capture, frame).map_or("", |module| file_name(&module.path));
-        let library = LIBRARIES.iter().position(|library| {
-            library.modules.iter().any(|name| module.starts_with(name))
-                || frame
-                    .calls
-                    .iter()
-                    .any(|call| library.functions.iter().any(|name| call.function.starts_with(name)))
-        });
+        let module = module_name(self.capture, frame);
+        let library = LIBRARIES
+            .iter()
+            .position(|library| library.has(self.capture, frame, |name, start| name.starts_with(start)));
         Traits {
             library,
             is_torch: module.starts_with("libtorch") || module.starts_with("libc10"),

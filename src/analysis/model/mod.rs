@@ -14,7 +14,7 @@ pub use device::{DeviceReport, MisuseReport, OutOfMemoryReport, Segment, Share, 
 pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, Verdict};
 pub use host::{Figure, HostReport, HostSplit};
 
-use crate::ledger::capture::{Ending, Way};
+use crate::ledger::capture::{Ending, Way, total};
 
 pub const FORMAT: u32 = 1;
 
@@ -91,7 +91,7 @@ pub struct ProcessReport {
 impl ProcessReport {
     /// What the alarms that are not suppressed hold.
     pub fn leaked_bytes(&self) -> u64 {
-        self.findings.iter().filter(|f| f.is_alarm()).fold(0, |sum, f| sum.saturating_add(f.bytes))
+        total(self.findings.iter().filter(|finding| finding.is_alarm()).map(|finding| finding.bytes))
     }
 }
 
