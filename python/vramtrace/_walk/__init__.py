@@ -7,11 +7,10 @@ return. They import only what is built in or already loaded.
 
 from __future__ import annotations
 
-import sys
-
 from .cycles import garbage_roots, gradient_cycles
 from .heap import scan
 from .holdings import encode, holdings
+from .kinds import loaded
 from .pytorch import PyTorch
 from .roots import Roots, is_importing
 from .search import Capped, Search
@@ -65,6 +64,5 @@ def _search(
 
 
 def torch_version() -> bytes | None:
-    module = sys.modules.get("torch.version")
-    version = vars(module).get("__version__") if type(module) is type(sys) else None
+    version = loaded("torch.version", "__version__")
     return version.encode(errors="replace") if type(version) is str else None

@@ -11,7 +11,7 @@ from .paths import FAR, IN_FLIGHT, LOCAL, NAME, NATIVE, OTHER, TRACEBACK, Step, 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
     from .heap import Heap
@@ -20,16 +20,19 @@ if TYPE_CHECKING:
     Root = tuple[Step, object]
 
 _OUR_FILES = "<vramtrace>"
-_STANDARD_LIBRARY = str(loaded("os", "__file__")).rpartition("/")[0] + "/"
+# Under `python -S` the program may not have imported `os`.
+_OS_FILE = loaded("os", "__file__")
+_STANDARD_LIBRARY = ("<frozen", _OS_FILE.rpartition("/")[0] + "/") if type(_OS_FILE) is str else ("<frozen",)
 _traceback_of = field(BaseException, "__traceback__")
 
 
 def _is_library(file: str) -> bool:
-    return (
-        "/site-packages/" in file
-        or "/dist-packages/" in file
-        or file.startswith(("<frozen", _STANDARD_LIBRARY))
-    )
+    return "/site-packages/" in file or "/dist-packages/" in file or file.startswith(_STANDARD_LIBRARY)
+
+
+def _prefix(code: CodeType) -> str:
+    """What a path puts before the names in a frame."""
+    return f"{function_name(code)}(): " if is_function(code) else ""
 
 
 def _stacks() -> Iterator[list[FrameType]]:
@@ -104,8 +107,7 @@ class Roots:
             self._frames.append(frame)
             # `runpy` and `exec` run code whose globals are no module's.
             self._add_globals(dict.get(frame.f_globals, "__name__"), frame.f_globals)
-            prefix = f"{function_name(code)}(): " if is_function(code) else ""
-            scope = Scope(prefix, self._reader.variables(frame), 1, hints | LOCAL)
+            scope = Scope(_prefix(code), self._reader.variables(frame), 1, hints | LOCAL)
             if _is_library(code.co_filename):
                 self._library_frames.append(scope)
             else:
@@ -135,8 +137,7 @@ class Roots:
         nameless = {id(found): found for found in heap.held_from_outside}
         tensor = loaded("torch", "Tensor")
         for frame in self._frames:
-            code = frame.f_code
-            place = f"{function_name(code)}(): " if is_function(code) else ""
+            place = _prefix(frame.f_code)
             for address in self._reader.temporaries(frame):
                 if address in nameless and type(nameless[address]) is not CELL:
                     kind = type(nameless[address])
