@@ -12,6 +12,17 @@ pub struct Thread {
     pub sampler: UnsafeCell<Sampler>,
 }
 
+// Rust's `thread_local!` in a shared library may go through `__tls_get_addr`, which may call malloc.
+std::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 8",
+    ".globl vramtrace_host_thread",
+    ".hidden vramtrace_host_thread",
+    "vramtrace_host_thread: .zero {size}",
+    ".popsection",
+    size = const size_of::<Thread>(),
+);
+
 /// The reference cannot leave the thread, as `Thread` is not `Sync`.
 #[inline(always)]
 pub fn current() -> &'static Thread {

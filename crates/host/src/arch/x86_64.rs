@@ -1,19 +1,8 @@
-//! Thread-local storage that never allocates, and entry points that know their caller.
+//! The way to this thread's state, and entry points that know their caller.
 
-use std::arch::{asm, global_asm};
+use std::arch::asm;
 
 use crate::thread::Thread;
-
-// Rust's `thread_local!` in a shared library goes through `__tls_get_addr`, which may call malloc.
-global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".balign 8",
-    ".globl vramtrace_host_thread",
-    ".hidden vramtrace_host_thread",
-    "vramtrace_host_thread: .zero {size}",
-    ".popsection",
-    size = const size_of::<Thread>(),
-);
 
 #[inline(always)]
 pub fn thread() -> *mut Thread {

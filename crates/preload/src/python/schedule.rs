@@ -183,10 +183,8 @@ fn spawn() -> bool {
     unsafe {
         let start = std::mem::transmute::<extern "C-unwind" fn(*mut c_void) -> *mut c_void, Start>(serve);
         let mut walker = 0;
-        thread::with_signals_blocked(|| {
-            libc::pthread_create(&mut walker, std::ptr::null(), start, null_mut())
-        }) == 0
-            && libc::pthread_detach(walker) == 0
+        let create = || libc::pthread_create(&mut walker, std::ptr::null(), start, null_mut());
+        thread::with_signals_blocked(create) == 0 && libc::pthread_detach(walker) == 0
     }
 }
 

@@ -25,7 +25,7 @@ pub fn note_thread_counts() {
     }
 }
 
-/// The child of a fork has one thread, and none of its parent's ids.
+/// The child of a fork has one thread, and forgets the nodes that its parent made.
 pub fn forked() {
     forward::forget();
     backward::forget();

@@ -48,7 +48,7 @@ impl Quarantine {
     }
 
     pub fn admit(&mut self, span: Span, poisoned: Fence) {
-        self.bytes += span.whole().end - span.base;
+        self.bytes += span.whole_bytes();
         self.held.push_back((span, poisoned));
     }
 
@@ -57,7 +57,7 @@ impl Quarantine {
     }
 
     pub fn oldest(&mut self) -> Option<(Span, Fence)> {
-        self.held.pop_front().inspect(|(span, _)| self.bytes -= span.whole().end - span.base)
+        self.held.pop_front().inspect(|(span, _)| self.bytes -= span.whole_bytes())
     }
 }
 

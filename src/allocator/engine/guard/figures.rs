@@ -33,7 +33,7 @@ impl Engine {
             return usage;
         };
         let ours = guard.blocks.values().filter(|block| block.home.is_some_and(|of| std::ptr::eq(of, home)));
-        let taken: u64 = ours.map(|block| block.span.whole().end - block.span.base).sum();
+        let taken: u64 = ours.map(|block| block.span.whole_bytes()).sum();
         // Blocks from before guard mode was turned on.
         let unguarded = usage.used.saturating_sub(taken);
         Usage { used: unguarded + live.bytes, peak_used: unguarded + live.peak, ..usage }

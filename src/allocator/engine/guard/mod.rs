@@ -90,6 +90,10 @@ impl Span {
         self.base..self.address + (self.bytes + ZONE).next_multiple_of(ZONE)
     }
 
+    fn whole_bytes(self) -> u64 {
+        self.whole().end - self.base
+    }
+
     fn zones(self) -> impl Iterator<Item = Range<u64>> {
         let zones = [self.base..self.address, self.address + self.bytes..self.whole().end];
         zones.into_iter().filter(|zone| !zone.is_empty())
