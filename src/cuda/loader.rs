@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
 
 use super::Waits;
 
@@ -88,7 +89,7 @@ pub fn any_object(mut visit: impl FnMut(&libc::dl_phdr_info, &CStr) -> bool) -> 
 
     let mut visit: Visit = &mut visit;
     // SAFETY: `show` expects a `Visit`, and this one outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(show), (&raw mut visit).cast()) != 0 }
+    between_forks(|| unsafe { libc::dl_iterate_phdr(Some(show), (&raw mut visit).cast()) != 0 })
 }
 
 /// Whether the last part of `path` begins with `prefix`.
@@ -105,24 +106,24 @@ pub fn pytorch_is_loaded() -> bool {
     static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 
     if !FOUND.load(Relaxed) {
-        between_forks(|| {
-            let (seen, mut loads) = (LOADS_SEEN.load(Acquire), 0);
-            let stopped = any_object(|info, path| {
-                loads = info.dlpi_adds;
-                loads == seen || is_named(path, "libc10_cuda")
-            });
-            if loads != seen {
-                FOUND.fetch_or(stopped, Relaxed);
-                LOADS_SEEN.store(loads, Release);
-            }
+        let (seen, mut loads) = (LOADS_SEEN.load(Acquire), 0);
+        let stopped = any_object(|info, path| {
+            loads = info.dlpi_adds;
+            loads == seen || is_named(path, "libc10_cuda")
         });
+        if loads != seen {
+            FOUND.fetch_or(stopped, Relaxed);
+            LOADS_SEEN.store(loads, Release);
+        }
     }
     FOUND.load(Relaxed)
 }
 
-/// Runs `look`, unless a fork is under way. glibc leaves the lock of `dl_iterate_phdr` held in a child, whose
+/// Runs `look` while no fork is under way. glibc leaves the lock of `dl_iterate_phdr` held in a child, whose
 /// next `dlopen` would then hang.
-fn between_forks(look: impl FnOnce()) {
+fn between_forks<T>(look: impl FnOnce() -> T) -> T {
+    /// A fork that lasts longer may be waiting for a lock that the caller holds, or be the caller's own.
+    const PATIENCE: Duration = Duration::from_millis(200);
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     static FORKS: AtomicUsize = AtomicUsize::new(0);
     static LOOKS: Waits = Waits::new();
@@ -143,8 +144,13 @@ fn between_forks(look: impl FnOnce()) {
         // SAFETY: the handlers take no arguments and do not unwind.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
-    let _looking = LOOKS.begin();
-    if FORKS.load(SeqCst) == 0 {
-        look();
+    let mut began = None;
+    loop {
+        let looking = LOOKS.begin();
+        if FORKS.load(SeqCst) == 0 || began.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return look();
+        }
+        drop(looking);
+        std::thread::sleep(Duration::from_micros(50));
     }
 }
