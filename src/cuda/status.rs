@@ -23,6 +23,7 @@ impl Status {
     pub const INVALID_HANDLE: Self = Self(400);
     pub const NOT_READY: Self = Self(600);
     pub const NOT_SUPPORTED: Self = Self(801);
+    pub const UNKNOWN: Self = Self(999);
 
     #[inline]
     pub fn is_success(self) -> bool {

@@ -15,12 +15,16 @@ macro_rules! hooks {
         /// # Safety
         /// As for the driver's function of this name.
         pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
-            let Ok($engine) = Engine::get() else { return Status::NOT_INITIALIZED };
-            // SAFETY: the arguments are the program's own, and it keeps the driver's rules for them.
-            unsafe {
-                let $forward = move || $engine.driver().$name($($argument),*);
-                $body
-            }
+            let hook = || {
+                let Ok($engine) = Engine::get() else { return Status::NOT_INITIALIZED };
+                // SAFETY: the arguments are the program's own, and it keeps the driver's rules for them.
+                unsafe {
+                    let $forward = move || $engine.driver().$name($($argument),*);
+                    $body
+                }
+            };
+            // A fault of ours fails the call, where it would otherwise abort the program.
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(hook)).unwrap_or(Status::UNKNOWN)
         }
     };
 }
