@@ -44,6 +44,8 @@ impl Engine {
     pub fn begin_capture(&self, handle: StreamHandle, forward: impl FnOnce() -> Status) -> Status {
         let key = StreamKey::new(self.driver.current_context(), handle);
         let context = self.driver.stream_context(handle).unwrap_or_default();
+        // Only a known context's end is noticed, and the capture would end with it.
+        drop(self.context(context));
         self.change_captures(|open| open.push((key, context)));
         self.captures.waits.let_end();
         let status = forward();

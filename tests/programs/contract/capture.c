@@ -195,6 +195,16 @@ CASE(a_capture_that_never_began_changes_nothing) {
     if (counting()) CHECK(driver_calls("cuMemAlloc") == 1);
 }
 
+CASE(a_capture_ends_with_its_context) {
+    CUcontext doomed = new_context();
+    OK(cuStreamBeginCapture(new_stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuCtxDestroy(doomed));
+    OK(cuCtxSetCurrent(primary));
+    OK(cuMemFree(take_now(MiB)));
+    take_now(MiB);
+    if (counting()) CHECK(driver_calls("cuMemAlloc") == 1);
+}
+
 CASE(stream_zero_is_barred_while_a_blocking_stream_captures) {
     OK(cuMemFreeAsync(take(MiB, 0), 0));
     CUstream blocking;
