@@ -62,7 +62,10 @@ impl Options {
     pub fn get() -> &'static Self {
         static OPTIONS: OnceLock<Options> = OnceLock::new();
         OPTIONS.get_or_init(|| {
-            let (options, bad) = Self::parse(|name| std::env::var_os(name));
+            let (mut options, bad) = Self::parse(|name| std::env::var_os(name));
+            // The file is read at exit, when the program may be in another folder.
+            options.suppressions =
+                options.suppressions.map(|path| std::path::absolute(&path).unwrap_or(path));
             for value in bad {
                 say(format_args!("{value}; using the default"));
             }
