@@ -112,9 +112,21 @@ fn start_ticks(pid: &str) -> Option<u64> {
     status(pid).filter(|status| !status.is_zombie || status.threads > 1).map(|status| status.start_ticks)
 }
 
-/// Whether `main` has called `pthread_exit` and every other thread but the caller has ended.
-pub fn is_last_thread() -> bool {
-    status("self").is_some_and(|status| status.is_zombie && status.threads == 2)
+/// The names of the threads that we keep in the program's process.
+pub const KEEPER_THREAD: &str = "vramtrace";
+pub const WALK_THREAD: &CStr = c"vramtrace-walk";
+
+/// Whether the first thread has left by `pthread_exit`, and only ours remain. A process ends with its last
+/// thread, so ours must then end too.
+pub fn only_our_threads_remain() -> bool {
+    let is_the_programs = |task: &fs::DirEntry| {
+        let name = fs::read(task.path().join("comm")).unwrap_or_default();
+        ![KEEPER_THREAD.as_bytes(), WALK_THREAD.to_bytes()].contains(&name.trim_ascii_end())
+    };
+    // The first thread is listed until the process ends.
+    status("self").is_some_and(|status| status.is_zombie)
+        && fs::read_dir("/proc/self/task")
+            .is_ok_and(|tasks| tasks.flatten().filter(is_the_programs).count() <= 1)
 }
 
 pub fn has_ended(process: &Process) -> bool {

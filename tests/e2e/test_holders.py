@@ -74,6 +74,12 @@ def test_frames_are_read_on_each_python(tmp_path, version):
     assert wrong_answers(program, process) == []
 
 
+def test_our_threads_do_not_keep_a_process_alive(tmp_path):
+    program = HERE / "forks_in_thread.py"
+    done = vramtrace("run", "--host", "-o", tmp_path, "--", PYTHON, program, env=PACKAGE)
+    assert done.stdout.splitlines() == ["walked True", "child 0"]
+
+
 def test_the_walk_springs_no_trap(tmp_path):
     program, report = HERE / "traps.py", tmp_path / "report.json"
     bare = json.loads(vramtrace("sim", "--", PYTHON, program, report, env=PACKAGE).stdout)

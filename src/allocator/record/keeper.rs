@@ -19,7 +19,8 @@ pub(super) fn spawn(recording: &'static Recording) {
     let keep = move || {
         thread::inside(|| keep(recording));
     };
-    let spawned = with_signals_blocked(|| std::thread::Builder::new().name("vramtrace".into()).spawn(keep));
+    let spawned =
+        with_signals_blocked(|| std::thread::Builder::new().name(process::KEEPER_THREAD.into()).spawn(keep));
     if let Err(error) = spawned {
         recording::warn(&format!("cannot start a thread ({error}), so the capture is written only at exit"));
     }
@@ -31,8 +32,7 @@ fn keep(recording: &Recording) {
     let mut walk_timer = WalkTimer { since: Instant::now(), walks: 0, events: 0 };
     let (mut saved, mut save_took) = (Instant::now(), Duration::ZERO);
     let mut gauges_at = None;
-    // A process ends with its last thread, so once the program's are gone we must not hold it up.
-    while recording::is_recording() && !process::is_last_thread() {
+    while recording::is_recording() && !process::only_our_threads_remain() {
         let question = mapping.await_question(TICK);
         ledger.tick();
         ledger.refresh(&mut gauges_at);

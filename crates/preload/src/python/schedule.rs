@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use vramtrace::allocator::record;
 use vramtrace::ledger::capture::WalkReason;
+use vramtrace::ledger::process;
 use vramtrace::stack::thread;
 
 use super::api::{self, Api, Method, Raw};
@@ -190,7 +191,7 @@ fn spawn() -> bool {
 
 extern "C-unwind" fn serve(_: *mut c_void) -> *mut c_void {
     // SAFETY: the name is short, and ends in NUL.
-    unsafe { libc::pthread_setname_np(libc::pthread_self(), c"vramtrace-walk".as_ptr()) };
+    unsafe { libc::pthread_setname_np(libc::pthread_self(), process::WALK_THREAD.as_ptr()) };
     record::adopt_thread();
     let _ours = crate::host::unobserved();
     while let Some(reason) = next_walk() {
@@ -216,7 +217,14 @@ fn next_walk() -> Option<WalkReason> {
             state.begun += 1;
             return state.due.take().map(|(reason, _)| reason);
         }
-        state = wait(state, delay.unwrap_or(Duration::from_secs(3600)));
+        state = wait(state, delay.unwrap_or(Duration::from_secs(1)));
+        if state.due.is_none() {
+            drop(state);
+            if process::only_our_threads_remain() {
+                close();
+            }
+            state = lock();
+        }
     }
     None
 }
