@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::{BackwardSite, Site, StackFrame};
-use crate::ledger::capture::{Call, Capture, ChainId, Frame, FrameId, Module, Origin, OriginId, Place};
+use crate::ledger::capture::{
+    Call, Capture, ChainId, Frame, FrameId, Module, Origin, OriginId, Place, file_name,
+};
 
 /// Sites past this many in one list are added up as one, with no place.
 const MAX_SITES: usize = 100;
@@ -218,10 +220,6 @@ pub fn module_of<'a>(capture: &'a Capture, frame: &Frame) -> Option<&'a Module> 
         Place::Native { module, .. } => capture.modules.get(module.0 as usize),
         _ => None,
     }
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
 /// A snapshot may have been taken on Windows.

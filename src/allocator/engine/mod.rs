@@ -29,7 +29,7 @@ use super::record;
 use crate::cuda::{Driver, NoDriver};
 pub use crate::pool::Usage;
 
-/// Lock order: `streams` or `captures`, then `pools`, then a pool's own locks. The rest are leaves, and none
+/// Lock order: `guard`, then `streams` or `captures`, then `pools`, then a pool's own locks. The rest are leaves, and none
 /// is held while the host waits for the GPU.
 pub struct Engine {
     driver: &'static Driver,

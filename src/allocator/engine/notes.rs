@@ -52,9 +52,7 @@ fn grown(device: Ordinal) {
 
 #[cold]
 pub(super) fn bad_free(fault: Fault, space: Space, pointer: u64) {
-    if record::is_recording()
-        && let Some(mut entry) = record::enter()
-    {
+    if let Some(mut entry) = record::enter_if_recording() {
         entry.bad_free(fault, space, pointer);
     }
 }

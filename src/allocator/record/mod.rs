@@ -16,6 +16,6 @@ mod thread;
 pub use entry::Entry;
 pub use observers::{on_gauges, on_walk_due};
 pub use recording::{arrive, is_recording, set_fact, set_simulated, warn};
-pub use thread::{ThisThread, adopt_thread, enter, is_inside};
+pub use thread::{ThisThread, adopt_thread, enter, enter_if_recording, is_inside};
 
 pub use crate::ledger::Ticket;

@@ -44,6 +44,12 @@ pub fn enter() -> Option<Entry> {
     ThisThread::get().enter()
 }
 
+/// As [`enter`], for what is not worth starting a recording for.
+#[inline]
+pub fn enter_if_recording() -> Option<Entry> {
+    recording::is_recording().then(enter)?
+}
+
 /// This thread's way in, for a hook that already has a thread-local to keep it in. In a shared library each
 /// look-up of a thread-local is a call.
 #[derive(Clone, Copy)]

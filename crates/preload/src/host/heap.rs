@@ -148,7 +148,7 @@ fn origin(entry: &mut Entry, tells_steps: bool) -> OriginId {
 }
 
 pub extern "C" fn freed(address: usize) -> bool {
-    let entry = record::is_recording().then(record::enter).flatten();
+    let entry = record::enter_if_recording();
     let was_recorded = entry.is_some_and(|mut entry| entry.untrack(Kind::Heap, address as u64).is_some());
     if was_recorded {
         let _ = LIVE.fetch_update(Relaxed, Relaxed, |live| live.checked_sub(1));

@@ -24,10 +24,6 @@ fn ends() -> &'static Ends {
     unsafe { &*ENDS.load(Ordering::Acquire) }
 }
 
-fn enter() -> Option<Entry> {
-    record::is_recording().then(record::enter).flatten()
-}
-
 fn end_of(start: usize, size: usize) -> usize {
     // SAFETY: it has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
@@ -42,7 +38,7 @@ fn add(entry: &mut Entry, ends: &mut BTreeMap<usize, usize>, origin: OriginId, s
 }
 
 pub extern "C" fn mapped(address: usize, size: usize) {
-    let Some(mut entry) = enter() else { return };
+    let Some(mut entry) = record::enter_if_recording() else { return };
     let space = Space { kind: Kind::Mapping, device: 0 };
     let is_import = python_activity() == PythonActivity::Importing;
     let origin = if is_import { entry.bare_origin(space) } else { entry.here(space) };
@@ -52,7 +48,7 @@ pub extern "C" fn mapped(address: usize, size: usize) {
 }
 
 pub extern "C" fn unmapped(address: usize, size: usize) -> bool {
-    let Some(mut entry) = enter() else { return false };
+    let Some(mut entry) = record::enter_if_recording() else { return false };
     let Ok(mut ends) = ends().lock() else { return false };
     let (cut_end, mut any) = (end_of(address, size), false);
     while let Some((&start, &end)) =

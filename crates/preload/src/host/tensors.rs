@@ -55,8 +55,7 @@ extern "C-unwind" fn free(address: usize) {
         return real(address);
     }
     if address != 0
-        && record::is_recording()
-        && let Some(mut entry) = record::enter()
+        && let Some(mut entry) = record::enter_if_recording()
     {
         entry.untrack(Kind::HostTensor, address as u64);
     }

@@ -122,7 +122,7 @@ fn try_walk(python: Python, reason: WalkReason, backward_is_still: bool) -> Opti
 
 /// The event count and the blocks that a Python object could hold, with tensors after the native heap.
 fn live_blocks() -> Option<(u64, Vec<(Kind, Block)>)> {
-    let mut entry = record::is_recording().then(record::enter)??;
+    let mut entry = record::enter_if_recording()?;
     let wanted = |block: Block| {
         let origin = entry.origin_of(block.origin);
         let kind = origin.space.kind;
