@@ -27,8 +27,6 @@ mod process;
 mod retained;
 mod settings;
 mod stacks;
-#[cfg(test)]
-mod tests;
 mod trend;
 pub mod words;
 

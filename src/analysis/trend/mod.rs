@@ -107,3 +107,6 @@ fn growth(passes: &[u64], bytes: &[u64], rises: &[usize]) -> Option<Growth> {
     let since = if is_from_start { 0 } else { passes[first - 1] };
     (bytes_per_pass > 0.0).then_some(Growth { bytes_per_pass, since })
 }
+
+#[cfg(test)]
+mod tests;

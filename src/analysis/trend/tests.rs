@@ -2,9 +2,19 @@
 
 use std::collections::HashSet;
 
-use super::Random;
-use crate::analysis::stacks::Amount;
-use crate::analysis::trend::more_blocks;
+use super::{Amount, more_blocks};
+
+/// SplitMix64: the same numbers everywhere.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, limit: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) % limit
+    }
+}
 
 /// The growth in blocks a pass, from samples spaced as the ledger spaces them.
 fn rate(passes: u64, level: impl FnMut(u64) -> u64) -> Option<f64> {

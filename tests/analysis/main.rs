@@ -4,13 +4,12 @@ mod devices;
 mod holders;
 mod processes;
 mod steps;
-mod trends;
 
 use std::collections::HashMap;
 
-use super::{Finding, ProcessReport, Report, Settings, Verdict, analyse, analyse_process};
-use crate::ledger::Replay;
-use crate::ledger::capture::{Capture, Ending, Kind, OriginId, Place, Process, Space};
+use vramtrace::analysis::{Finding, ProcessReport, Report, Settings, Verdict, analyse, analyse_process};
+use vramtrace::ledger::Replay;
+use vramtrace::ledger::capture::{Capture, Ending, Kind, OriginId, Place, Process, Space};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -117,17 +116,5 @@ fn report_of(capture: Capture) -> Report {
 }
 
 fn text_of(report: &Report) -> String {
-    crate::report::text::render(report, &crate::report::text::Style::plain())
-}
-
-/// SplitMix64: the same numbers everywhere.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) % limit
-    }
+    vramtrace::report::text::render(report, &vramtrace::report::text::Style::plain())
 }

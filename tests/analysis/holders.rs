@@ -1,7 +1,7 @@
 //! Which of a walk's holders a finding shows.
 
 use super::*;
-use crate::ledger::capture::{Holding, Walk, WalkReason};
+use vramtrace::ledger::capture::{Holding, Walk, WalkReason};
 
 fn origin_at(capture: &Capture, line: u32) -> OriginId {
     let is_there = |id: &OriginId| {
@@ -103,12 +103,12 @@ fn users_text_cannot_drive_the_terminal() {
         (call.file, call.source) = (Some(hostile.into()), Some(hostile.into()));
     }
     let report = report_of(capture);
-    let diff = crate::analysis::diff(&report_of(simple(9, 0)), &report);
-    let full = crate::report::text::Style { full: true, ..Default::default() };
+    let diff = vramtrace::analysis::diff(&report_of(simple(9, 0)), &report);
+    let full = vramtrace::report::text::Style { full: true, ..Default::default() };
     for text in [
         text_of(&report),
-        crate::report::text::render(&report, &full),
-        crate::report::diff::render(&diff, &full),
+        vramtrace::report::text::render(&report, &full),
+        vramtrace::report::diff::render(&diff, &full),
     ] {
         assert!(text.contains("owned") && !text.contains("\nOK"), "{text}");
         assert!(!text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'), "{text}");

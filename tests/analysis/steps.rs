@@ -1,7 +1,7 @@
 //! Which loop is the step, and what is and is not a leak in programs of several loops.
 
 use super::*;
-use crate::analysis::StepKind;
+use vramtrace::analysis::StepKind;
 
 const EPOCHS: &str = "for epoch in epochs:
   order = shuffle()
