@@ -8,7 +8,7 @@ use super::passed::Request;
 use super::pools::DevicePool;
 use super::streams::{self, Stream};
 use super::{Engine, notes};
-use crate::allocator::record::{ThisThread, Ticket};
+use crate::allocator::record::{Entry, ThisThread, Ticket};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, StreamHandle};
 use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
@@ -24,26 +24,32 @@ pub struct Allocation {
 impl Stream {
     #[inline(always)]
     pub(super) fn serve(&self, thread: ThisThread, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
-        let pool = &self.home.pool;
-        let Some(mut entry) = thread.enter() else {
-            let cached = pool.allocate_cached(&self.lane, bytes, |_| 0);
-            return cached.map_or_else(
-                || self.serve_uncached(bytes, None),
-                |address| Ok(Allocation { address, ticket: 0 }),
-            );
-        };
-        let origin = entry.origin(notes::space(Kind::Pooled, self.home.ordinal), owner);
+        match thread.enter() {
+            Some(entry) => self.serve_recorded(entry, bytes, owner),
+            None => match self.home.pool.allocate_cached(&self.lane, bytes, |_| 0) {
+                Some(address) => Ok(Allocation { address, ticket: 0 }),
+                None => self.serve_uncached(bytes, None),
+            },
+        }
+    }
+
+    /// Compiled once, and with closures of its own: the compiler inlines work that is guarded against panics only
+    /// where it has one caller.
+    #[inline(never)]
+    fn serve_recorded(&self, mut entry: Entry, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
+        let space = notes::space(Kind::Pooled, self.home.ordinal);
+        let origin = entry.with(|local| local.arrive(space, owner));
         let mut ticket = 0;
-        let cached = pool.allocate_cached(&self.lane, bytes, |address| {
-            ticket = entry.allocated(origin, address, bytes, self.queue.id);
+        let cached = self.home.pool.allocate_cached(&self.lane, bytes, |address| {
+            ticket = entry.with(|local| local.writer.allocated(origin, address, bytes, self.queue.id));
             ticket
         });
         // The pool may take pages now, which are recorded too.
         drop(entry);
-        cached.map_or_else(
-            || self.serve_uncached(bytes, Some(origin)),
-            |address| Ok(Allocation { address, ticket }),
-        )
+        match cached {
+            Some(address) => Ok(Allocation { address, ticket }),
+            None => self.serve_uncached(bytes, Some(origin)),
+        }
     }
 
     #[cold]
@@ -66,10 +72,8 @@ impl Stream {
     #[inline(always)]
     pub(super) fn free(&self, thread: ThisThread, address: u64) -> bool {
         let is_cached = self.home.pool.free_to_cache(&self.lane, address, |block| {
-            if block.ticket != 0
-                && let Some(mut entry) = thread.enter()
-            {
-                entry.freed(block.ticket);
+            if block.ticket != 0 {
+                record_free(thread, block.ticket);
             }
         });
         is_cached || self.take_back(self.home, address).is_ok()
@@ -84,6 +88,14 @@ impl Stream {
         } else {
             home.pool.free_after(address, self.serial, &self.queue, |block| notes::freed(block.ticket))
         }
+    }
+}
+
+/// Compiled once, as [`Stream::serve_recorded`] is.
+#[inline(never)]
+fn record_free(thread: ThisThread, ticket: Ticket) {
+    if let Some(mut entry) = thread.enter() {
+        entry.with(|local| _ = local.writer.freed(ticket));
     }
 }
 

@@ -1,6 +1,6 @@
 //! From a stream's handle to its lane of the pool, in one thread-local look-up.
 
-use std::cell::{Ref, RefCell};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -83,17 +83,14 @@ impl Recent {
     const SIZE: usize = 8;
 
     #[inline(always)]
-    fn find(
-        recent: &RefCell<Self>,
-        current: ContextHandle,
-        handle: StreamHandle,
-    ) -> Option<Ref<'_, Remembered>> {
+    fn find(&self, current: ContextHandle, handle: StreamHandle) -> Option<&Remembered> {
         let generation = GENERATION.0.load(Ordering::Acquire);
-        let is_it = |known: &&Remembered| {
-            known.handle == handle && known.current == current && known.generation == generation
-        };
-        let recent = recent.try_borrow().ok()?;
-        Ref::filter_map(recent, |recent| recent.streams.iter().flatten().find(is_it)).ok()
+        for known in self.streams.iter().flatten() {
+            if known.handle == handle && known.current == current && known.generation == generation {
+                return Some(known);
+            }
+        }
+        None
     }
 }
 
@@ -120,11 +117,13 @@ pub(super) fn with_learnt<T>(
     let recent = RECENT.try_with(std::ptr::from_ref).ok()?;
     // SAFETY: a thread-local that was alive at the start of a call lasts until its end.
     let recent = unsafe { &*recent };
-    let known = Recent::find(recent, current, handle).or_else(|| {
-        learn();
-        Recent::find(recent, current, handle)
-    })?;
-    Some(work(&known.stream, known.thread))
+    let mut learn = Some(learn);
+    loop {
+        if let Some(known) = recent.try_borrow().ok()?.find(current, handle) {
+            return Some(work(&known.stream, known.thread));
+        }
+        learn.take()?();
+    }
 }
 
 pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Stream>) {

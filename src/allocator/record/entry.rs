@@ -32,8 +32,9 @@ impl Entry {
         Self { presence: presence.into(), local }
     }
 
+    /// A panic in `work` stops the recording.
     #[inline(always)]
-    fn with<T: Default>(&mut self, work: impl FnOnce(&mut Local) -> T) -> T {
+    pub(in crate::allocator) fn with<T: Default>(&mut self, work: impl FnOnce(&mut Local) -> T) -> T {
         // SAFETY: a thread has one entry at a time, and a `Local` is never freed.
         let local = unsafe { self.local.as_mut() };
         recording::contained(|| work(local))
@@ -49,11 +50,7 @@ impl Entry {
     /// `Kind::FrameworkPages` becomes `Kind::Direct` unless the call came from PyTorch's cache.
     #[inline(always)]
     pub fn origin(&mut self, space: Space, owner: OwnerId) -> OriginId {
-        self.with(|local| {
-            let origin = local.origin_here(space, owner);
-            local.writer.arrive(origin);
-            origin
-        })
+        self.with(|local| local.arrive(space, owner))
     }
 
     /// After `origin`, for an allocation that will not be recorded. It still counts in finding steps.

@@ -18,6 +18,14 @@ pub struct KnownOrigins {
 }
 
 impl Local {
+    /// See [`Entry::origin`](super::Entry::origin).
+    #[inline(always)]
+    pub fn arrive(&mut self, space: Space, owner: OwnerId) -> OriginId {
+        let origin = self.origin_here(space, owner);
+        self.writer.arrive(origin);
+        origin
+    }
+
     #[inline(always)]
     pub fn origin_here(&mut self, space: Space, owner: OwnerId) -> OriginId {
         let trace = self.tracer.trace(&**self.writer.ledger().catalog());

@@ -134,8 +134,7 @@ impl Ledger {
 
     /// Brings a thread's time up to the others', and samples by the count of events when that is due.
     #[cold]
-    pub(super) fn sync(&self, shard: &Shard) {
-        let own = shard.time.load(Relaxed);
+    pub(super) fn sync(&self, shard: &Shard, own: u64) -> u64 {
         let now = self.clock.0.fetch_max(own, Relaxed).max(own);
         shard.time.store(now, Relaxed);
         let due = &shard.passes[EVENTS].due;
@@ -148,6 +147,7 @@ impl Ledger {
             due.store(self.follow(&mut state, EVENTS, Clock::Events, 16).sampler.due(), Relaxed);
         }
         shard.sync_at.store(due.load(Relaxed).min(now + SYNC_EVERY), Relaxed);
+        now
     }
 
     fn follow<'a>(&self, state: &'a mut State, slot: usize, clock: Clock, spacing: u64) -> &'a mut Followed {

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::history::LOOPS;
 use super::shard::{Row, Shard, UNMETERED, add, increment};
 use super::{Ledger, Ticket};
 use crate::ledger::capture::{Action, Block, Origin, OriginId, OwnerId};
@@ -54,16 +55,17 @@ impl Writer {
     /// It may sample the whole ledger, so call it holding no lock.
     #[inline(always)]
     pub fn arrive(&mut self, origin: OriginId) {
+        let shard = &*self.shard;
         let row = self.row(origin);
         if row.flags.load(Relaxed) & Row::PACES == 0 {
             return;
         }
-        let stayed_in = self.shard.rows[self.previous.0 as usize].loops.load(Relaxed) >> 16;
+        let stayed_in = shard.rows[self.previous.0 as usize].loops.load(Relaxed) >> 16;
         let entered = row.loops.load(Relaxed) & !stayed_in & 0xffff;
         if entered != 0 {
             self.count_passes(entered);
         }
-        let gap = self.shard.time.load(Relaxed).wrapping_sub(row.last.load(Relaxed));
+        let gap = shard.time.load(Relaxed).wrapping_sub(row.last.load(Relaxed));
         if row.allocations.load(Relaxed) >= row.check_at.load(Relaxed) || gap > row.longest_gap.load(Relaxed)
         {
             self.look_for_loop(origin);
@@ -73,14 +75,15 @@ impl Writer {
 
     #[inline(always)]
     fn count_passes(&self, mut entered: u32) {
+        let shard = &*self.shard;
         while entered != 0 {
-            let clock = entered.trailing_zeros() as usize;
+            let clock = entered.trailing_zeros() as usize % LOOPS;
             entered &= entered - 1;
-            let passes = &self.shard.passes[clock];
+            let passes = &shard.passes[clock];
             passes.before_last.store(passes.last.load(Relaxed), Relaxed);
-            passes.last.store(self.shard.time.load(Relaxed) + 1, Relaxed);
+            passes.last.store(shard.time.load(Relaxed) + 1, Relaxed);
             if increment(&passes.count) >= passes.due.load(Relaxed) {
-                self.ledger.pass_ended(&self.shard, clock);
+                self.ledger.pass_ended(shard, clock);
             }
         }
     }
@@ -89,7 +92,7 @@ impl Writer {
     pub fn allocated(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) -> Ticket {
         let Some(ticket) = self.tickets.pop().or_else(|| self.refill()) else { return 0 };
         let row = self.row(origin);
-        let block = Block { address, size, stream, birth: self.next_event(), origin, thread: self.thread };
+        let block = Block { address, size, stream, birth: self.next_event(0), origin, thread: self.thread };
         self.ledger.slots[ticket as usize].fill(&block);
         row.note_allocation(block.birth);
         self.count(row, origin, size as i64, 1);
@@ -100,7 +103,7 @@ impl Writer {
     /// Counts an allocation that is not recorded, so that it still tells where the program is.
     #[inline]
     pub fn passed_over(&mut self, origin: OriginId) {
-        self.row(origin).note_allocation(self.next_event());
+        self.row(origin).note_allocation(self.next_event(0));
     }
 
     /// Call on any thread, once, before the address can be reused.
@@ -112,8 +115,7 @@ impl Writer {
             self.ledger.leave_peak();
         }
         let row = self.row(block.origin);
-        self.shard.time.store(self.shard.time.load(Relaxed).max(block.birth), Relaxed);
-        let event = self.next_event();
+        let event = self.next_event(block.birth);
         slot.origin.store(0, Release);
         self.count(row, block.origin, (block.size as i64).wrapping_neg(), -1);
         self.log(event, Action::Free, &block);
@@ -163,12 +165,16 @@ impl Writer {
         self.ring_position += 1;
     }
 
+    /// Advances this thread's time, to beyond `after` if that is another thread's and later.
     #[inline(always)]
-    fn next_event(&self) -> u64 {
-        if self.shard.time.load(Relaxed) >= self.shard.sync_at.load(Relaxed) {
-            self.ledger.sync(&self.shard);
+    fn next_event(&self, after: u64) -> u64 {
+        let shard = &*self.shard;
+        let mut time = shard.time.load(Relaxed).max(after);
+        if time >= shard.sync_at.load(Relaxed) {
+            time = self.ledger.sync(shard, time);
         }
-        increment(&self.shard.time)
+        shard.time.store(time + 1, Relaxed);
+        time + 1
     }
 
     #[inline(always)]

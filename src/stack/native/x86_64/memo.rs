@@ -3,6 +3,8 @@
 //! Programs repeat themselves, so the stack that followed the previous one last time is tried first. Failing
 //! that, a trie finds the only other candidate: each fork reads the first word in which its stacks differ.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::{Slot, Start, stack_word};
@@ -25,36 +27,43 @@ struct Group {
     values: [usize; LANES],
 }
 
-impl Group {
-    /// In assembly, as [`stack_word`] is, and because the compiler would give each lane a branch and registers.
-    ///
-    /// # Safety
-    /// Each of its words lies in this thread's stack, at or above the stack pointer.
-    #[inline(always)]
-    unsafe fn matches(&self, sp: usize) -> bool {
-        const _: () = assert!(LANES == 4 && std::mem::offset_of!(Group, values) == 16);
-        let difference: usize;
-        // SAFETY: the caller's promise, and the layout asserted above.
-        unsafe {
-            std::arch::asm!(
-                "mov {difference:e}, [{group}]",
-                "mov {difference}, [{sp} + {difference}]",
-                "xor {difference}, [{group} + 16]",
-                ".irp lane, 1, 2, 3",
-                "mov {word:e}, [{group} + 4 * \\lane]",
-                "mov {word}, [{sp} + {word}]",
-                "xor {word}, [{group} + 16 + 8 * \\lane]",
-                "or {difference}, {word}",
-                ".endr",
-                difference = out(reg) difference,
-                word = out(reg) _,
-                group = in(reg) self,
-                sp = in(reg) sp,
-                options(pure, readonly, nostack),
-            );
-        }
-        difference == 0
+/// Whether the stack holds every word. Stacks mostly differ in their innermost frames, so a wrong guess is soon
+/// over. In assembly, as [`stack_word`] is, and because the compiler would spill registers in the loop.
+///
+/// # Safety
+/// Each of the words lies in this thread's stack, at or above the stack pointer.
+#[inline(always)]
+unsafe fn all_match(groups: &[Group], sp: usize) -> bool {
+    const _: () =
+        assert!(LANES == 4 && std::mem::offset_of!(Group, values) == 16 && size_of::<Group>() == 48);
+    let Range { start, end } = groups.as_ptr_range();
+    let mut difference = 0usize;
+    // SAFETY: the caller's promise, and the layout asserted above.
+    unsafe {
+        std::arch::asm!(
+            "cmp {group}, {end}",
+            "je 3f",
+            "2:",
+            ".irp lane, 0, 1, 2, 3",
+            "mov {word:e}, [{group} + 4 * \\lane]",
+            "mov {word}, [{sp} + {word}]",
+            "xor {word}, [{group} + 16 + 8 * \\lane]",
+            "or {difference}, {word}",
+            ".endr",
+            "jnz 3f",
+            "add {group}, 48",
+            "cmp {group}, {end}",
+            "jne 2b",
+            "3:",
+            difference = inout(reg) difference,
+            word = out(reg) _,
+            group = inout(reg) start => _,
+            end = in(reg) end,
+            sp = in(reg) sp,
+            options(pure, readonly, nostack),
+        );
     }
+    difference == 0
 }
 
 struct Known {
@@ -134,10 +143,9 @@ impl Memo {
         if known.sp != start.sp || known.pc != start.pc {
             return None;
         }
-        // Stacks mostly differ in their innermost frames, so a wrong guess is soon over.
-        let mut groups = self.groups.get(known.first_group as usize..known.end_group as usize)?.iter();
+        let groups = self.groups.get(known.first_group as usize..known.end_group as usize)?;
         // SAFETY: a walk from this same stack pointer read these words.
-        groups.all(|group| unsafe { group.matches(start.sp) }).then_some(known.chain)
+        unsafe { all_match(groups, start.sp) }.then_some(known.chain)
     }
 
     /// Which of a stack's successors the stacks before it select.
