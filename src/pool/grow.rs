@@ -17,7 +17,7 @@ const LARGEST_HANDLE: u32 = 20 * MIB;
 /// A small device can afford less of that, and gets smaller handles.
 const HANDLES_PER_DEVICE: u64 = 1024;
 /// A growth is at least this fraction of the arena, so that a slowly rising need makes few driver calls.
-const GROWTH_DIVISOR: u64 = 512;
+const GROWTH_DIVISOR: u64 = 256;
 /// Half of what a tier's offsets can reach.
 const LARGEST_RESERVATION: u32 = 1 << 31;
 /// Without virtual memory, large blocks up to half of this share a segment of this size.

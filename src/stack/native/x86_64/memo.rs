@@ -19,7 +19,7 @@ const SPREAD: u32 = 0x9e37_79b1;
 const MAX_GROUPS: usize = 1 << 16;
 const MAX_STACKS: usize = 1 << 13;
 
-/// Slots are compared a group at a time, with no branch. A last group is filled up with copies.
+/// Slots are compared in a loop that is unrolled by a group. A last group is filled up with copies.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Group {
@@ -36,8 +36,7 @@ struct Group {
 unsafe fn all_match(groups: &[Group], sp: usize) -> bool {
     const _: () =
         assert!(LANES == 4 && std::mem::offset_of!(Group, values) == 16 && size_of::<Group>() == 48);
-    let Range { start, end } = groups.as_ptr_range();
-    let mut difference = 0usize;
+    let Range { start: mut group, end } = groups.as_ptr_range();
     // SAFETY: the caller's promise, and the layout asserted above.
     unsafe {
         std::arch::asm!(
@@ -47,23 +46,21 @@ unsafe fn all_match(groups: &[Group], sp: usize) -> bool {
             ".irp lane, 0, 1, 2, 3",
             "mov {word:e}, [{group} + 4 * \\lane]",
             "mov {word}, [{sp} + {word}]",
-            "xor {word}, [{group} + 16 + 8 * \\lane]",
-            "or {difference}, {word}",
+            "cmp {word}, [{group} + 16 + 8 * \\lane]",
+            "jne 3f",
             ".endr",
-            "jnz 3f",
             "add {group}, 48",
             "cmp {group}, {end}",
             "jne 2b",
             "3:",
-            difference = inout(reg) difference,
             word = out(reg) _,
-            group = inout(reg) start => _,
+            group = inout(reg) group,
             end = in(reg) end,
             sp = in(reg) sp,
             options(pure, readonly, nostack),
         );
     }
-    difference == 0
+    group == end
 }
 
 struct Known {
