@@ -48,10 +48,11 @@ def _search(
     search = Search(shim, heap, blocks, pytorch)
     partial = heap.partial
     try:
-        search.run(roots.of_user(heap), seek_rivals=True)
+        search.run_together(roots.of_user(heap), seek_rivals=True)
         if is_whole:
-            search.run(roots.of_library_globals(heap), seek_rivals=True)
-        search.run(roots.of_library_frames(heap))
+            search.run_together(roots.of_library_globals(heap), seek_rivals=True)
+        for variables in roots.of_each_library_frame(heap):
+            search.run_together(variables)
         if is_whole:
             search.run(roots.of_temporaries(heap))
             search.run(gradient_cycles(search))

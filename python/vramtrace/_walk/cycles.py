@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from .edges import Edge
     from .roots import Root
     from .search import Search
 
 _GRADIENT_CYCLE = Step(
     "a tensor's .grad -> autograd graph -> the same tensor (a cycle in C++)", 0, FINAL, GRAD_CYCLE | FAR
 )
+_GRAD_FN = Step(".grad_fn")
 _PLUMBING = {"cell", "tuple", "list", "dict", "set", "method", "traceback", "frame", "OrderedDict"}
 _LONGEST_SHOWN = 6
 
@@ -56,6 +58,14 @@ def garbage_roots(search: Search) -> Iterator[Root]:
             yield _describe(cycle)
 
 
+def _edges(search: Search, found: object) -> list[Edge]:
+    """A custom Function that puts its output on `ctx` makes a cycle through that output's node."""
+    contents = search.contents(found)
+    if contents.graph is None or contents.graph is found:
+        return contents.edges
+    return [*contents.edges, (_GRAD_FN, contents.graph)]
+
+
 def _finishing_order(search: Search, garbage: dict[int, object]) -> list[object]:
     order, seen, pending = [], set(), [(start, False) for start in garbage.values()]
     while pending:
@@ -66,7 +76,7 @@ def _finishing_order(search: Search, garbage: dict[int, object]) -> list[object]
         elif id(found) not in seen:
             seen.add(id(found))
             pending.append((found, True))
-            pending += [(child, False) for _, child in search.contents(found).edges if id(child) in garbage]
+            pending += [(child, False) for _, child in _edges(search, found) if id(child) in garbage]
     return order
 
 
@@ -76,7 +86,7 @@ def _cycle_through(search: Search, garbage: dict[int, object], start: object) ->
     frontier = [start]
     for found in frontier:
         search.tick()
-        for step, child in search.contents(found).edges:
+        for step, child in _edges(search, found):
             if id(child) in garbage and id(child) not in came_from:
                 came_from[id(child)] = (found, step)
                 frontier.append(child)

@@ -197,8 +197,14 @@ class Edges:
         for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=False):
             for value in gc.get_referents(cell):
                 yield Step(f" -> closure: {name}", 3, OTHER, CLOSURE, id(owner.__code__)), value
-        for name in ("__defaults__", "__kwdefaults__", "__globals__"):
-            yield attribute(name, _FUNCTION), getattr(owner, name)
+        code, by_position, by_name = owner.__code__, owner.__defaults__, owner.__kwdefaults__
+        self._covered.update((id(by_position), id(by_name)))
+        values = [*tuple.__iter__(by_position)] if by_position is not None else []
+        defaults = [*zip(code.co_varnames[: code.co_argcount][::-1], values[::-1], strict=False)]
+        for name, value in defaults + ([*dict.items(by_name)] if by_name is not None else []):
+            if type(name) is str:
+                yield Step(f" -> __defaults__: {name}", 4, OTHER, 0, id(code)), value
+        yield attribute("__globals__", _FUNCTION), owner.__globals__
 
     def _cache(self, owner: object) -> Iterator[Edge]:
         step = Step(" -> lru_cache[*]", 2, ITEM, CACHE)

@@ -129,8 +129,8 @@ class Roots:
     def of_library_globals(self, heap: Heap) -> Iterator[Root]:
         return _named(self._library_globals, heap)
 
-    def of_library_frames(self, heap: Heap) -> Iterator[Root]:
-        return _named(self._library_frames, heap)
+    def of_each_library_frame(self, heap: Heap) -> Iterator[Iterator[Root]]:
+        return (_named([scope], heap) for scope in self._library_frames)
 
     def of_temporaries(self, heap: Heap) -> Iterator[Root]:
         """What has no name yet: a list that a comprehension is filling, or a loop's iterator."""

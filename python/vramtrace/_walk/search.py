@@ -102,13 +102,16 @@ class Search:
         contents = self._contents.get(id(found))
         return contents is not None and bool(contents.anchors)
 
-    def run(self, roots: Iterable[tuple[Step, object]], seek_rivals: bool = False) -> None:
-        """Without rivals, each root is finished before the next is asked for, and takes only what is left."""
+    def run(self, roots: Iterable[tuple[Step, object]]) -> None:
+        """Each root is finished before the next is asked for, and takes only what is left."""
+        for root in roots:
+            self.run_together([root])
+
+    def run_together(self, roots: Iterable[tuple[Step, object]], seek_rivals: bool = False) -> None:
+        """What is left goes to the root with the cheapest path to it."""
         self._slots = _RIVALS if seek_rivals else 1
         for step, root in roots:
             self._push(Visit(None, id(root), self._paths.extend(None, step), step.cost), root)
-            if not seek_rivals:
-                self._drain()
         self._drain()
 
     def _push(self, visit: Visit, target: object) -> None:

@@ -115,7 +115,7 @@ reader = make_reader()
 
 def remember(seen=[]):  # noqa: B006
     seen.append(new())
-    # holder: remember.__defaults__[0][*]
+    # holder: remember -> __defaults__: seen[*]
 
 
 remember()
@@ -234,7 +234,16 @@ optimizer.step()
 # holder: optimizer.state[*]['momentum_buffer'] as optimizer_state
 
 
+class Keep(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, _):
+        ctx.output = new()
+        # holder: reference cycle (<KeepBackward>.output.grad_fn): <KeepBackward>.output
+        return ctx.output
+
+
 def drop_cycles():
+    Keep.apply(weight)
     parent, child = Box(), Slotted()
     parent.child, child.kept = child, parent
     parent.cache = [new()]
