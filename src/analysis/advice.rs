@@ -3,6 +3,7 @@
 use super::claims::Claim;
 use super::context::Context;
 use super::growth::is_on_heap;
+use super::phases::Phase;
 use super::{Finding, Memory, Verdict, paths};
 use crate::ledger::capture::{Hint, Role, Way};
 
@@ -46,6 +47,11 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
     let path = finding.holder.as_deref().unwrap_or_default();
     let name = paths::expression(path);
     let container = name.split("[*]").next().unwrap_or(name);
+    let enters_a_frame = path.split(" -> ").skip(1).any(|step| step.contains("(): "));
+    let default =
+        path.split_once(" -> __defaults__: ").and_then(|(_, rest)| rest.split(['[', '.', ' ']).next());
+    let has_role =
+        |role| claims.iter().any(|claim| claim.holding.is_some_and(|held| held.role == Some(role)));
     let fix = if claims[0].growing.is_some_and(|growing| growing.by_copying) {
         "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh"
             .into()
@@ -55,8 +61,12 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
             .into()
     } else if path.is_empty() {
         return unheld(context, claims).into();
-    } else if has(Hint::Traceback) && path.contains("traceback") {
+    } else if has(Hint::Traceback) && (path.contains("traceback") || enters_a_frame) {
         "store str(error), not the exception: its traceback keeps every frame's tensors".into()
+    } else if let Some(argument) = default {
+        format!(
+            "the default of {argument} is made once and shared by every call; use None, and make it in the body"
+        )
     } else if has(Hint::Hook) {
         "a hook is registered each step; register it once, or call remove() on its handle".into()
     } else if has(Hint::Cache) {
@@ -72,7 +82,8 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         )
     } else if has(Hint::Autograd) && name.contains("[*]") {
         format!(
-            "put .item() or .detach() on what you add to {container}: each entry keeps its step's whole graph"
+            "put .item() or .detach() on what you add to {container}: each entry keeps its step's whole graph. \
+             If you never call backward, run under torch.no_grad()"
         )
     } else if has(Hint::Autograd) {
         format!(
@@ -83,7 +94,13 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         format!("store a .clone() in {container}: a view keeps all of the tensor that it was cut from")
     } else if has(Hint::Native) {
         "native code, such as an extension, keeps references to these tensors".into()
-    } else if finding.role == Some(Role::Parameter) {
+    } else if let Some(optimizer) = optimizer_of(container, finding) {
+        format!(
+            "{optimizer} is given new parameters each step and keeps them all; make a new optimizer for them"
+        )
+    } else if let Some(model) = container.strip_suffix(".parameters()").filter(|model| !model.contains('[')) {
+        format!("{model} gains layers each step; make them once, in __init__")
+    } else if has_role(Role::Parameter) || has_role(Role::OptimizerState) {
         format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
     } else if finding.memory == Memory::Host {
         format!("empty or bound {container}, or store .item() there if you need every step's value")
@@ -91,6 +108,14 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         format!("empty or bound {container}, or store .item() or .cpu() there if you need every step's value")
     };
     format!("{fix}; {NO_HELP}")
+}
+
+/// The optimizer whose own table is what grows.
+fn optimizer_of<'a>(container: &'a str, finding: &Finding) -> Option<&'a str> {
+    let has_groups = finding.also_held_by.iter().any(|other| other.contains(".param_groups["));
+    let state = container.trim_end_matches(".keys()").strip_suffix(".state");
+    let state = state.filter(|_| has_groups || finding.role == Some(Role::OptimizerState));
+    state.or(container.strip_suffix(".param_groups"))
 }
 
 fn unheld(context: &Context, claims: &[&Claim]) -> &'static str {
@@ -160,6 +185,9 @@ fn steady(context: &Context, finding: &Finding) -> String {
                 "a loaded checkpoint is still held: del {}, or load with map_location=\"cpu\"",
                 paths::variable(name)
             )
+        }
+        _ if !context.phases.iter().any(Phase::can_be_judged) => {
+            "the run is too short to tell if it grows".into()
         }
         (_, Some(name)) if context.is_python => {
             format!("it is not growing; let go of {name} if you are done with it")

@@ -8,6 +8,7 @@ use super::holders::{Holders, levels_of_walk};
 use super::libraries::Libraries;
 use super::phases::{Phase, before_teardown, phases};
 use super::stacks::Stacks;
+use super::stairs::{Stairs, stairs};
 use crate::ledger::capture::{Block, Capture, ChainId, Clock, Ending, OriginId, WalkReason, Way, file_name};
 
 pub struct Context<'a> {
@@ -17,6 +18,8 @@ pub struct Context<'a> {
     pub libraries: Libraries<'a>,
     pub phases: Vec<Phase<'a>>,
     pub growing: BTreeMap<OriginId, Growing>,
+    /// Where nothing else grew: what rose evenly, but once too few times to be called a leak.
+    pub doubtful: Vec<Stairs>,
     /// What each origin holds at the moment that the report's figures are of, and that moment's event.
     pub now: Levels,
     pub now_event: u64,
@@ -29,7 +32,9 @@ impl<'a> Context<'a> {
     pub fn new(capture: &'a Capture) -> Self {
         let stacks = Stacks::new(capture);
         let phases = phases(capture);
-        let growing = growing(capture, &stacks, &phases);
+        let mut doubtful = stairs(capture, &phases);
+        let growing = growing(capture, &stacks, &phases, &doubtful);
+        doubtful.retain(|_| growing.is_empty());
         let mut leaked = vec![0u64; phases.len()];
         for (&origin, found) in &growing {
             leaked[found.phase] =
@@ -45,6 +50,7 @@ impl<'a> Context<'a> {
             libraries,
             phases,
             growing,
+            doubtful,
             now,
             now_event,
             is_python: is_python(capture),

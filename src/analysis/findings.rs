@@ -155,7 +155,7 @@ fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         (Some(library), _) => Some(library.name.into()),
         (None, true) => context.capture.owner(origin.owner).map(str::to_owned),
         (None, false) if role.is_some() && !finding.verdict.is_alarm() => Some(paths::common(&held)),
-        (None, false) => Some(paths::fold(&held)),
+        (None, false) => Some(paths::summary(&held)),
     };
     let kind = match origin.space.kind {
         Kind::Managed => Some("managed memory"),

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::graphs;
 use super::history::{History, level_in, levels_of_blocks};
+use super::holders::levels_at_exit;
 use super::phases::Phase;
 use super::stacks::{SiteKey, Stacks, is_in_model};
+use super::stairs::Stairs;
 use super::trend::{self, Growth, MIN_RISES};
-use crate::ledger::capture::{Call, Capture, Ending, Kind, OriginId, Role, WalkReason, Way};
+use super::turnover::Turnover;
+use crate::ledger::capture::{Call, Capture, Ending, Kind, OriginId, Role, Way};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Growing {
@@ -28,8 +32,14 @@ pub fn is_judged_alone(kind: Kind) -> bool {
     !kind.is_pages() && !is_on_heap(kind)
 }
 
-pub fn growing(capture: &Capture, stacks: &Stacks, phases: &[Phase]) -> BTreeMap<OriginId, Growing> {
+pub fn growing(
+    capture: &Capture,
+    stacks: &Stacks,
+    phases: &[Phase],
+    stairs: &[Stairs],
+) -> BTreeMap<OriginId, Growing> {
     let mut growing = BTreeMap::new();
+    let turnover = Turnover::new(capture);
     // A snapshot has no teardown, so what is gone from it was released.
     let dump = (capture.process.way == Way::Snapshot).then(|| levels_of_blocks(&capture.blocks));
     for (index, phase) in phases.iter().enumerate().filter(|(_, phase)| phase.can_be_judged()) {
@@ -40,13 +50,17 @@ pub fn growing(capture: &Capture, stacks: &Stacks, phases: &[Phase]) -> BTreeMap
             })
         };
         let mut found = growing_in(capture, stacks, &phase.history, is_known);
+        found.retain(|&(origin, growth, by_copying)| match by_copying {
+            true => !is_a_reply(phase, growth),
+            false => !turnover.is_complete(&phase.history, origin),
+        });
         if let Some(dump) = &dump {
             found
                 .retain(|&(origin, ..)| level_in(dump, origin).bytes >= phase.history.last(origin).bytes / 2);
         }
         if let Some(outer) = phase.within {
-            // It began too late for the outer loop to be sure, but must at least outlive that loop's passes.
-            found.retain(|&(origin, ..)| rose_in_last_passes(&phases[outer].history, origin));
+            // It came too late or too seldom for the outer loop to be sure, but must outlive that loop's passes.
+            found.retain(|&(origin, ..)| outlives_passes(&phases[outer].history, origin));
         } else if phase.width < phases[0].width / 3
             && !found.is_empty()
             && !keeps_intermediates(capture, stacks, &found)
@@ -58,6 +72,22 @@ pub fn growing(capture: &Capture, stacks: &Stacks, phases: &[Phase]) -> BTreeMap
         growing.extend(
             found.map(|(origin, growth, by_copying)| (origin, Growing { phase: index, growth, by_copying })),
         );
+    }
+    for &Stairs { origin, phase, growth, .. } in stairs.iter().filter(|stairs| stairs.rises >= MIN_RISES) {
+        // What is kept once a fold is measured by folds, although the loop within has seen it rise.
+        let is_ours = |known: &Growing| {
+            let row = phases[known.phase].history.row([origin]);
+            let changes = row.windows(2).filter(|pair| pair[0] != pair[1]).count();
+            phases[phase].has_few_passes() && changes <= phases[phase].history.samples.len() + 1
+        };
+        if growing.get(&origin).is_none_or(is_ours) {
+            growing.insert(origin, Growing { phase, growth, by_copying: false });
+        }
+    }
+    for (index, phase) in phases.iter().enumerate() {
+        for (origin, growth) in graphs::unused(capture, phase) {
+            growing.entry(origin).or_insert(Growing { phase: index, growth, by_copying: false });
+        }
     }
     growing
 }
@@ -133,11 +163,14 @@ fn growing_together(history: &History, origins: Vec<OriginId>) -> Vec<(OriginId,
     origins.iter().map(|&origin| (origin, part(origin), false)).collect()
 }
 
-/// Whether a line keeps what a model made on its way and not just the result, which only a graph does. This
-/// needs no walk, and none may have come in a short phase.
+/// Whether a line keeps several things that a model made, as a graph does. No walk may have come in a short
+/// phase. One that did can tell that they are only the model's several results.
 fn keeps_intermediates(capture: &Capture, stacks: &Stacks, found: &[(OriginId, Growth, bool)]) -> bool {
     let mut at_site = FxHashMap::<SiteKey, (usize, bool)>::default();
-    for &(origin, ..) in found {
+    let holdings = capture.walks.iter().flat_map(|walk| &walk.holdings);
+    let results = holdings.filter(|held| held.blocks > 1 && held.holder.is_some() && held.role.is_none());
+    let results: FxHashSet<OriginId> = results.map(|holding| holding.origin).collect();
+    for &(origin, ..) in found.iter().filter(|(origin, ..)| !results.contains(origin)) {
         let (count, in_model) = at_site.entry(stacks.key(origin)).or_default();
         *count += 1;
         *in_model |= is_in_model(capture, capture.origin(origin));
@@ -176,13 +209,25 @@ fn joining(capture: &Capture, stacks: &Stacks, id: OriginId) -> Joining {
     if joins.any(to_itself) { Joining::ToItself } else { Joining::Yes }
 }
 
+/// Whether what is joined is only the tokens of a text that is being generated.
+fn is_a_reply(phase: &Phase, growth: Growth) -> bool {
+    const BATCH_OF_TOKENS: f64 = 1024.0;
+    let mut words = phase.steps.function.as_deref().unwrap_or_default().split('_');
+    growth.bytes_per_pass <= BATCH_OF_TOKENS
+        && words.any(|word| ["generate", "decode", "sample"].contains(&word))
+}
+
 fn never_pauses(history: &History, origin: OriginId) -> bool {
     history.row([origin]).windows(2).all(|pair| pair[1].bytes > pair[0].bytes)
 }
 
-fn rose_in_last_passes(outer: &History, origin: OriginId) -> bool {
+/// Whether it has risen twice in the outer loop since it last fell, and the next rise is not overdue.
+fn outlives_passes(outer: &History, origin: OriginId) -> bool {
     let row = outer.row([origin]);
-    row.windows(2).rev().take(2).all(|pair| pair[1].bytes > pair[0].bytes)
+    let mut changes = (1..row.len()).rev().filter(|&at| row[at].bytes != row[at - 1].bytes);
+    let (Some(last), Some(before)) = (changes.next(), changes.next()) else { return false };
+    [last, before].iter().all(|&at| row[at].bytes > row[at - 1].bytes)
+        && row.len() - 1 - last <= (5 * (last - before - 1)).div_ceil(4)
 }
 
 /// Whether an origin outlasted a short phase. An evaluation that gathers its outputs and lets them go is no
@@ -193,11 +238,9 @@ fn kept_after<'a>(
     phase: &'a Phase,
 ) -> impl Fn(OriginId) -> bool + 'a {
     let later = phases.iter().filter(|other| other.end() > phase.end()).max_by_key(|other| other.end());
-    let at_exit =
-        capture.walks.iter().rfind(|walk| walk.reason == WalkReason::Exit && walk.partial.is_none());
-    let afterwards = match (later, at_exit) {
+    let afterwards = match (later, levels_at_exit(capture)) {
         (Some(later), _) => Some(later.history.final_levels()),
-        (None, Some(walk)) => Some(super::holders::levels_of_walk(walk)),
+        (None, Some(at_exit)) => Some(at_exit),
         (None, None) if capture.process.ending != Ending::Exited => Some(levels_of_blocks(&capture.blocks)),
         (None, None) => None,
     };

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::history::{Levels, share, sum_by_origin, total};
+use super::paths;
 use super::stacks::Amount;
 use crate::ledger::capture::{Capture, Holding, OriginId, Walk, WalkReason};
 
@@ -94,25 +95,36 @@ impl<'a> Holders<'a> {
         // Locals are gone at exit, and their memory may only seem to have no holder.
         let usable = |at: &usize| !seen[*at].is_of_exit() || named(at) >= fullest(at) / 2 || seen.len() == 1;
         let Some(at) = (0..seen.len()).filter(usable).max_by_key(fullest) else { return vec![(None, whole)] };
-        let before: FxHashMap<_, _> = seen[..at].last().map_or_else(FxHashMap::default, |earlier| {
-            earlier.holdings.iter().map(|holding| (&holding.holder, holding.bytes)).collect()
-        });
+        // The most that each held at any earlier walk: a variable that is rebound may be empty at one.
+        let mut before = FxHashMap::<_, u64>::default();
+        for holding in seen[..at].iter().flat_map(|earlier| &earlier.holdings) {
+            let most = before.entry(&holding.holder).or_default();
+            *most = holding.bytes.max(*most);
+        }
         let holdings = seen[at].holdings.iter().filter(|holding| counts(&seen[at], holding));
         let mut gains: Vec<(&Holding, u64)> = holdings
             .map(|&holding| {
                 (holding, holding.bytes.saturating_sub(*before.get(&holding.holder).unwrap_or(&0)))
             })
             .collect();
-        gains.sort_by_key(|&(holding, gain)| {
-            (Reverse(gain), Reverse(holding.bytes), holding.holder.is_none())
+        // A dictionary may gain a key each step, and a few keys are each a holder.
+        let container = |holding: &Holding| holding.holder.as_deref().map(paths::container);
+        let mut containers = FxHashMap::<_, [u64; 2]>::default();
+        for &(holding, gain) in &gains {
+            let sums = containers.entry(container(holding)).or_default();
+            *sums = [total([sums[0], gain]), total([sums[1], holding.bytes])];
+        }
+        gains.sort_by_cached_key(|&(holding, gain)| {
+            (Reverse((containers[&container(holding)], gain, holding.bytes)), holding.holder.is_none())
         });
+        let leader = gains.first().map(|&(holding, _)| (container(holding), holding.blocks));
         // The step's own variables hold a step's worth, and they may have been elsewhere at the last walk.
-        let most_blocks = gains.first().map_or(0, |(holding, _)| holding.blocks);
-        let mut first = true;
+        let most_blocks = leader.as_ref().map_or(0, |&(_, blocks)| blocks);
         gains.retain(|&(holding, gain)| {
             let was_there = before.contains_key(&holding.holder);
             let keeps_many = holding.blocks > 1 && (was_there || holding.blocks > most_blocks / 2);
-            std::mem::take(&mut first) || gain > 0 && keeps_many && holding.holder.is_some()
+            leader == Some((container(holding), holding.blocks))
+                || gain > 0 && keeps_many && holding.holder.is_some()
         });
         divide(whole, gains.into_iter().map(|(holding, _)| holding).collect())
     }
@@ -164,6 +176,12 @@ fn divide(whole: Amount, holdings: Vec<&Holding>) -> Vec<Portion<'_>> {
 
 fn amount(holding: &Holding) -> Amount {
     Amount { bytes: holding.bytes, blocks: holding.blocks }
+}
+
+/// What the program's globals still held when it ended, if a whole walk saw that.
+pub fn levels_at_exit(capture: &Capture) -> Option<Levels> {
+    let mut walks = capture.walks.iter();
+    walks.rfind(|walk| walk.reason == WalkReason::Exit && walk.partial.is_none()).map(levels_of_walk)
 }
 
 pub fn levels_of_walk(walk: &Walk) -> Levels {

@@ -1,7 +1,8 @@
 //! Captures to findings. It reads no file but the suppressions, and nothing of the machine it runs on.
 //!
-//! `loops` and `phases` choose the steps, `trend` and `growth` find what grows in them, `claims` gives each
-//! origin a verdict and a holder, and `findings` groups the claims. `process` runs these in order.
+//! `loops` and `phases` choose the steps, `growth` finds what grows in them (by `trend`, `stairs`, `graphs` and
+//! `turnover`), `claims` gives each origin a verdict and a holder, and `findings` groups the claims. `process`
+//! runs these in order.
 #![forbid(unsafe_code)]
 
 mod advice;
@@ -10,6 +11,7 @@ mod context;
 mod devices;
 mod diff;
 mod findings;
+mod graphs;
 mod growth;
 mod history;
 mod holders;
@@ -27,7 +29,9 @@ mod process;
 mod retained;
 mod settings;
 mod stacks;
+mod stairs;
 mod trend;
+mod turnover;
 pub mod words;
 
 pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_moments};

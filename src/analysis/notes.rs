@@ -1,8 +1,11 @@
 //! What makes a report less than complete, and how to get a better one.
 
 use super::context::Context;
-use super::words::counted;
-use super::{ProcessReport, Site};
+use super::history::total;
+use super::stairs::Stairs;
+use super::trend::MIN_RISES;
+use super::words::{counted, size};
+use super::{ProcessReport, Site, paths};
 use crate::ledger::capture::{Ending, Way, file_name};
 
 pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
@@ -37,6 +40,31 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// Names the largest of what may be a leak, had the run been longer.
+pub fn doubt(context: &Context) -> Option<String> {
+    let level = |stairs: &Stairs| context.phases[stairs.phase].history.last(stairs.origin);
+    let doubtful = || context.doubtful.iter().filter(|stairs| context.libraries.of(stairs.origin).is_none());
+    let largest = doubtful().max_by_key(|stairs| level(stairs).bytes)?;
+    let alike = doubtful().filter(|stairs| {
+        stairs.phase == largest.phase
+            && context.stacks.key(stairs.origin) == context.stacks.key(largest.origin)
+    });
+    let call = context.stacks.call(largest.origin)?;
+    let portions = context.holders.growing(largest.origin, level(largest));
+    let held: Vec<_> =
+        portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_deref()).collect();
+    let holder = (!held.is_empty()).then(|| paths::fold(&held));
+    Some(format!(
+        "{} from {}:{}{} rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for \
+         longer",
+        size(total(alike.map(|stairs| level(stairs).bytes))),
+        file_name(call.file.as_deref()?),
+        call.line?,
+        holder.map(|holder| format!(", held by {holder},")).unwrap_or_default(),
+        largest.rises,
+    ))
 }
 
 /// The native module that a site is in, if it gave no line.

@@ -64,6 +64,14 @@ pub fn fold(paths: &[&str]) -> String {
     folded.concat()
 }
 
+/// One path for several, of which the first holds most. Where they lead to different parts of the same
+/// entries, such as a model's weights and gradients, it is the path to what has those parts.
+pub fn summary(paths: &[&str]) -> String {
+    let (folded, common) = (fold(paths), common(paths));
+    let has_parts = paths.iter().any(|path| pieces(path).len() != pieces(&folded).len());
+    if has_parts && common.contains("[*]") && !folded.contains(" -> ") { common } else { folded }
+}
+
 /// The longest path that they all begin with.
 pub fn common(paths: &[&str]) -> String {
     let mut common = paths.first().map_or_else(Vec::new, |first| pieces(first));
@@ -92,5 +100,7 @@ mod tests {
     fn like_paths_fold_and_unlike_ones_do_not() {
         assert_eq!(fold(&["seen['0'][*]", "seen['2'][*]", "seen['3'].bias"]), "seen[*][*]");
         assert_eq!(common(&["net.layer1.weight", "net.layer10.weight"]), "net");
+        assert_eq!(summary(&["runs[*].net.parameters()", "runs[*].opt.state[*][*]"]), "runs[*]");
+        assert_eq!(summary(&["log[*] -> autograd graph", "log[*]"]), "log[*] -> autograd graph");
     }
 }

@@ -21,6 +21,8 @@ pub struct Phase<'a> {
     pub stride: u64,
     /// The phase whose passes it runs within.
     pub within: Option<usize>,
+    /// It has too few passes to be the step, or only sets up, so most growth in it proves nothing.
+    pub is_aside: bool,
 }
 
 impl<'a> Phase<'a> {
@@ -32,6 +34,7 @@ impl<'a> Phase<'a> {
             width: last.map_or(0, |sample| sample.event.saturating_sub(began)),
             stride: 1,
             within: None,
+            is_aside: false,
         }
     }
 
@@ -46,7 +49,12 @@ impl<'a> Phase<'a> {
     }
 
     pub fn can_be_judged(&self) -> bool {
-        self.history.samples.len() >= MIN_SAMPLES && self.steps.count >= MIN_SAMPLES as u64
+        !self.is_aside && self.history.samples.len() >= MIN_SAMPLES && self.steps.count >= MIN_SAMPLES as u64
+    }
+
+    /// As a loop over folds or a few epochs has.
+    pub fn has_few_passes(&self) -> bool {
+        self.is_aside && self.steps.count < MIN_SAMPLES as u64
     }
 
     pub fn end(&self) -> u64 {
@@ -61,9 +69,11 @@ pub fn phases(capture: &Capture) -> Vec<Phase<'_>> {
     let all = loops(capture);
     let mut candidates: Vec<&Loop> = all.iter().filter(|found| is_steps(capture, found, &all)).collect();
     let short = candidates.iter().copied().max_by_key(|found| found.width());
-    candidates.retain(|found| {
+    let is_long = |found: &Loop| {
         (found.series.samples.len() as u64).min(found.passes() / found.stride) >= MIN_SAMPLES as u64
-    });
+    };
+    let few: Vec<&Loop> = candidates.iter().copied().filter(|found| !is_long(found)).collect();
+    candidates.retain(|found| is_long(found));
 
     if let Some(marked) = marked {
         // What the program marks is the step. Loops count only where it marks none.
@@ -91,7 +101,13 @@ pub fn phases(capture: &Capture) -> Vec<Phase<'_>> {
     }
     if phases.is_empty() {
         phases.extend(short.map(Phase::of_loop));
+        return phases;
     }
+    let around = few.into_iter().filter(|outer| candidates.iter().any(|inner| inner.is_within(outer)));
+    let setting_up = all
+        .iter()
+        .filter(|found| found.purpose == Purpose::SetUp && is_long(found) && !is_steps(capture, found, &all));
+    phases.extend(around.chain(setting_up).map(|found| Phase { is_aside: true, ..Phase::of_loop(found) }));
     phases
 }
 

@@ -49,7 +49,10 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
         }
     }
     report.parameters = parameters::costs(&context);
-    let notes = notes::notes(&context, &report);
+    let mut notes = notes::notes(&context, &report);
+    let doubt = notes::doubt(&context);
+    report.is_in_doubt = doubt.is_some();
+    notes.extend(doubt);
     report.notes.splice(0..0, notes);
     report
 }
@@ -81,7 +84,7 @@ fn outline(context: &Context) -> ProcessReport {
         millis: process.millis,
         facts: process.facts.clone(),
         steps: context.phase().map(|phase| phase.steps.clone()),
-        judged: context.phase().is_some_and(Phase::can_be_judged),
+        judged: context.phases.iter().any(Phase::can_be_judged),
         timeline: samples
             .iter()
             .map(|s| Point { step: s.pass / stride, event: s.event, millis: s.millis })

@@ -3,16 +3,6 @@
 use super::*;
 use vramtrace::ledger::capture::{Holding, Walk, WalkReason};
 
-fn origin_at(capture: &Capture, line: u32) -> OriginId {
-    let is_there = |id: &OriginId| {
-        capture
-            .frames_of(capture.origin(*id).python)
-            .next()
-            .is_some_and(|frame| frame.calls[0].line == Some(line))
-    };
-    (0..capture.origins.len() as u32).map(OriginId).find(is_there).unwrap()
-}
-
 /// Adds a walk in which each holder has so many MiB-sized blocks of one line.
 fn walk(capture: &mut Capture, reason: WalkReason, line: u32, holders: &[(&str, u64)]) {
     let origin = origin_at(capture, line);
@@ -45,6 +35,24 @@ fn the_holder_shown_is_the_one_that_grows() {
     walk(&mut capture, WalkReason::Step, 4, &[("window[*]", 12), ("kept[*]", 8), ("output", 1)]);
     walk(&mut capture, WalkReason::Exit, 4, &[("", 31)]);
     assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
+}
+
+#[test]
+fn a_variable_that_one_walk_found_empty_has_not_grown() {
+    let mut capture = simple(31, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[("optimizer", 4)]);
+    walk(&mut capture, WalkReason::Step, 4, &[("kept[*]", 4)]);
+    walk(&mut capture, WalkReason::Step, 4, &[("optimizer", 4), ("kept[*]", 6)]);
+    assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
+}
+
+#[test]
+fn a_dictionary_that_gains_named_keys_is_one_holder() {
+    let mut capture = simple(31, MIB);
+    for _ in 0..2 {
+        walk(&mut capture, WalkReason::Step, 4, &[("model", 2), ("runs['vgg']", 2), ("runs['vit']", 2)]);
+    }
+    assert_eq!(holders(&capture, Verdict::Leak), [("runs[*]".into(), 30)]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod devices;
 mod holders;
+mod loops_within;
 mod processes;
 mod steps;
 
@@ -81,6 +82,16 @@ impl Program {
     fn report(self) -> ProcessReport {
         analyse_process(&self.finish())
     }
+}
+
+fn origin_at(capture: &Capture, line: u32) -> OriginId {
+    let is_there = |id: &OriginId| {
+        capture
+            .frames_of(capture.origin(*id).python)
+            .next()
+            .is_some_and(|frame| frame.calls[0].line == Some(line))
+    };
+    (0..capture.origins.len() as u32).map(OriginId).find(is_there).unwrap()
 }
 
 /// Each leak's first line and growth a step.

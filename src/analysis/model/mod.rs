@@ -74,6 +74,9 @@ pub struct ProcessReport {
     pub steps: Option<Steps>,
     /// False if the run was too short to tell a leak from warm-up.
     pub judged: bool,
+    /// Something rose too few times to be called a leak. A note names it.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
     /// The moments at which each finding's `timeline` is read.
     pub timeline: Vec<Point>,
     pub devices: Vec<DeviceReport>,

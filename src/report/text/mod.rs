@@ -161,6 +161,12 @@ fn all_clear(page: &mut Page, process: &ProcessReport) {
             "OK",
             &format!("no leak but {}", counted(suppressed as u64, "suppressed finding")),
         );
+    } else if process.is_in_doubt {
+        page.headed(
+            Ink::Yellow,
+            "UNSURE",
+            "no leak showed, but something had begun to grow: see the note below",
+        );
     } else if process.judged {
         let is_by_events = process.steps.as_ref().is_some_and(|steps| steps.kind == StepKind::Events);
         let how = if is_by_events { " (no loop showed, so the run was judged as a whole)" } else { "" };
