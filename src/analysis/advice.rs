@@ -4,6 +4,7 @@ use super::claims::Claim;
 use super::context::Context;
 use super::growth::is_on_heap;
 use super::phases::Phase;
+use super::trend::MIN_RISES;
 use super::{Finding, Memory, Verdict, paths};
 use crate::ledger::capture::{Hint, Role, Way};
 
@@ -46,7 +47,7 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
     let has = |hint| hints.contains(&hint);
     let path = finding.holder.as_deref().unwrap_or_default();
     let name = paths::expression(path);
-    let container = name.split("[*]").next().unwrap_or(name);
+    let container = name.split("[*]").next().unwrap_or(name).trim_end_matches(".keys()");
     let enters_a_frame = path.split(" -> ").skip(1).any(|step| step.contains("(): "));
     let default =
         path.split_once(" -> __defaults__: ").and_then(|(_, rest)| rest.split(['[', '.', ' ']).next());
@@ -102,6 +103,24 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         format!("{model} gains layers each step; make them once, in __init__")
     } else if has_role(Role::Parameter) || has_role(Role::OptimizerState) {
         format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
+    } else if claims
+        .iter()
+        .filter_map(|claim| claim.holding?.holder.as_ref())
+        .any(|path| path.ends_with(".keys()[*]"))
+    {
+        format!("empty or bound {container}: tensors hash by identity, so each new one is a new key")
+    } else if path.ends_with(".base") {
+        format!(
+            "empty or bound {container}. If it holds slices, store a .copy(): a slice keeps the whole array"
+        )
+    } else if let Some(function) =
+        function_of_plain_local(path).filter(|_| finding.blocks >= MIN_RISES as u64)
+    {
+        format!(
+            "ever more calls of {function}() are running, in threads that never end or in recursion; let them return"
+        )
+    } else if is_on_heap(context.capture.origin(claims[0].origin).space.kind) {
+        format!("empty or bound {container}")
     } else if finding.memory == Memory::Host {
         format!("empty or bound {container}, or store .item() there if you need every step's value")
     } else {
@@ -110,10 +129,16 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
     format!("{fix}; {NO_HELP}")
 }
 
+/// Such a variable holds one block for each running call.
+fn function_of_plain_local(path: &str) -> Option<&str> {
+    let (function, variable) = path.split_once("(): ")?;
+    (!variable.contains(['[', '(', '>'])).then_some(function)
+}
+
 /// The optimizer whose own table is what grows.
 fn optimizer_of<'a>(container: &'a str, finding: &Finding) -> Option<&'a str> {
     let has_groups = finding.also_held_by.iter().any(|other| other.contains(".param_groups["));
-    let state = container.trim_end_matches(".keys()").strip_suffix(".state");
+    let state = container.strip_suffix(".state");
     let state = state.filter(|_| has_groups || finding.role == Some(Role::OptimizerState));
     state.or(container.strip_suffix(".param_groups"))
 }

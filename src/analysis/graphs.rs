@@ -18,7 +18,8 @@ pub fn unused(capture: &Capture, phase: &Phase) -> Vec<(OriginId, Growth)> {
     };
     let forwards: BTreeSet<ChainId> =
         capture.origins.iter().filter_map(|origin| Some(origin.backward?.forward)).collect();
-    let are_unknown = !forwards.is_empty() && forwards.iter().all(|&chain| chain == ChainId::NONE);
+    let trains = !forwards.is_empty();
+    let are_unknown = trains && forwards.iter().all(|&chain| chain == ChainId::NONE);
     if are_unknown || forwards.into_iter().any(is_in_loop) {
         return Vec::new();
     }
@@ -28,7 +29,8 @@ pub fn unused(capture: &Capture, phase: &Phase) -> Vec<(OriginId, Growth)> {
     let piling = |origin| {
         let row = history.row([origin]);
         let start = (1..row.len()).rfind(|&at| row[at].blocks < row[at - 1].blocks).unwrap_or(0);
-        let run = row.get(start..).filter(|run| run.len() >= MIN_SAMPLES)?;
+        // In a program that never trains, a loop whose graphs come and go may be a model's own, over its layers.
+        let run = row.get(start..).filter(|run| run.len() >= MIN_SAMPLES && (trains || start == 0))?;
         let growth = trend::more_blocks(&history.passes[start..], run)?;
         let since = if start > 0 { growth.since.max(history.passes[start]) } else { growth.since };
         Some((origin, Growth { since, ..growth }))

@@ -67,6 +67,15 @@ impl Loop<'_> {
         self.nest.len()
     }
 
+    /// Whether its passes stopped being counted while a loop within went on, as they do when the only call that
+    /// counts them fills a cache.
+    pub fn is_outlasted_by(&self, inner: &Self) -> bool {
+        let ends = || self.series.samples.iter().map(|sample| sample.event);
+        let passes = ends().zip([self.series.began].into_iter().chain(ends()));
+        let longest = passes.map(|(end, start)| end.saturating_sub(start)).max().unwrap_or(0);
+        inner.is_within(self) && inner.span().end.saturating_sub(self.span().end) / 2 > longest
+    }
+
     pub fn is_within(&self, outer: &Self) -> bool {
         let overlaps = self.span().start < outer.span().end && outer.span().start < self.span().end;
         overlaps && self.depth() > outer.depth() && self.nest.starts_with(&outer.nest)

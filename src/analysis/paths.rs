@@ -31,7 +31,9 @@ fn pieces(path: &str) -> Vec<&str> {
 /// The container that grows: the path up to its first folded key or its first step that is not Python.
 pub fn container(path: &str) -> String {
     let pieces = pieces(path);
-    let kept = pieces.into_iter().take_while(|piece| *piece != "[*]" && !piece.starts_with(" -> "));
+    let kept = pieces
+        .into_iter()
+        .take_while(|piece| !["[*]", ".keys()"].contains(piece) && !piece.starts_with(" -> "));
     kept.map(|piece| if piece.starts_with('[') { "[]" } else { piece }).collect()
 }
 
@@ -92,6 +94,7 @@ mod tests {
             ["Job.run(): a", ".b", "['x.]y']", "[*]", " -> view"]
         );
         assert_eq!(container("log['a: b'][*].out"), "log[]");
+        assert_eq!(container("memo.keys()[*]"), container("memo[*]"));
         assert_eq!(expression("main(): tracker.state -> autograd graph"), "tracker.state");
         assert_eq!(variable("Job.run(): self.model.head.weight"), "Job.run(): self.model");
     }

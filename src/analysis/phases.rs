@@ -72,6 +72,8 @@ pub fn phases(capture: &Capture) -> Vec<Phase<'_>> {
     let is_long = |found: &Loop| {
         (found.series.samples.len() as u64).min(found.passes() / found.stride) >= MIN_SAMPLES as u64
     };
+    let long: Vec<&Loop> = candidates.iter().copied().filter(|found| is_long(found)).collect();
+    candidates.retain(|outer| !long.iter().any(|inner| outer.is_outlasted_by(inner)));
     let few: Vec<&Loop> = candidates.iter().copied().filter(|found| !is_long(found)).collect();
     candidates.retain(|found| is_long(found));
 

@@ -56,6 +56,23 @@ fn a_dictionary_that_gains_named_keys_is_one_holder() {
 }
 
 #[test]
+fn the_advice_follows_the_path() {
+    for (holder, words) in [
+        ("memo.keys()[*]", "bound memo: tensors hash by identity"),
+        ("rows[*].base", ".copy()"),
+        ("Queue.put(): item", "calls of Queue.put() are running"),
+        ("main(): net.parameters()", "net gains layers"),
+        ("opt.param_groups[*]['params'][*]", "opt is given new parameters"),
+        ("log -> __defaults__: seen[*]", "the default of seen"),
+    ] {
+        let mut capture = simple(31, MIB);
+        walk(&mut capture, WalkReason::Step, 4, &[(holder, 20)]);
+        let report = analyse_process(&capture);
+        assert!(only(&report, Verdict::Leak).advice.contains(words), "{holder}");
+    }
+}
+
+#[test]
 fn one_line_may_feed_two_leaks() {
     let mut capture = simple(31, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[("even[*]", 4), ("odd[*]", 2)]);

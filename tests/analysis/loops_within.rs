@@ -61,6 +61,20 @@ fn three_rises_are_a_doubt_and_no_alarm() {
 }
 
 #[test]
+fn a_cache_that_the_first_passes_of_an_outer_loop_fill_is_no_leak() {
+    for sizes in [4, 8] {
+        let mut program = Program::new(NESTED);
+        for pass in 0..2 * sizes {
+            if pass < sizes {
+                program.allocate(&[2], MIB);
+            }
+            train(&mut program);
+        }
+        assert!(text_of(&report_of(program.finish())).contains("OK "), "{sizes}");
+    }
+}
+
+#[test]
 fn four_even_stairs_are_a_leak_unless_the_next_is_overdue() {
     for (steps, first, expected) in [(100, 0, true), (100, 24, true), (1_000, 0, true), (140, 0, false)] {
         let interval = steps / 100 * 25;
@@ -113,6 +127,7 @@ fn graphs_that_pile_up_in_each_evaluation_are_a_leak_unless_backward_uses_them()
     let saved =
         Holding { origin, bytes: MIB, blocks: 1, holder, role: Some(Role::Activation), ..Holding::default() };
     capture.walks.push(Walk { holdings: vec![saved], ..Walk::default() });
+    assert_eq!(leaks(&analyse_process(&capture)), []);
     for (forward_line, expected) in [(5, vec![(9, MIB)]), (9, vec![])] {
         let made = *capture.origin(origin_at(&capture, forward_line));
         let backward = Backward { operator: OwnerId::default(), forward: made.python, caller: made.python };
