@@ -40,6 +40,15 @@ fn reserved_memory_is_live_cached_or_pinned() {
 }
 
 #[test]
+fn the_peak_names_a_line_once() {
+    let mut report = report_of(simple(10, 0));
+    let sites = &mut report.processes[0].devices[0].peak_sites;
+    sites.insert(0, sites[0].clone());
+    let text = text_of(&report);
+    assert!(text.contains(": 128 MiB from train.py:1, 1.00 MiB from train.py:3"), "{text}");
+}
+
+#[test]
 fn gaps_that_each_step_fills_are_not_fragmentation() {
     assert!(pinned(true).report().findings.iter().all(|finding| finding.verdict == Verdict::Steady));
 }

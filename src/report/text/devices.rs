@@ -1,9 +1,12 @@
 //! Each device's bytes, running out of them, and misuse.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::page::{Page, clipped};
 use super::style::Ink;
 use crate::analysis::words::{counted, size};
-use crate::analysis::{DeviceReport, MisuseReport, ProcessReport};
+use crate::analysis::{DeviceReport, MisuseReport, ProcessReport, Site};
 use crate::ledger::capture::Fault;
 
 const MAX_HOLDERS: usize = 4;
@@ -26,13 +29,8 @@ pub fn account(page: &mut Page, device: &DeviceReport) {
     let mut peak =
         format!("peak {} live, {} reserved", size(device.peak_live_bytes), size(device.peak_reserved_bytes));
     let shown = if page.style.full { 0 } else { 2 };
-    for (index, site) in device.peak_sites.iter().take(shown).enumerate() {
-        peak += &format!(
-            "{} {} from {}",
-            if index == 0 { ":" } else { "," },
-            size(site.bytes),
-            page.place_of(site)
-        );
+    for (index, (place, bytes)) in by_place(page, &device.peak_sites).into_iter().take(shown).enumerate() {
+        peak += &format!("{} {} from {place}", if index == 0 { ":" } else { "," }, size(bytes));
     }
     page.headed(Ink::Dim, "", &peak);
     for site in device.peak_sites.iter().filter(|_| page.style.full) {
@@ -47,6 +45,18 @@ pub fn account(page: &mut Page, device: &DeviceReport) {
             page.headed(Ink::Dim, "", &format!("{} {what}", size(bytes)));
         }
     }
+}
+
+/// Largest first. A line is one site in forward, and another for each operator of its backward.
+fn by_place(page: &Page, sites: &[Site]) -> Vec<(String, u64)> {
+    let mut places = BTreeMap::<String, u64>::new();
+    for site in sites {
+        let bytes = places.entry(page.place_of(site)).or_default();
+        *bytes = bytes.saturating_add(site.bytes);
+    }
+    let mut places = Vec::from_iter(places);
+    places.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    places
 }
 
 /// The last time is the one that ended the program, if any did.
