@@ -33,7 +33,8 @@ impl<'a> Context<'a> {
         let stacks = Stacks::new(capture);
         let phases = phases(capture);
         let mut doubtful = stairs(capture, &phases);
-        let growing = growing(capture, &stacks, &phases, &doubtful);
+        let libraries = Libraries::new(capture);
+        let growing = growing(capture, &stacks, &libraries, &phases, &doubtful);
         doubtful.retain(|_| growing.is_empty());
         let mut leaked = vec![0u64; phases.len()];
         for (&origin, found) in &growing {
@@ -42,7 +43,7 @@ impl<'a> Context<'a> {
         }
         let shown = (0..phases.len()).rev().max_by_key(|&phase| leaked[phase]).unwrap_or(0);
         let (now, now_event) = now(capture, phases.get(shown));
-        let (holders, libraries) = (Holders::new(capture), Libraries::new(capture));
+        let holders = Holders::new(capture);
         Self {
             capture,
             stacks,

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::graphs;
 use super::history::{History, level_in, levels_of_blocks};
 use super::holders::levels_at_exit;
+use super::libraries::Libraries;
 use super::phases::Phase;
 use super::stacks::{SiteKey, Stacks, is_in_model};
 use super::stairs::Stairs;
@@ -35,6 +36,7 @@ pub fn is_judged_alone(kind: Kind) -> bool {
 pub fn growing(
     capture: &Capture,
     stacks: &Stacks,
+    libraries: &Libraries,
     phases: &[Phase],
     stairs: &[Stairs],
 ) -> BTreeMap<OriginId, Growing> {
@@ -49,7 +51,7 @@ pub fn growing(
                 phases[known.phase].end() > phase.end().saturating_sub(phase.width)
             })
         };
-        let mut found = growing_in(capture, stacks, &phase.history, is_known);
+        let mut found = growing_in(capture, stacks, libraries, &phase.history, is_known);
         found.retain(|&(origin, growth, by_copying)| match by_copying {
             true => !is_a_reply(phase, growth),
             false => !turnover.is_complete(&phase.history, origin),
@@ -95,11 +97,12 @@ pub fn growing(
 fn growing_in(
     capture: &Capture,
     stacks: &Stacks,
+    libraries: &Libraries,
     history: &History,
     is_known: impl Fn(OriginId) -> bool,
 ) -> Vec<(OriginId, Growth, bool)> {
     let (mut found, mut swelling) = (Vec::new(), Vec::new());
-    let mut by_site = BTreeMap::<(SiteKey, _), Vec<OriginId>>::new();
+    let mut by_site = BTreeMap::<(SiteKey, _, _), Vec<OriginId>>::new();
     let mut twins = FxHashMap::<_, Vec<OriginId>>::default();
     for origin in
         history.origins().filter(|&id| is_judged_alone(capture.origin(id).space.kind) && !is_known(id))
@@ -128,7 +131,9 @@ fn growing_in(
             }
         }
         if history.last(origin).blocks > history.at(origin, 0).blocks {
-            by_site.entry((stacks.key(origin), space)).or_default().push(origin);
+            // The workspace that a line's first call brought has no part in what the line keeps.
+            let library = libraries.of(origin).map(|library| library.name);
+            by_site.entry((stacks.key(origin), space, library)).or_default().push(origin);
         }
     }
 
