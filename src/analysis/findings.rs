@@ -9,7 +9,7 @@ use super::context::Context;
 use super::history::{sum_by_origin, total};
 use super::phases::Phase;
 use super::stacks::{Amount, SiteKey};
-use super::{Finding, Memory, Steps, Verdict, advice, paths};
+use super::{Finding, Memory, StepKind, Steps, Verdict, advice, comprehensions, paths, recursion};
 use crate::ledger::capture::{Holding, Kind, OriginId, Role};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
@@ -106,6 +106,10 @@ fn finding(
     largest_first.sort_by_key(|claim| Reverse(claim.amount.bytes));
     if has_one_holder {
         name_holder(context, &largest_first, &mut finding);
+        if verdict == Verdict::Leak && finding.growing.as_ref().is_some_and(|by| by.kind == StepKind::Events)
+        {
+            recursion::explain(context, &largest_first, &mut finding);
+        }
     }
     advice::advise(context, &largest_first, &mut finding);
     let mut parts = FxHashMap::<OriginId, f64>::default();
@@ -157,6 +161,11 @@ fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         (None, false) if role.is_some() && !finding.verdict.is_alarm() => Some(paths::common(&held)),
         (None, false) => Some(paths::summary(&held)),
     };
+    if let Some(path) = &mut finding.holder
+        && let Some(named) = comprehensions::named(context.capture, claims[0].origin, path)
+    {
+        *path = named;
+    }
     let kind = match origin.space.kind {
         Kind::Managed => Some("managed memory"),
         Kind::Pinned => Some("pinned memory"),

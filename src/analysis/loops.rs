@@ -1,5 +1,6 @@
 //! Which loop statement each of the recorder's candidate series counts.
 
+use super::repeats::passes_in_a_repeat;
 use super::stacks::{installed_path, with_slashes};
 use super::trend::MIN_SAMPLES;
 use crate::ledger::capture::{Call, Capture, Clock, FrameId, Origin, Place, Series};
@@ -85,7 +86,7 @@ impl Loop<'_> {
 /// One entry for each loop, outermost first.
 pub fn loops(capture: &Capture) -> Vec<Loop<'_>> {
     let paths = capture.series.iter().filter(|series| !series.samples.is_empty());
-    let paths: Vec<_> = paths
+    let mut paths: Vec<_> = paths
         .filter_map(|series| match &series.clock {
             Clock::Loop { path } => Some((series, Path::new(capture, path))),
             _ => None,
@@ -112,6 +113,8 @@ pub fn loops(capture: &Capture) -> Vec<Loop<'_>> {
         }
     }
     // A loop whose body is one call of a model shows only as the model's own loop over its layers.
+    // A library's workspace, made in the first call, can leave a series that never gets a second pass.
+    paths.sort_by_key(|(series, _)| series.samples.len() < MIN_SAMPLES);
     for (series, path) in &paths {
         if let Some(outer) = path.loop_around_machinery(capture, series)
             && !loops
@@ -259,8 +262,11 @@ impl<'a> Path<'a> {
         });
         let passes = below.map(|(_, usage)| usage.allocations).reduce(greatest_common_divisor).unwrap_or(0);
         // A program that is still running, or that branches, has no such number.
-        let stride = if passes > 1 { (outer.passes() + passes / 2) / passes } else { 1 };
-        Some(Loop { stride: stride.max(1), ..outer })
+        let stride = if passes > 1 { (outer.passes() + passes / 2) / passes } else { 1 }.max(1);
+        // In a stack of like layers, that number counts the layers too.
+        let repeat = passes_in_a_repeat(capture, series, is_below);
+        let repeat = repeat.filter(|&repeat| repeat.is_multiple_of(stride));
+        Some(Loop { stride: repeat.unwrap_or(stride), ..outer })
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod advice;
 mod claims;
+mod comprehensions;
 mod context;
 mod devices;
 mod diff;
@@ -26,6 +27,8 @@ mod parameters;
 mod paths;
 mod phases;
 mod process;
+mod recursion;
+mod repeats;
 mod retained;
 mod settings;
 mod stacks;

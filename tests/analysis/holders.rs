@@ -139,3 +139,19 @@ fn users_text_cannot_drive_the_terminal() {
         assert!(!text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'), "{text}");
     }
 }
+
+#[test]
+fn what_a_comprehension_fills_is_named_by_its_target() {
+    for (source, expected) in [
+        ("kept = [net(x[0]) for x in batches]  # all", "main(): kept[*]"),
+        ("self.kept = [", "main(): self.kept[*]"),
+        ("best = [net(x) for x in batches][0]", "main(): <unnamed list>[*]"),
+        ("joined = cat([net(x) for x in batches])", "main(): <unnamed list>[*]"),
+    ] {
+        let mut capture = simple(31, MIB);
+        let calls = capture.frames.iter_mut().flat_map(|frame| &mut frame.calls);
+        calls.filter(|call| call.line == Some(4)).for_each(|call| call.source = Some(source.into()));
+        walk(&mut capture, WalkReason::Step, 4, &[("main(): <unnamed list>[*]", 20)]);
+        assert_eq!(holders(&capture, Verdict::Leak), [(expected.into(), 30)]);
+    }
+}

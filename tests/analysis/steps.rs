@@ -167,3 +167,30 @@ fn a_larger_block_is_a_leak_only_if_it_is_joined_to_the_last() {
     }
     assert_eq!(leaks(&program.report()), [(3, KIB)]);
 }
+
+#[test]
+fn one_call_of_a_stack_of_like_layers_is_one_step() {
+    for layers in [2, 3, 12] {
+        let mut program =
+            Program::new("for step in steps:\n  kept.append(net(x))\nfor layer in net:\n  x = layer(x)");
+        for step in 0..40 {
+            let mut result = program.allocate(&[2, 4, 5, 6], MIB);
+            if step == 0 {
+                program.allocate(&[2, 4, 7], KIB);
+            }
+            for _ in 1..layers {
+                let next = program.allocate(&[2, 4, 5, 6], MIB);
+                program.free(std::mem::replace(&mut result, next));
+            }
+        }
+        let mut capture = program.finish();
+        for call in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls).filter(|c| c.line >= Some(4))
+        {
+            call.file = Some("/site-packages/torch/nn/modules/container.py".into());
+        }
+        let report = analyse_process(&capture);
+        let rate = only(&report, Verdict::Leak).bytes_per_step.unwrap();
+        assert!(rate.abs_diff(MIB) < MIB / 20, "{layers}: {rate}");
+        assert_eq!(report.steps.unwrap().count, 39, "{layers}");
+    }
+}
