@@ -260,11 +260,14 @@ impl<'a> Path<'a> {
         let below = capture.origins.iter().zip(&capture.usage).filter(|(origin, usage)| {
             usage.allocations > 1 && origin.space.kind.is_live_on_device() && is_below(origin)
         });
-        let passes = below.map(|(_, usage)| usage.allocations).reduce(greatest_common_divisor).unwrap_or(0);
+        let counts: Vec<u64> = below.map(|(_, usage)| usage.allocations).collect();
+        let passes = counts.iter().copied().reduce(greatest_common_divisor).unwrap_or(0);
         // A program that is still running, or that branches, has no such number.
         let stride = if passes > 1 { (outer.passes() + passes / 2) / passes } else { 1 }.max(1);
-        // In a stack of like layers, that number counts the layers too.
-        let repeat = passes_in_a_repeat(capture, series, is_below);
+        // In a stack of like layers, that number counts the layers too. Elsewhere a longer repeat is the
+        // program's own, such as a list that it empties now and then.
+        let are_alike = counts.iter().all(|&count| count == passes);
+        let repeat = are_alike.then(|| passes_in_a_repeat(capture, series, is_below)).flatten();
         let repeat = repeat.filter(|&repeat| repeat.is_multiple_of(stride));
         Some(Loop { stride: repeat.unwrap_or(stride), ..outer })
     }

@@ -194,3 +194,22 @@ fn one_call_of_a_stack_of_like_layers_is_one_step() {
         assert_eq!(report.steps.unwrap().count, 39, "{layers}");
     }
 }
+
+#[test]
+fn a_periodic_release_does_not_lengthen_the_step_of_one_call() {
+    let mut program =
+        Program::new("for step in steps:\n  kept.append(net(x))\nfor layer in net:\n  x = layer(x)");
+    for step in 0..60 {
+        program.temporary(&[2, 4, 5], MIB);
+        program.temporary(&[2, 4, 6], MIB);
+        let result = program.allocate(&[2, 4, 5], MIB);
+        if step % 5 == 4 {
+            program.free(result);
+        }
+    }
+    let mut capture = program.finish();
+    for call in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls).filter(|c| c.line >= Some(4)) {
+        call.file = Some("/site-packages/torch/nn/modules/container.py".into());
+    }
+    assert!(analyse_process(&capture).steps.unwrap().count.abs_diff(60) <= 1);
+}
