@@ -14,6 +14,7 @@ const SAVE_EVERY: Duration = Duration::from_secs(30);
 const SAVE_UNSHARED_EVERY: Duration = Duration::from_secs(2);
 const WALK_EVERY: Duration = Duration::from_secs(9 * 60);
 const WALK_PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 pub(super) fn spawn(recording: &'static Recording) {
     let keep = move || {
@@ -31,13 +32,17 @@ fn keep(recording: &Recording) {
     let (ledger, mapping) = (&recording.ledger, recording.ledger.mapping());
     let mut walk_timer = WalkTimer { since: Instant::now(), walks: 0, events: 0 };
     let (mut saved, mut save_took) = (Instant::now(), Duration::ZERO);
-    let mut gauges_at = None;
+    let (mut gauges_at, mut next_asked_walk) = (None, Instant::now());
     while recording::is_recording() && !process::only_our_threads_remain() {
         let question = mapping.await_question(TICK);
         ledger.tick();
         ledger.refresh(&mut gauges_at);
         if question.is_some() {
+            // Or a reader that asks again and again would keep the program from running at all.
+            std::thread::sleep(next_asked_walk.saturating_duration_since(Instant::now()));
+            let began = Instant::now();
             await_walk();
+            next_asked_walk = Instant::now() + (3 * began.elapsed()).min(LONGEST_REST);
         }
         if walk_timer.is_due(ledger.now()) {
             observers::schedule_walk(WalkReason::Step);
