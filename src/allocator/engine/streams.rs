@@ -83,6 +83,7 @@ impl Recent {
     const SIZE: usize = 8;
 
     #[inline(always)]
+    #[expect(clippy::manual_find, reason = "the iterator's search is not inlined into the hooks")]
     fn find(&self, current: ContextHandle, handle: StreamHandle) -> Option<&Remembered> {
         let generation = GENERATION.0.load(Ordering::Acquire);
         for known in self.streams.iter().flatten() {
