@@ -45,7 +45,7 @@ fn the_peak_names_a_line_once() {
     let sites = &mut report.processes[0].devices[0].peak_sites;
     sites.insert(0, sites[0].clone());
     let text = text_of(&report);
-    assert!(text.contains(": 128 MiB from train.py:1, 1.00 MiB from train.py:3"), "{text}");
+    assert!(text.contains(": 128 MiB from /job/train.py:1, 1.00 MiB from /job/train.py:3"), "{text}");
 }
 
 #[test]
