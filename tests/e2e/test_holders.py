@@ -154,6 +154,19 @@ def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
     assert "main(): hoard[*]" in json.dumps(parent["out_of_memory"])
 
 
+def test_a_gradient_that_is_being_cleared_is_not_read(tmp_path):
+    run = traced(tmp_path, PYTHON, HERE / "clears_gradient.py", env=PACKAGE)
+    assert run.stdout.splitlines() == 3 * ["['other', 'other.grad', 'weight']"]
+
+
+def test_walks_among_threads_that_change_everything(tmp_path):
+    # Freed memory is overwritten at once, so that reading it does not go unnoticed.
+    poison = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    run = traced(tmp_path, PYTHON, HERE / "racing.py", "10", env={**PACKAGE, **poison})
+    assert run.stdout == "all ended\n"
+    assert not [note for note in run.report["processes"][0]["notes"] if "failed" in note]
+
+
 def test_an_unknown_pytorch_gets_a_warning_and_a_poorer_report(tmp_path):
     program = (
         "import sys, types, vramtrace\n"

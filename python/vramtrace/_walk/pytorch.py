@@ -80,6 +80,7 @@ class PyTorch:
             name: field(self.tensor, name)
             for name in "_base _cdata _version grad grad_fn is_leaf layout requires_grad retains_grad".split()
         }
+        shim.watch_gradients(self.tensor)
         self._storage_cdata = field(self.storage, "_cdata")
         # Which word of a TensorImpl points to its StorageImpl, and which word of that to the data.
         self._layout: tuple[int, int] | None = None
@@ -164,7 +165,7 @@ class PyTorch:
         if not self.has_graphs:
             return None
         if read["retains_grad"](tensor) or not self._may_be_stale(tensor) and read["is_leaf"](tensor):
-            return read["grad"](tensor)
+            return self._shim.gradient(read["grad"], tensor)
         return None
 
     def graph(self, tensor: object) -> object:

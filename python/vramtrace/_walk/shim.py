@@ -1,6 +1,6 @@
 """What the shim gives the walk. This module is only for type checking; `crates/preload` implements it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 
@@ -23,6 +23,12 @@ class Shim(Protocol):
 
     def attributes(self, owner: object, /) -> dict[object, object] | None:
         """An object's own `__dict__`, whatever its class says."""
+
+    def watch_gradients(self, tensor_class: type, /) -> None:
+        """Makes `gradient` safe from now on."""
+
+    def gradient(self, read: Callable[[object], object], tensor: object, /) -> object:
+        """`read(tensor)`, or `None` if another thread is half way through setting that tensor's `grad`."""
 
     def overtime(self) -> str | None:
         """Names the time cap, once it has been hit."""

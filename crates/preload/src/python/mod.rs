@@ -8,6 +8,7 @@ mod answer;
 mod api;
 mod budget;
 mod collector;
+mod gradients;
 mod interface;
 mod natives;
 mod object;

@@ -8,7 +8,7 @@ use vramtrace::allocator::record;
 
 use super::api::{Method, Raw};
 use super::object::{Owned, Python};
-use super::{budget, scan, walk};
+use super::{budget, gradients, scan, walk};
 
 macro_rules! methods {
     ($($name:literal => $function:ident),* $(,)?) => {
@@ -24,11 +24,13 @@ macro_rules! methods {
     };
 }
 
-static METHODS: [(&CStr, Method); 6] = methods! {
+static METHODS: [(&CStr, Method); 8] = methods! {
     c"scan" => scan,
     c"words" => words,
     c"objects" => objects,
     c"attributes" => attributes,
+    c"watch_gradients" => watch_gradients,
+    c"gradient" => gradient,
     c"overtime" => overtime,
     c"warn" => warn,
 };
@@ -111,6 +113,26 @@ unsafe fn attributes(python: Python, _: Raw, arguments: Raw) -> Option<Owned> {
         parse!(python, arguments, c"O", owner: Raw);
         let names = python.own((python.0.PyObject_GenericGetDict)(owner, null_mut()));
         names.or_else(|| python.cleared()).or_else(|| python.none())
+    }
+}
+
+unsafe fn watch_gradients(python: Python, _: Raw, arguments: Raw) -> Option<Owned> {
+    // SAFETY: the format matches the variable, and the walk passes `TensorBase`.
+    unsafe {
+        parse!(python, arguments, c"O", class: Raw);
+        gradients::watch(python, class);
+    }
+    python.none()
+}
+
+unsafe fn gradient(python: Python, _: Raw, arguments: Raw) -> Option<Owned> {
+    // SAFETY: the format matches the variables.
+    unsafe {
+        parse!(python, arguments, c"OO", read: Raw, tensor: Raw);
+        if gradients::is_being_set(python, tensor) {
+            return python.none();
+        }
+        python.share(read)?.call(&[&python.share(tensor)?])
     }
 }
 
