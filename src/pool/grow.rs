@@ -13,11 +13,12 @@ use super::tier::Tier;
 
 const SMALLEST_PAGE: u32 = 2 * MIB;
 /// Mapping costs by the handle, but a handle is released only whole, so one live block pins all of it.
-const LARGEST_HANDLE: u32 = 20 * MIB;
+const LARGEST_HANDLE: u32 = 32 * MIB;
 /// A small device can afford less of that, and gets smaller handles.
 const HANDLES_PER_DEVICE: u64 = 1024;
-/// A growth is at least this fraction of the arena, so that a slowly rising need makes few driver calls.
-const GROWTH_DIVISOR: u64 = 256;
+/// A growth is at least the geometric mean of this and the arena's size. Driver calls go as the size over the step
+/// and waste as the step, so a step that follows the square root keeps both low.
+const GROWTH_SCALE: u64 = 40 << 10;
 /// Half of what a tier's offsets can reach.
 const LARGEST_RESERVATION: u32 = 1 << 31;
 /// Without virtual memory, large blocks up to half of this share a segment of this size.
@@ -88,8 +89,8 @@ impl<D: Device> Pool<D> {
             return Err(D::out_of_memory());
         }
         let is_eager = tier == LARGE && !self.is_tight.load(Relaxed);
-        let least =
-            if is_eager { size::units(books.reserved / GROWTH_DIVISOR).min(handle) / page * page } else { 0 };
+        let step = size::units((books.reserved * GROWTH_SCALE).isqrt());
+        let least = if is_eager { step.min(handle) / page * page } else { 0 };
         let end = hole.start + needed.max(least).min(hole.end - hole.start);
         let handles =
             (hole.start..end).step_by(handle as usize).map(|offset| (offset, handle.min(end - offset)));

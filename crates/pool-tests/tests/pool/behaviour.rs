@@ -54,6 +54,20 @@ fn ever_larger_blocks_need_only_the_largest() {
 }
 
 #[test]
+fn a_slowly_rising_need_takes_steps_that_follow_its_square_root() {
+    let program = Program::new(64 * GIB);
+    let mut steps = Vec::new();
+    for _ in 0..2048 {
+        let before = program.pool.usage().reserved;
+        program.allocate(1, 2 * MIB);
+        steps.extend(Some((before, program.pool.usage().reserved - before)).filter(|&(_, step)| step > 0));
+    }
+    let step_at = |size| steps.iter().find(|&&(before, _)| before >= size).unwrap().1 / MIB;
+    assert_eq!([64 * MIB, 512 * MIB, GIB, 3 * GIB + 640 * MIB].map(step_at), [2, 4, 6, 12]);
+    program.finish();
+}
+
+#[test]
 fn the_small_cache_is_flushed_before_growing() {
     let program = Program::new(GIB);
     let blocks: Vec<_> = (0..32).map(|_| program.allocate(1, 64 << 10)).collect();
