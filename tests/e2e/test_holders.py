@@ -167,6 +167,11 @@ def test_walks_among_threads_that_change_everything(tmp_path):
     assert not [note for note in run.report["processes"][0]["notes"] if "failed" in note]
 
 
+def test_walks_leave_malloc_little_more_than_pythons_list_of_objects(tmp_path):
+    run = traced(tmp_path, PYTHON, HERE / "malloc_keeps.py", env=PACKAGE)
+    assert int(run.stdout) < 10
+
+
 def test_an_unknown_pytorch_gets_a_warning_and_a_poorer_report(tmp_path):
     program = (
         "import sys, types, vramtrace\n"

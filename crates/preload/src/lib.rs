@@ -1,11 +1,15 @@
 //! The LD_PRELOAD library: the driver hooks of `install!()`, the PyTorch hooks and the bridge to Python.
 
 mod host;
+mod pages;
 mod python;
 mod torch;
 
 vramtrace::__interpose!(Shim);
 vramtrace::__serve_library!();
+
+#[global_allocator]
+static ALLOCATOR: pages::Pages = pages::Pages;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -42,7 +42,7 @@ pub fn forked() {
 fn read(gauges: &mut Vec<(Gauge, u64)>) {
     let Some((malloc, hooks)) = HEAP.get() else { return };
     let ours = (hooks.our_heap_bytes)();
-    gauges.push((Gauge::HeapOurs, ours as u64));
+    gauges.push((Gauge::HeapOurs, (ours + crate::pages::mapped_bytes()) as u64));
     if let Some((in_use, kept)) = malloc.as_ref().and_then(Malloc::in_use_and_kept) {
         gauges
             .extend([(Gauge::HeapInUse, in_use.saturating_sub(ours) as u64), (Gauge::HeapKept, kept as u64)]);
