@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs;
+use std::io::Read;
 use std::sync::OnceLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -163,7 +164,10 @@ pub fn may_write(bytes: u64) -> bool {
 pub fn read_resident(gauges: &mut Vec<(Gauge, u64)>) {
     // SAFETY: it has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    // One read, since the program's own thread pays for each system call.
+    let mut line = [0; 128];
+    let length = fs::File::open("/proc/self/statm").and_then(|mut file| file.read(&mut line)).unwrap_or(0);
+    let statm = str::from_utf8(&line[..length]).unwrap_or_default();
     let sizes = statm.split_whitespace().skip(1).filter_map(|pages| pages.parse::<u64>().ok());
     gauges.extend([Gauge::Resident, Gauge::ResidentShared].into_iter().zip(sizes.map(|pages| pages * page)));
 }

@@ -83,11 +83,8 @@ impl Entry {
 
     /// Like `allocated`, for a caller with nowhere to keep a ticket. It replaces a block at that address.
     #[inline]
-    pub fn track(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) {
-        self.with(|local| {
-            let kind = local.kind_of(origin);
-            local.writer.track(origin, kind, address, size, stream);
-        });
+    pub fn track(&mut self, origin: OriginId, kind: Kind, address: u64, size: u64) {
+        self.with(|local| local.writer.track(origin, kind, address, size, 0));
     }
 
     /// Ends a block that was tracked as this kind (`Direct` and `FrameworkPages` are one), if there is one.

@@ -14,7 +14,6 @@ pub struct KnownOrigins {
     /// By native chain: the last origin of a stack with no Python frames, which is the case that must be fastest.
     native: Vec<(OwnerId, Space, OriginId)>,
     all: FxHashMap<Origin, OriginId>,
-    kinds: Vec<Option<Kind>>,
 }
 
 impl Local {
@@ -75,13 +74,6 @@ impl Local {
             observers::python_allocated();
         }
         id
-    }
-
-    #[inline]
-    pub fn kind_of(&mut self, id: OriginId) -> Kind {
-        let catalog = self.writer.ledger().catalog();
-        *grown_to(&mut self.origins.kinds, id.0)
-            .get_or_insert_with(|| catalog.lock().origin_of(id).space.kind)
     }
 }
 

@@ -1,24 +1,25 @@
 //! Tickets by address, for hooks that have nowhere to keep one.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
 use super::{CacheLine, Ticket, Writer};
 use crate::ledger::capture::{Block, Kind, OriginId};
-use crate::ledger::lock;
+use crate::pool::SpinLock;
 
 const TABLE_BITS: u32 = 5;
 
-type Table = Mutex<FxHashMap<u64, Ticket>>;
+type Table = SpinLock<FxHashMap<u64, Ticket>>;
 
 #[derive(Default)]
 pub struct Addresses(Box<[CacheLine<Table>; 1 << TABLE_BITS]>);
 
 impl Addresses {
-    fn table(&self, key: u64) -> &Table {
-        &self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize].0
+    fn table(&self, kind: Kind, key: u64) -> &Table {
+        // PyTorch reports a device's tensors one at a time, so they can share a table, which stays in the cache.
+        let part = if kind == Kind::Tensor { key >> 32 } else { key };
+        &self.0[(part.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize].0
     }
 }
 
@@ -33,7 +34,7 @@ impl Writer {
     pub fn track(&mut self, origin: OriginId, kind: Kind, address: u64, size: u64, stream: u64) {
         let key = key(kind, address);
         let ticket = self.in_order(|writer| writer.allocated(origin, address, size, stream));
-        let mut table = lock(self.ledger.addresses.table(key));
+        let mut table = self.ledger.addresses.table(kind, key).lock();
         let stale = if ticket == 0 { table.remove(&key) } else { table.insert(key, ticket) };
         drop(table);
         if let Some(stale) = stale {
@@ -43,7 +44,7 @@ impl Writer {
 
     pub fn untrack(&mut self, kind: Kind, address: u64) -> Option<Block> {
         let key = key(kind, address);
-        let ticket = lock(self.ledger.addresses.table(key)).remove(&key)?;
+        let ticket = self.ledger.addresses.table(kind, key).lock().remove(&key)?;
         self.in_order(|writer| writer.freed(ticket))
     }
 

@@ -22,6 +22,9 @@ pub const CLOCKS: usize = LOOPS + 2;
 const SYNC_EVERY: u64 = 2048;
 /// A loop's first passes are all looked at, however short they are.
 const EARLY_PASSES: u64 = 4096;
+/// Passes of fewer events than this are looked at less often, but never more than one in `EXACT_PASSES` behind.
+const LEAST_EVENTS_A_LOOK: u64 = 64;
+const EXACT_PASSES: u64 = 1 << 14;
 /// Walks in a program that uses no device: the pass of the first, and the ratio of each later one's.
 const FIRST_HOST_WALK: u64 = 5;
 const HOST_WALK_SPACING: u64 = 6;
@@ -168,7 +171,7 @@ impl Ledger {
             if leads && passes.checked_shr(passes.trailing_zeros()).is_none_or(|odd| odd < 8) {
                 followed.gauges_at = None;
             }
-            let gauges = self.read_gauges_if_cheap(&mut followed.gauges_at);
+            let gauges = self.read_gauges_if_cheap(&mut followed.gauges_at, !state.meters.is_empty());
             let was_thinned = followed.sampler.keep(gauges);
             let series = &followed.sampler.series;
             record = match series.samples.as_slice() {
@@ -183,13 +186,18 @@ impl Ledger {
     }
 
     /// Asking malloc for its figures can take milliseconds, so a slow reading buys a pause 1,000 times as long.
-    pub(super) fn read_gauges_if_cheap(&self, not_before: &mut Option<Instant>) -> Vec<(Gauge, u64)> {
+    /// So does any reading in a program that has a device to keep busy.
+    pub(super) fn read_gauges_if_cheap(
+        &self,
+        not_before: &mut Option<Instant>,
+        has_device: bool,
+    ) -> Vec<(Gauge, u64)> {
         let (mut gauges, start) = (Vec::new(), Instant::now());
         if not_before.is_none_or(|time| start >= time) {
             let busy_before = thread_time();
             (self.observers.read_gauges)(&mut gauges);
             let cost = thread_time().saturating_sub(busy_before);
-            *not_before = (cost > Duration::from_micros(200)).then(|| start + cost * 1000);
+            *not_before = (has_device || cost > Duration::from_micros(200)).then(|| start + cost * 1000);
         }
         gauges
     }
@@ -222,6 +230,8 @@ impl State {
         let is_slow = now.pass < EARLY_PASSES || followed.head.as_ref().is_some_and(|head| head.is_in_python);
         let affordable = if is_slow { cost / 16 } else { 2 * cost + 256 };
         let wanted = if events >= affordable { 1 } else { (8 * cost + 4096).div_ceil(events) };
+        // Even the least look costs as much as a few events. What is skipped for that is far too little to show.
+        let wanted = wanted.max((LEAST_EVENTS_A_LOOK / events).min(now.pass / EXACT_PASSES));
         wanted.min(followed.sampler.due().saturating_sub(now.pass)).max(1)
     }
 }

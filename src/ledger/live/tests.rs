@@ -116,6 +116,17 @@ fn a_long_history_is_bounded_and_still_ends_at_the_last_pass() {
 }
 
 #[test]
+fn a_very_long_loop_of_short_passes_ends_within_one_part_in_16_384_of_its_last() {
+    let mut program = Program::new();
+    let leak = (0..50_003).map(|_| program.keep(&[5, 6])).last().unwrap();
+    let capture = program.replay.finish();
+    let series = loop_at(&capture, &[5, 6]);
+    let last = series.samples.last().unwrap().pass;
+    assert!((50_000..=50_002).contains(&last), "{last}");
+    assert_one_block_a_pass(series, leak, last);
+}
+
+#[test]
 fn marked_steps_have_a_series_of_their_own() {
     let mut program = Program::new();
     let mut leak = OriginId::NONE;

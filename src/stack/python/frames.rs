@@ -1,7 +1,6 @@
 //! The walk down a thread's list of interpreter frames.
 
 use super::layout::{Layout, field};
-use crate::stack::MAX_FRAMES;
 
 /// Frames of this owner and above mark a call from C into the interpreter, and run no Python code.
 const FIRST_HIDDEN_OWNER: u8 = 3;
@@ -9,7 +8,7 @@ const FIRST_HIDDEN_OWNER: u8 = 3;
 const REFERENCE_TAGS: usize = 3;
 
 /// Where a frame is, as the interpreter stores it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Position {
     pub code: usize,
     pub instruction: usize,
@@ -49,42 +48,42 @@ pub(super) unsafe fn walk(layout: &Layout, thread: usize) -> impl Iterator<Item 
     })
 }
 
-pub(super) struct Frames {
-    /// One more than is kept, so that a stack that was cut differs from one that just fits.
-    positions: [Position; MAX_FRAMES + 1],
-    count: usize,
+/// Names a stack by its positions, or gives `None` if there are none.
+///
+/// Comparing them with a stored copy would take as long again, in misses of the processor's cache. Each step folds a
+/// 128-bit product, so two stacks share a name by a chance of about 2^-64, and then one is shown as the other.
+#[inline]
+pub(super) fn fingerprint(positions: impl Iterator<Item = Position>) -> Option<u64> {
+    const SEEDS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd1b5_4a32_d192_ed03];
+    let hash = positions.fold(SEEDS[0], |hash, at| {
+        let product = u128::from(hash ^ at.instruction as u64) * u128::from(SEEDS[1] ^ at.code as u64);
+        product as u64 ^ (product >> 64) as u64
+    });
+    (hash != SEEDS[0]).then_some(hash)
 }
 
-impl Frames {
-    pub fn new() -> Self {
-        Self { positions: [Position::default(); MAX_FRAMES + 1], count: 0 }
-    }
+#[cfg(test)]
+mod tests {
+    use rustc_hash::FxHashSet;
 
-    /// Returns a hash of the positions.
-    ///
-    /// # Safety
-    /// `thread` is the calling thread's live `PyThreadState`, laid out as `layout` says.
-    #[inline]
-    pub unsafe fn read(&mut self, layout: &Layout, thread: usize) -> u64 {
-        let (mut count, mut hash) = (0, 0u64);
-        // SAFETY: the caller's promise.
-        for (place, at) in self.positions.iter_mut().zip(unsafe { walk(layout, thread) }) {
-            *place = at;
-            count += 1;
-            let mixed = (at.code.rotate_left(24) ^ at.instruction) as u64;
-            hash = (hash.rotate_left(23) ^ mixed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    use super::{Position, fingerprint};
+
+    #[test]
+    fn stacks_that_differ_little_have_different_fingerprints() {
+        // As Python lays them out: instructions as indices up to 3.10, and later as addresses inside the code.
+        for base in [0, 1] {
+            let position = |index: usize| {
+                let code = 0x7f12_3456_7000 + 256 * (index / 8);
+                Position { code, instruction: base * code + 2 * (index % 8) }
+            };
+            let mut seen = FxHashSet::default();
+            for depth in 1..=4 {
+                for stack in 0..16usize.pow(depth) {
+                    let positions = (0..depth).map(|frame| position(stack >> (4 * frame) & 15));
+                    assert!(seen.insert(fingerprint(positions).unwrap()), "{depth} frames, number {stack}");
+                }
+            }
         }
-        self.count = count;
-        hash
-    }
-
-    /// Innermost first.
-    #[inline]
-    pub fn positions(&self) -> &[Position] {
-        &self.positions[..self.count.min(MAX_FRAMES)]
-    }
-
-    pub fn is_cut(&self) -> bool {
-        self.count > MAX_FRAMES
+        assert_eq!(fingerprint(std::iter::empty()), None);
     }
 }

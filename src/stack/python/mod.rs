@@ -15,14 +15,14 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::{ChainId, RawFrame, StackStore};
-use frames::{Frames, Position};
+use super::{ChainId, MAX_FRAMES, RawFrame, StackStore};
+use frames::Position;
 use interpreter::Interpreter;
 pub use interpreter::{can_read_python, python_version};
 pub(super) use interpreter::{interpreter, notice_library};
 
-/// The cache starts again when it holds this many frames, 2 MiB.
-const MAX_CACHED_FRAMES: usize = 1 << 17;
+/// The cache starts again when it holds this many stacks, 1.6 MiB.
+const MAX_CACHED_STACKS: usize = 50_000;
 
 static ENDING: AtomicBool = AtomicBool::new(false);
 static OTHER_THREADS_READING: AtomicUsize = AtomicUsize::new(0);
@@ -56,7 +56,7 @@ pub fn python_activity() -> PythonActivity {
         let mut activity = PythonActivity::Idle;
         // SAFETY: `with_thread` gives this thread's live state, whose frames keep their code alive.
         unsafe {
-            for at in frames::walk(interpreter.layout, thread).take(super::MAX_FRAMES) {
+            for at in frames::walk(interpreter.layout, thread).take(MAX_FRAMES) {
                 if code::is_import_machinery(interpreter, at) {
                     return PythonActivity::Importing;
                 }
@@ -82,30 +82,21 @@ fn with_thread<T>(interpreter: &Interpreter, is_main: bool, read: impl FnOnce(us
 }
 
 struct Known {
-    positions: Box<[Position]>,
     chain: ChainId,
-    /// The count of dead code objects when these were last known to be the same ones.
+    /// The count of dead code objects when the stack's own were last known to be the same ones.
     checked_at: u64,
 }
 
 pub(super) struct PythonReader {
     interpreter: &'static Interpreter,
     is_main_thread: Option<bool>,
-    frames: Frames,
-    /// By the hash of their positions.
+    /// By fingerprint.
     known: FxHashMap<u64, Known>,
-    cached_frames: usize,
 }
 
 impl PythonReader {
     pub fn new(interpreter: &'static Interpreter) -> Self {
-        Self {
-            interpreter,
-            is_main_thread: None,
-            frames: Frames::new(),
-            known: FxHashMap::default(),
-            cached_frames: 0,
-        }
+        Self { interpreter, is_main_thread: None, known: FxHashMap::default() }
     }
 
     pub fn change_thread(&mut self) {
@@ -120,31 +111,34 @@ impl PythonReader {
 
     #[inline]
     fn read(&mut self, thread: usize, store: &dyn StackStore) -> ChainId {
+        let layout = self.interpreter.layout;
+        // One more than is kept, so that a stack that was cut differs from one that just fits.
         // SAFETY: this is the calling thread's state, in an interpreter that is not being finalised.
-        let hash = unsafe { self.frames.read(self.interpreter.layout, thread) };
-        let positions = self.frames.positions();
-        if positions.is_empty() {
-            return ChainId::NONE;
-        }
+        let positions = move || unsafe { frames::walk(layout, thread) }.take(MAX_FRAMES + 1);
+        let Some(fingerprint) = frames::fingerprint(positions()) else { return ChainId::NONE };
         let now = deaths::count();
-        if let Some(known) = self.known.get_mut(&hash)
-            && same(&known.positions, positions)
-            && (known.checked_at == now
-                || !positions.iter().any(|at| deaths::since(known.checked_at, at.code)))
+        if let Some(known) = self.known.get_mut(&fingerprint)
+            && (known.checked_at == now || !positions().any(|at| deaths::since(known.checked_at, at.code)))
         {
             known.checked_at = now;
             return known.chain;
         }
-        self.learn(hash, now, store)
+        self.learn(fingerprint, now, &mut positions(), store)
     }
 
     #[cold]
     #[inline(never)]
-    fn learn(&mut self, hash: u64, now: u64, store: &dyn StackStore) -> ChainId {
-        let positions = self.frames.positions();
-        // SAFETY: the positions were just read from this thread's frames, which keep their code alive.
-        let calls: Vec<_> =
-            positions.iter().filter_map(|&at| unsafe { code::describe(self.interpreter, at) }).collect();
+    fn learn(
+        &mut self,
+        fingerprint: u64,
+        now: u64,
+        positions: &mut dyn Iterator<Item = Position>,
+        store: &dyn StackStore,
+    ) -> ChainId {
+        // SAFETY: the positions are those of this thread's frames, which keep their code alive.
+        let describe = |at| unsafe { code::describe(self.interpreter, at) };
+        let calls: Vec<_> = positions.take(MAX_FRAMES).filter_map(describe).collect();
+        let is_cut = positions.next().is_some();
         let frames: Vec<_> = calls
             .iter()
             .map(|call| RawFrame::Python {
@@ -154,22 +148,12 @@ impl PythonReader {
                 instruction: call.span,
             })
             .collect();
-        let chain =
-            if frames.is_empty() { ChainId::NONE } else { store.chain(&frames, self.frames.is_cut()) };
+        let chain = if frames.is_empty() { ChainId::NONE } else { store.chain(&frames, is_cut) };
 
-        self.cached_frames += positions.len();
-        if self.cached_frames > MAX_CACHED_FRAMES {
+        if self.known.len() == MAX_CACHED_STACKS {
             self.known.clear();
-            self.cached_frames = positions.len();
         }
-        self.known.insert(hash, Known { positions: positions.into(), chain, checked_at: now });
+        self.known.insert(fingerprint, Known { chain, checked_at: now });
         chain
     }
-}
-
-/// Has no early exit, so that it compiles to vector instructions.
-#[inline]
-fn same(left: &[Position], right: &[Position]) -> bool {
-    let difference = |(a, b): (&Position, &Position)| (a.code ^ b.code) | (a.instruction ^ b.instruction);
-    left.len() == right.len() && left.iter().zip(right).map(difference).fold(0, |all, one| all | one) == 0
 }

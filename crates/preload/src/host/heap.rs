@@ -99,7 +99,7 @@ pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler:
         entry.passed_over(origin);
         return false;
     }
-    entry.track(origin, address as u64, weight as u64, 0);
+    entry.track(origin, Kind::Heap, address as u64, weight as u64);
     RECORDED.fetch_add(1, Relaxed);
     LIVE.fetch_add(1, Relaxed);
     true

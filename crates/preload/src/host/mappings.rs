@@ -32,7 +32,7 @@ fn end_of(start: usize, size: usize) -> usize {
 
 fn add(entry: &mut Entry, ends: &mut BTreeMap<usize, usize>, origin: OriginId, start: usize, end: usize) {
     if start < end {
-        entry.track(origin, start as u64, (end - start) as u64, 0);
+        entry.track(origin, Kind::Mapping, start as u64, (end - start) as u64);
         ends.insert(start, end);
     }
 }

@@ -38,7 +38,7 @@ extern "C-unwind" fn allocate(size: usize) -> usize {
         && let Some(mut entry) = record::enter()
     {
         let origin = entry.origin(Space { kind: Kind::HostTensor, device: 0 }, OwnerId::NONE);
-        entry.track(origin, address as u64, size as u64, 0);
+        entry.track(origin, Kind::HostTensor, address as u64, size as u64);
         if !SEEN.load(Relaxed) {
             SEEN.store(true, Relaxed);
         }

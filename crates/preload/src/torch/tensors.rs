@@ -46,7 +46,7 @@ extern "C-unwind" fn report_memory(
     {
         if size > 0 {
             let origin = entry.origin(space, OwnerId::NONE);
-            entry.track(origin, address as u64, size as u64, 0);
+            entry.track(origin, Kind::Tensor, address as u64, size as u64);
         } else {
             entry.untrack(Kind::Tensor, address as u64);
         }
