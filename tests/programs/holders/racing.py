@@ -1,4 +1,4 @@
-"""Threads that change tensors, graphs and frames in every way, while the main thread asks for walk after walk."""
+"""Threads that change tensors, graphs and frames in every way, while the main thread asks for walks."""
 
 import sys
 import threading
