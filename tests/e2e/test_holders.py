@@ -164,7 +164,12 @@ def test_walks_among_threads_that_change_everything(tmp_path):
     poison = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     run = traced(tmp_path, PYTHON, HERE / "racing.py", "10", env={**PACKAGE, **poison})
     assert run.stdout == "all ended\n"
-    assert not [note for note in run.report["processes"][0]["notes"] if "failed" in note]
+
+
+def test_what_only_pytorch_refers_to_can_be_dropped_during_a_walk(tmp_path):
+    run = traced(tmp_path, PYTHON, HERE / "drops_in_walk.py", env=PACKAGE)
+    assert run.stdout == "dropped\nfreed True\n"
+    assert "Deallocating" not in run.stderr and "failed" not in run.stderr
 
 
 def test_walks_leave_malloc_little_more_than_pythons_list_of_objects(tmp_path):

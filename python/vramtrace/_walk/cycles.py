@@ -30,8 +30,12 @@ def gradient_cycles(search: Search) -> Iterator[Root]:
         return
     for found in search.heap.held_from_outside:
         if derives(type(found), pytorch.tensor) and not search.has_reached(found):
-            gradient = pytorch.gradient(found)
-            if gradient is not None and _leads_to(search, pytorch.graph(gradient), found):
+            try:
+                gradient = pytorch.gradient(found)
+                graph = None if gradient is None else pytorch.graph(gradient)
+            except RuntimeError:  # A collection on another thread has emptied it.
+                continue
+            if _leads_to(search, graph, found):
                 yield _GRADIENT_CYCLE, found
 
 

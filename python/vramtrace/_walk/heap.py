@@ -18,12 +18,13 @@ REACHABLE, HELD_FROM_OUTSIDE, UNREACHABLE, NAMESPACE = range(4)
 
 def scan(shim: Shim, roots: Roots, pytorch: PyTorch | None, buffers: bool, is_whole: bool) -> Heap:
     types = pytorch.types() if pytorch else []
+    fixes = pytorch.fixes() if pytorch else []
     # With the native heap recorded, arrays and byte strings are blocks too.
     array = loaded("numpy", "ndarray") if buffers else None
     if buffers:
         types += [bytearray, *(descendants(array) if array else ())]
     # The scan may find our own objects. Nothing that holds its answer may exist yet: it would be a cycle.
-    objects, states, partial = shim.scan(roots.near(), roots.far(), types, buffers, is_whole)
+    objects, states, partial = shim.scan(roots.near(), roots.far(), types, fixes, buffers, is_whole)
     return Heap(objects, states, partial, buffers, array)
 
 

@@ -91,6 +91,10 @@ class PyTorch:
         bases = (self.tensor, self.storage, self._function)
         return [kind for base in bases for kind in descendants(base)] + self._built_in_nodes
 
+    def fixes(self) -> list[tuple[type, object]]:
+        methods = [(base, members(base).get("_fix_weakref")) for base in (self.tensor, self.storage)]
+        return [(kind, method) for base, method in methods if method for kind in descendants(base)]
+
     def is_node(self, kind: type) -> bool:
         return id(kind) in self._node_types or derives(kind, self._function)
 

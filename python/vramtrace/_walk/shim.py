@@ -6,13 +6,22 @@ from typing import Any, Protocol
 
 class Shim(Protocol):
     def scan(
-        self, near: list[object], far: list[object], types: list[type], buffers: bool, is_whole: bool, /
+        self,
+        near: list[object],
+        far: list[object],
+        types: list[type],
+        fixes: list[tuple[type, object]],
+        buffers: bool,
+        is_whole: bool,
+        /,
     ) -> tuple[list[Any], bytes, str | None]:
         """The objects that lead to one of `types` without passing through a namespace in `near` or `far`.
 
         It looks at all objects if `is_whole`, or else at those that `near` leads to. With `buffers`, an
         object that is itself a live block counts as one of `types`. Returns the objects, a state for each
         (see `heap`), and the cap that was hit. No other thread runs meanwhile.
+
+        `fixes` gives the `_fix_weakref` of each class of tensors or storages. See `preserved.rs`.
         """
 
     def words(self, address: int, through: Sequence[int], count: int, /) -> list[int]:

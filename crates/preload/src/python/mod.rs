@@ -12,6 +12,7 @@ mod gradients;
 mod interface;
 mod natives;
 mod object;
+mod preserved;
 mod scan;
 mod schedule;
 mod walk;

@@ -3,12 +3,12 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace::allocator::record;
 
 use super::api::{Method, Raw};
 use super::object::{Owned, Python};
-use super::{budget, gradients, scan, walk};
+use super::{budget, gradients, preserved, scan, walk};
 
 macro_rules! methods {
     ($($name:literal => $function:ident),* $(,)?) => {
@@ -62,7 +62,9 @@ unsafe fn scan(python: Python, gc: Raw, arguments: Raw) -> Option<Owned> {
     // SAFETY: the format matches the variables. Once `get_objects` has returned, no Python code runs until we
     // hold a reference to each object found, so the pointers that are borrowed meanwhile stay good.
     unsafe {
-        parse!(python, arguments, c"OOOpp", near: Raw, far: Raw, types: Raw, buffers: c_int, is_whole: c_int);
+        parse!(python, arguments, c"OOOOpp", near: Raw, far: Raw, types: Raw, fixes: Raw, buffers: c_int, is_whole: c_int);
+        let pair = |pair: Owned| Some((pair.items().next()?.raw(), pair.items().nth(1)?));
+        let fixes: FxHashMap<_, _> = python.share(fixes)?.items().filter_map(pair).collect();
         let borrowed = |list: Option<Owned>| Some(list?.items().map(|item| item.raw()).collect::<Vec<_>>());
         let [near, far, types] = [near, far, types].map(|list| borrowed(python.share(list)));
         let tracked = match is_whole {
@@ -72,8 +74,21 @@ unsafe fn scan(python: Python, gc: Raw, arguments: Raw) -> Option<Owned> {
         let starts = scan::Starts { near: &near?, far: &far?, tracked: tracked.as_deref() };
         let blocks = if buffers != 0 { walk::HEAP_BLOCKS.take() } else { FxHashSet::default() };
         let found = scan::scan(python, starts, &types?, &blocks);
-        let objects = python.list(found.objects.iter().map(|&object| python.share(object)));
-        python.list([objects, python.bytes(&found.states), python.optional_text(found.partial.as_deref())])
+        let hold = |object: Raw| match fixes.get(&(*object).class) {
+            Some(fix_weakref) => preserved::hold(python, object, fix_weakref),
+            None => python.share(object),
+        };
+        let held = found
+            .objects
+            .into_iter()
+            .zip(found.states)
+            .filter_map(|(object, state)| Some((hold(object)?, state)));
+        let (objects, states): (Vec<_>, Vec<_>) = held.unzip();
+        python.list([
+            python.list(objects.into_iter().map(Some)),
+            python.bytes(&states),
+            python.optional_text(found.partial.as_deref()),
+        ])
     }
 }
 
