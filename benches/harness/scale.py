@@ -93,8 +93,8 @@ def start_up() -> Section:
         "import torch; torch.zeros(1, device='cuda'); print(0, 0, 0, 0, flush=True)",
     ]
     field = [Contender("PyTorch", w.BARE, program), Contender("under vramtrace", w.TRACED, program)]
-    bare, traced = map(min, zip(*([seconds_to_first_line(c) for c in field] for _ in range(4)), strict=True))
-    section = Section("From launch to PyTorch's first tensor (best of 4)", ["", "Time"])
+    bare, traced = map(min, zip(*([seconds_to_first_line(c) for c in field] for _ in range(8)), strict=True))
+    section = Section("From launch to PyTorch's first tensor (best of 8)", ["", "Time"])
     section.rows = [[field[0].name, f"{bare:.2f} s"], [field[1].name, f"{traced:.2f} s"]]
     section.judge("Start-up added to PyTorch", "under 0.3 s", f"{traced - bare:.2f} s", traced - bare < 0.3)
     return section

@@ -47,12 +47,11 @@ unsafe impl GlobalAlloc for Pages {
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
         if is_large(layout.size(), layout) {
-            map(layout.size())
-        } else {
-            unsafe { System.alloc_zeroed(layout) }
+            return map(layout.size());
         }
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
