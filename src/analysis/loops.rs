@@ -1,7 +1,7 @@
 //! Which loop statement each of the recorder's candidate series counts.
 
 use super::repeats::passes_in_a_repeat;
-use super::stacks::{installed_path, with_slashes};
+use super::stacks::{frames_before_the_hook, installed_path, with_slashes};
 use super::trend::MIN_SAMPLES;
 use crate::ledger::capture::{Call, Capture, Clock, FrameId, Origin, Place, Series};
 
@@ -135,6 +135,8 @@ struct Link<'a> {
     frame: FrameId,
     inlined: usize,
     is_python: bool,
+    /// A loop with one allocation has a whole stack for its path, and the end of that is not the program's.
+    leads_to_hook: bool,
     call: Option<&'a Call>,
 }
 
@@ -194,18 +196,32 @@ impl<'a> Link<'a> {
 
 impl<'a> Path<'a> {
     fn new(capture: &'a Capture, frames: &[FrameId]) -> Self {
-        let links = frames.iter().flat_map(|&id| {
+        let hook = frames_before_the_hook(capture, frames);
+        let links = frames.iter().enumerate().flat_map(|(at, &id)| {
             let frame = capture.frame(id);
             let is_python = matches!(frame.place, Place::Python { .. });
             let calls = (0..frame.calls.len().max(1)).rev();
-            calls.map(move |inlined| Link { frame: id, inlined, is_python, call: frame.calls.get(inlined) })
+            calls.map(move |inlined| Link {
+                frame: id,
+                inlined,
+                is_python,
+                leads_to_hook: at >= hook,
+                call: frame.calls.get(inlined),
+            })
         });
         Self(links.collect())
     }
 
     fn innermost_loop(&self, series: &'a Series) -> Loop<'a> {
-        let with_loop = self.0.iter().rposition(|link| !link.loops().is_empty());
-        self.loop_at(series, with_loop.unwrap_or(self.0.len().saturating_sub(1)))
+        if let Some(at) = self.0.iter().rposition(|link| !link.leads_to_hook && !link.loops().is_empty()) {
+            return self.loop_at(series, at);
+        }
+        let call = self.0.iter().rfind(|link| !link.leads_to_hook).and_then(|link| link.call);
+        Loop {
+            call,
+            line: call.and_then(|call| call.line),
+            ..self.loop_at(series, self.0.len().saturating_sub(1))
+        }
     }
 
     fn loop_at(&self, series: &'a Series, at: usize) -> Loop<'a> {

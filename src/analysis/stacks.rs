@@ -194,6 +194,17 @@ fn is_our_own(capture: &Capture, frame: &Frame) -> bool {
         })
 }
 
+/// How many of a path's frames, outermost first, come before the runtime's calls that lead to our hook.
+pub fn frames_before_the_hook(capture: &Capture, path: &[FrameId]) -> usize {
+    let is_runtime = |frame: &Frame| {
+        (0..frame.calls.len().max(1))
+            .all(|at| standing(capture, frame, frame.calls.get(at)) == Standing::Runtime)
+    };
+    let is_hooked = path.last().is_some_and(|&id| is_our_own(capture, capture.frame(id)));
+    let caller = path.iter().rposition(|&id| !is_runtime(capture.frame(id)));
+    caller.filter(|_| is_hooked).map_or(path.len(), |at| at + 1)
+}
+
 fn stack_frame(capture: &Capture, frame: &Frame, call: Option<&Call>) -> StackFrame {
     let function = match (call, frame.place) {
         (Some(call), _) if !call.function.is_empty() => call.function.clone(),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from cli_support import LEAK_LINE, MIB, PROGRAMS, build_steps, eventually, one_line, proceed, started
-from support import PYTHON, TIMEOUT, command, environment, report_of, traced, vramtrace
+from support import PYTHON, TIMEOUT, command, compile_c, environment, report_of, traced, vramtrace
 
 LEAKS = f"steps.c:{LEAK_LINE}"
 
@@ -37,6 +37,13 @@ def test_the_program_keeps_its_streams_arguments_and_status(steps):
     assert done.stdout == "in\n--help me\n"
     assert done.stderr.startswith("oops\n") and done.stderr.count("LEAK") == 1
     assert LEAKS in vramtrace("report").stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["-g0"]])
+def test_a_loop_with_one_allocation_is_placed_in_the_program(tmp_path, flags):
+    compile_c(tmp_path / "one_call", PROGRAMS / "cli/one_call.c", flags=flags)
+    (process,) = traced(tmp_path / "out", tmp_path / "one_call").report["processes"]
+    assert (process["steps"]["function"], process["steps"]["count"]) == ("main", 19)
 
 
 def test_captures_and_reports_are_for_their_owner_only(steps):
