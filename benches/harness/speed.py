@@ -1,6 +1,7 @@
 """The time that an allocation and its free take."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from .results import Section, spread
 from .traces import traces
 from .workers import Contender, Entrant, Timing, race
 
+LATE_STEP = 2000
 MIXED = between(256, 8 * MIB)
 TENSOR_SIZES = [rows * width * 4 for rows in (1, 16, 128, 2048) for width in (64, 256, 768, 1000, 1024)]
 
@@ -65,7 +67,7 @@ def threads() -> Section:
     header = ["", "1 thread", "2 threads", "16 threads"]
     section = Section("Threads on their own streams (pairs a microsecond, and against one thread)", header)
     for contender in w.RMM, w.TORCH, w.SHIM_OFF, w.SHIM:
-        timings = race([Entrant(contender, plan, count) for count in (1, 2, 16)], 9, turn_seconds=0.06)
+        timings = race([Entrant(contender, plan, count) for count in (1, 2, 16)], 25, turn_seconds=0.06)
         _, two, many = gains = [timings[0].over(timing) for timing in timings]
         cells = (
             f"{1000 / timing.time:.1f} ({gain:.2f}x)" for timing, gain in zip(timings, gains, strict=True)
@@ -100,6 +102,17 @@ def stacks() -> Section:
     return section
 
 
+def take_turns(workers: Sequence[w.Worker], skipped: int, rounds: int, steps: int) -> list[Timing]:
+    """Times a training step in each worker, after each has made `skipped` more."""
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda worker: worker.run(skipped), workers))
+    timings = [Timing([], 0) for _ in workers]
+    for turn in range(rounds * len(workers)):
+        index = (turn + turn // len(workers)) % len(workers)
+        timings[index].rounds.append(workers[index].run(steps).nanoseconds / steps)
+    return timings
+
+
 def step(rounds: int = 150, steps: int = 3, warm_up: int = 40) -> Section:
     field = [
         Contender("PyTorch", w.BARE, w.python("train.py", "none")),
@@ -107,21 +120,25 @@ def step(rounds: int = 150, steps: int = 3, warm_up: int = 40) -> Section:
         Contender("under vramtrace", w.TRACED, w.python("train.py", "none")),
         Contender("under vramtrace, `--serve`", w.SERVED, w.python("train.py", "none")),
     ]
-    timings = [Timing([], 0) for _ in field]
     with ExitStack() as stack:
         workers = [stack.enter_context(w.started(contender)) for contender in field]
-        for worker in workers:
-            worker.run(warm_up)
-        for turn in range(rounds * len(field)):
-            index = (turn + turn // len(field)) % len(field)
-            timings[index].rounds.append(workers[index].run(steps).nanoseconds / steps)
-    header = ["", "Median step", "Against bare", "Total time, with holder walks"]
+        early = take_turns(workers, warm_up, rounds, steps)
+        # History costs the same throughout, and is slow to get there.
+        late = take_turns([workers[0], *workers[2:]], LATE_STEP - warm_up - rounds * steps, rounds, steps)
+    header = [
+        "",
+        "Median step",
+        "Against bare",
+        "Total time, with holder walks",
+        f"Median from step {LATE_STEP:,}",
+    ]
     section = Section(f"A host-bound transformer, steps {warm_up} to {warm_up + rounds * steps}", header)
-    bare, _, traced, served = timings
-    for contender, timing in zip(field, timings, strict=True):
+    bare, _, traced, served = early
+    later = [f"{timing.over(late[0]) - 1:+.1%}" for timing in late]
+    for contender, timing, last in zip(field, early, [later[0], "", *later[1:]], strict=True):
         shares = timing.over(bare), sum(timing.rounds) / sum(bare.rounds)
         section.rows.append(
-            [contender.name, f"{timing.time / 1e6:.2f} ms", *(f"{s - 1:+.1%}" for s in shares)]
+            [contender.name, f"{timing.time / 1e6:.2f} ms", *(f"{s - 1:+.1%}" for s in shares), last]
         )
     for measure, timing, most in ("Step time", traced, 0.05), ("Step time, `--serve`", served, 0):
         added = timing.over(bare) - 1
