@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::stacks::module_of;
+use super::standing::module_of;
 use crate::ledger::capture::{Capture, Frame, FrameId, Kind, OriginId, file_name};
 
 #[derive(Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Which loop statement each of the recorder's candidate series counts.
 
 use super::repeats::passes_in_a_repeat;
-use super::stacks::{frames_before_the_hook, installed_path, with_slashes};
+use super::standing::{frames_before_the_hook, installed_path, with_slashes};
 use super::trend::MIN_SAMPLES;
 use crate::ledger::capture::{Call, Capture, Clock, FrameId, Origin, Place, Series};
 

@@ -33,6 +33,7 @@ mod retained;
 mod settings;
 mod stacks;
 mod stairs;
+mod standing;
 mod trend;
 mod turnover;
 pub mod words;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::history::{History, total};
 use super::loops::{Loop, Purpose, loops};
-use super::stacks::is_in_model;
+use super::standing::is_in_model;
 use super::trend::MIN_SAMPLES;
 use super::{StepKind, Steps};
 use crate::ledger::capture::{Capture, Clock, Ending, Sample, Series};

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::claims::Claim;
 use super::context::Context;
 use super::history::total;
-use super::stacks::installed_path;
+use super::standing::installed_path;
 use super::trend::MIN_RISES;
 use super::{Finding, Steps};
 use crate::ledger::capture::{Call, Capture, OriginId};
