@@ -73,6 +73,8 @@ functions! {
     PyEval_GetBuiltins: () -> Raw;
     PyEval_EvalCode: (Raw, Raw, Raw) -> Raw;
     PyInterpreterState_Get: () -> *mut c_void;
+    PyInterpreterState_Main: () -> *mut c_void;
+    PyInterpreterState_ThreadHead: (*mut c_void) -> *mut c_void;
     Py_CompileString: (*const c_char, *const c_char, c_int) -> Raw;
     Py_BuildValue: (*const c_char, ...) -> Raw;
     Py_IncRef: (Raw);

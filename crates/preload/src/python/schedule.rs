@@ -231,6 +231,15 @@ fn next_walk() -> Option<WalkReason> {
 
 fn walk_once(api: &Api, reason: WalkReason) -> bool {
     let gate = gate::close();
+    // A child that a thread forked has no Python thread once that one returns, and 3.11 aborts if another comes.
+    // SAFETY: both only read a pointer, and need no GIL.
+    if unsafe {
+        (api.PyInterpreterState_Main)()
+            .as_mut()
+            .is_none_or(|main| (api.PyInterpreterState_ThreadHead)(main).is_null())
+    } {
+        return true;
+    }
     // SAFETY: the GIL is held between the two calls. Tracing is off there, so debuggers and coverage tools
     // that watch all threads do not see the walk.
     unsafe {
