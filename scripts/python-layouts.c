@@ -6,7 +6,9 @@
 #include <stddef.h>
 #if PY_MINOR_VERSION >= 14
 #include <pycore_interpframe_structs.h>
-#elif PY_MINOR_VERSION >= 11
+#endif
+#if PY_MINOR_VERSION >= 11
+#include <pycore_dict.h>
 #include <pycore_frame.h>
 #endif
 
@@ -17,7 +19,7 @@
 
 // What the reader takes to be the same in every version.
 #if PY_MINOR_VERSION >= 14
-_Static_assert(FRAME_OWNED_BY_INTERPRETER == 3 && FRAME_OWNED_BY_CSTACK == 4, "hidden frames");
+_Static_assert(FRAME_OWNED_BY_INTERPRETER == 3 && FRAME_OWNED_BY_FRAME_OBJECT == 2, "hidden frames");
 #elif PY_MINOR_VERSION >= 12
 _Static_assert(FRAME_OWNED_BY_CSTACK == 3, "hidden frames");
 #endif
@@ -41,6 +43,13 @@ int main(void) {
     FIELD(frame_previous, PyFrameObject, f_back);
     FIELD(frame_code, PyFrameObject, f_code);
     FIELD(frame_instruction, PyFrameObject, f_lasti);
+    FIELD(frame_globals, PyFrameObject, f_globals);
+    FIELD(frame_locals, PyFrameObject, f_locals);
+    FIELD(frame_slots, PyFrameObject, f_localsplus);
+    NONE(frame_of_object);
+    NONE(frame_of_generator);
+    NONE(code_slot_names);
+    NONE(shared_keys);
     NONE(frame_owner);
     NONE(code_instructions);
     NONE(code_first_traceable);
@@ -58,11 +67,26 @@ int main(void) {
     FIELD(frame_instruction, _PyInterpreterFrame, instr_ptr);
 #endif
     FIELD(frame_previous, _PyInterpreterFrame, previous);
+    FIELD(frame_globals, _PyInterpreterFrame, f_globals);
+    FIELD(frame_locals, _PyInterpreterFrame, f_locals);
+    FIELD(frame_slots, _PyInterpreterFrame, localsplus);
+    SOME(frame_of_object, PyFrameObject, f_frame);
+    SOME(frame_of_generator, PyGenObject, gi_iframe);
+    SOME(code_slot_names, PyCodeObject, co_localsplusnames);
+    printf("        shared_keys: Some(SharedKeys { in_type: %zu, log2_index_bytes: %zu, count: %zu, indices: %zu }),\n",
+           offsetof(PyHeapTypeObject, ht_cached_keys), offsetof(PyDictKeysObject, dk_log2_index_bytes),
+           offsetof(PyDictKeysObject, dk_nentries), offsetof(PyDictKeysObject, dk_indices));
     SOME(frame_owner, _PyInterpreterFrame, owner);
     SOME(code_instructions, PyCodeObject, co_code_adaptive);
     SOME(code_first_traceable, PyCodeObject, _co_firsttraceable);
     FIELD(code_size, PyCodeObject, co_code_adaptive);
 #endif
+    FIELD(thread_next, PyThreadState, next);
+    FIELD(thread_handled, PyThreadState, exc_info);
+    FIELD(handled_value, _PyErr_StackItem, exc_value);
+    FIELD(handled_previous, _PyErr_StackItem, previous_item);
+    FIELD(type_name, PyTypeObject, tp_name);
+    FIELD(type_dict_offset, PyTypeObject, tp_dictoffset);
     FIELD(code_file, PyCodeObject, co_filename);
     FIELD(code_name, PyCodeObject, co_name);
     FIELD(code_first_line, PyCodeObject, co_firstlineno);

@@ -6,7 +6,7 @@ use super::growth::is_on_heap;
 use super::phases::Phase;
 use super::trend::MIN_RISES;
 use super::{Finding, Memory, Verdict, paths};
-use crate::ledger::capture::{Hint, Role, Way};
+use crate::ledger::capture::{Holder, Role, Root, Step, Way};
 
 const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
 
@@ -43,73 +43,90 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
 }
 
 fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> String {
-    let hints = claims.iter().find_map(|claim| claim.holding).map_or(&[][..], |holding| &holding.hints);
-    let has = |hint| hints.contains(&hint);
-    let path = finding.holder.as_deref().unwrap_or_default();
-    let name = paths::expression(path);
-    let container = name.split("[*]").next().unwrap_or(name).trim_end_matches(".keys()");
-    let enters_a_frame = path.split(" -> ").skip(1).any(|step| step.contains("(): "));
+    if claims[0].growing.is_some_and(|growing| growing.by_copying) {
+        return format!(
+            "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh; {NO_HELP}"
+        );
+    }
+    let Some(path) = &finding.path else { return unheld(context, claims).into() };
+    // The finding's path may stop short, at what several holders share.
+    let whole = claims.iter().find_map(|claim| claim.holding?.holder.as_ref()).unwrap_or(path);
+    let has = |is_it: fn(&Step) -> bool| whole.all_steps().any(is_it);
+    let steps = finding.container_steps.unwrap_or(path.steps.len());
+    let (growing, is_collection) = (path.prefix(steps), path.steps.get(steps).is_some_and(Step::is_entry));
+    let container = paths::in_its_scope(&growing);
     let default =
-        path.split_once(" -> __defaults__: ").and_then(|(_, rest)| rest.split(['[', '.', ' ']).next());
+        path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
     let has_role =
         |role| claims.iter().any(|claim| claim.holding.is_some_and(|held| held.role == Some(role)));
-    let fix = if claims[0].growing.is_some_and(|growing| growing.by_copying) {
-        "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh"
-            .into()
-    } else if has(Hint::GradCycle) {
+    let is_native_cycle = matches!(path.root, Root::NativeCycle { .. });
+    let fix = if is_native_cycle && has(|step| *step == Step::Gradient) {
         "use torch.autograd.grad(..., create_graph=True) in place of backward(create_graph=True), or set .grad \
          to None afterwards"
             .into()
-    } else if path.is_empty() {
-        return unheld(context, claims).into();
-    } else if has(Hint::Traceback) && (path.contains("traceback") || enters_a_frame) {
+    } else if is_native_cycle && has(|step| *step == Step::Packed) {
+        "the pack hook of saved_tensors_hooks keeps the tensor that it is given; use tensor.detach() there"
+            .into()
+    } else if is_native_cycle {
+        "break the cycle: set one of its links to None when you are done, or make it a weakref".into()
+    } else if path.root == Root::AtExit {
+        "atexit keeps each callback until the program ends; call atexit.unregister on it once it is not needed".into()
+    } else if has(|step| matches!(step, Step::Frame { .. }) || step.is_attribute("__traceback__")) {
         "store str(error), not the exception: its traceback keeps every frame's tensors".into()
     } else if let Some(argument) = default {
         format!(
             "the default of {argument} is made once and shared by every call; use None, and make it in the body"
         )
-    } else if has(Hint::Hook) {
+    } else if has(|step| matches!(step, Step::Attribute(name) if name.ends_with("_hooks"))) {
         "a hook is registered each step; register it once, or call remove() on its handle".into()
-    } else if has(Hint::Cache) {
+    } else if has(|step| *step == Step::CacheEntry) {
         "give the cache a maxsize, or call cache_clear(); tensors hash by identity, so as keys they never hit"
             .into()
-    } else if has(Hint::Generator) {
+    } else if is_collection
+        && whole.steps.iter().skip(steps).any(|step| matches!(step, Step::Generator { .. }))
+    {
         format!("unfinished generators in {container} keep their locals; run them to the end or close() them")
-    } else if has(Hint::BoundMethod) {
+    } else if has(|step| matches!(step, Step::Instance(_))) {
+        format!(
+            "{container} keeps bound methods, and each keeps its whole object; register a plain function there"
+        )
+    } else if is_collection && whole.steps.iter().skip(steps).any(|step| step.is_attribute("__self__")) {
         format!("{container} keeps bound methods, and each keeps its whole object; store the method's result")
-    } else if has(Hint::Closure) && name.contains("[*]") {
+    } else if is_collection && whole.steps.iter().skip(steps).any(|step| matches!(step, Step::Closure(_))) {
         format!(
             "the functions in {container} keep the tensors that they mention; let them capture plain numbers"
         )
-    } else if has(Hint::Autograd) && name.contains("[*]") {
+    } else if is_collection && has(|step| *step == Step::Graph) {
         format!(
             "put .item() or .detach() on what you add to {container}: each entry keeps its step's whole graph. \
              If you never call backward, run under torch.no_grad()"
         )
-    } else if has(Hint::Autograd) {
+    } else if has(|step| *step == Step::Graph) {
         format!(
-            "store .item() or .detach() in {name}, which links every step's graph; if you never call backward, \
+            "store .item() or .detach() in {container}, which links every step's graph; if you never call backward, \
              run under torch.no_grad()"
         )
-    } else if has(Hint::View) {
+    } else if has(|step| *step == Step::View) {
         format!("store a .clone() in {container}: a view keeps all of the tensor that it was cut from")
-    } else if has(Hint::Native) {
+    } else if matches!(path.root, Root::Native { .. }) {
         "native code, such as an extension, keeps references to these tensors".into()
-    } else if let Some(optimizer) = optimizer_of(container, finding) {
+    } else if let Some(optimizer) = optimizer_of(&growing, claims, finding) {
         format!(
             "{optimizer} is given new parameters each step and keeps them all; make a new optimizer for them"
         )
-    } else if let Some(model) = container.strip_suffix(".parameters()").filter(|model| !model.contains('[')) {
-        format!("{model} gains layers each step; make them once, in __init__")
+    } else if growing.steps.last() == Some(&Step::Parameters) && !growing.passes(&Step::Item) {
+        format!(
+            "{} gains layers each step; make them once, in __init__",
+            paths::in_its_scope(&growing.prefix(steps - 1))
+        )
     } else if has_role(Role::Parameter) || has_role(Role::OptimizerState) {
         format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
     } else if claims
         .iter()
-        .filter_map(|claim| claim.holding?.holder.as_ref())
-        .any(|path| path.ends_with(".keys()[*]"))
+        .any(|claim| ends_with(claim.holding.and_then(|held| held.holder.as_ref()), &Step::AnyKey))
     {
         format!("empty or bound {container}: tensors hash by identity, so each new one is a new key")
-    } else if path.ends_with(".base") {
+    } else if path.steps.last().is_some_and(|step| step.is_attribute("base")) {
         format!(
             "empty or bound {container}. If it holds slices, store a .copy(): a slice keeps the whole array"
         )
@@ -130,17 +147,28 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
 }
 
 /// Such a variable holds one block for each running call.
-fn function_of_plain_local(path: &str) -> Option<&str> {
-    let (function, variable) = path.split_once("(): ")?;
-    (!variable.contains(['[', '(', '>'])).then_some(function)
+fn function_of_plain_local(path: &Holder) -> Option<&str> {
+    let is_plain = path.steps.iter().all(|step| matches!(step, Step::Attribute(_)));
+    if let Root::Local { function, .. } = &path.root { is_plain.then_some(function) } else { None }
+}
+
+fn ends_with(path: Option<&Holder>, step: &Step) -> bool {
+    path.is_some_and(|path| path.steps.last() == Some(step))
 }
 
 /// The optimizer whose own table is what grows.
-fn optimizer_of<'a>(container: &'a str, finding: &Finding) -> Option<&'a str> {
-    let has_groups = finding.also_held_by.iter().any(|other| other.contains(".param_groups["));
-    let state = container.strip_suffix(".state");
-    let state = state.filter(|_| has_groups || finding.role == Some(Role::OptimizerState));
-    state.or(container.strip_suffix(".param_groups"))
+fn optimizer_of(container: &Holder, claims: &[&Claim], finding: &Finding) -> Option<String> {
+    let is_groups = |step: &Step| step.is_attribute("param_groups");
+    let mut others = claims.iter().flat_map(|claim| claim.holding).flat_map(|holding| &holding.also);
+    let is_optimizers =
+        finding.role == Some(Role::OptimizerState) || others.any(|other| other.all_steps().any(is_groups));
+    let state = container
+        .steps
+        .len()
+        .checked_sub(1)
+        .filter(|&at| is_optimizers && container.steps[at].is_attribute("state"));
+    let table = container.steps.iter().position(is_groups).or(state)?;
+    Some(paths::in_its_scope(&container.prefix(table)))
 }
 
 fn unheld(context: &Context, claims: &[&Claim]) -> &'static str {
@@ -188,7 +216,7 @@ fn is_in_rust(finding: &Finding) -> bool {
 }
 
 fn steady(context: &Context, finding: &Finding) -> String {
-    let name = finding.holder.as_deref().map(paths::expression);
+    let name = finding.path.as_ref().map(paths::expression);
     let was_loaded = || {
         let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
         stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.ends_with("torch/serialization.py"))
@@ -205,10 +233,14 @@ fn steady(context: &Context, finding: &Finding) -> String {
         (Some(Role::Activation), Some(name)) => {
             format!("{name} keeps one step's graph into the next; del it, or run under torch.no_grad()")
         }
-        (_, Some(name)) if was_loaded() => {
+        (_, Some(_)) if was_loaded() => {
             format!(
                 "a loaded checkpoint is still held: del {}, or load with map_location=\"cpu\"",
-                paths::variable(name)
+                finding
+                    .path
+                    .iter()
+                    .map(|path| paths::in_its_scope(&paths::variable(path)))
+                    .collect::<String>()
             )
         }
         _ if !context.phases.iter().any(Phase::can_be_judged) => {

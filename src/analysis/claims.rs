@@ -5,9 +5,9 @@ use super::context::Context;
 use super::growth::{Growing, is_judged_alone};
 use super::history::{Levels, level_in, levels_of_blocks};
 use super::holders::Portion;
-use super::libraries::Library;
+use super::libraries::{self, Library};
 use super::stacks::Amount;
-use crate::ledger::capture::{Ending, Holding, OriginId, Way};
+use crate::ledger::capture::{Ending, Holder, Holding, OriginId, Root, Way};
 
 /// A part of one origin's memory. Claims with one holder and one reason make a finding.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +32,9 @@ pub fn claims<'a>(context: &Context<'a>) -> Vec<Claim<'a>> {
     };
     let mut origins: Vec<OriginId> = context.now.iter().chain(&at_exit).map(|&(origin, _)| origin).collect();
     origins.extend(context.growing.keys());
-    origins
-        .extend(capture.walks.iter().flat_map(|walk| &walk.holdings).filter(|h| h.garbage).map(|h| h.origin));
+    origins.extend(
+        capture.walks.iter().flat_map(|walk| &walk.holdings).filter(|h| h.is_garbage()).map(|h| h.origin),
+    );
     origins.sort_unstable();
     origins.dedup();
 
@@ -45,7 +46,34 @@ pub fn claims<'a>(context: &Context<'a>) -> Vec<Claim<'a>> {
         let whole: f64 = claims[from..].iter().map(|claim| claim.amount.bytes as f64).sum();
         claims[from..].iter_mut().for_each(|claim| claim.part = claim.amount.bytes as f64 / whole);
     }
+    name_caches(context, &mut claims);
     claims
+}
+
+/// Gives what no Python object holds to the cache of PyTorch's that made it.
+fn name_caches(context: &Context, claims: &mut [Claim]) {
+    let is_bare_tensor = |path: &Holder| matches!(&path.root, Root::Native { class } if class == "tensor");
+    let is_nameless = |claim: &Claim| {
+        claim.library.is_none()
+            && claim.holding.is_some_and(|held| held.holder.as_ref().is_none_or(is_bare_tensor))
+    };
+    let mut growing = Vec::new();
+    for claim in claims.iter_mut().filter(|claim| is_nameless(claim)) {
+        claim.library = libraries::cache_of(context.capture, claim.origin);
+        match claim.library {
+            Some(cache) if claim.verdict == Verdict::Leak => {
+                growing.push((claim.growing.map(|it| it.phase), cache))
+            }
+            Some(_) => claim.verdict = Verdict::Library,
+            None => {}
+        }
+    }
+    // A cached tensor's graph keeps what it was made from. Those tensors show, but the way to them does not.
+    for claim in claims.iter_mut().filter(|claim| claim.verdict == Verdict::Leak && is_nameless(claim)) {
+        let phase = claim.growing.map(|growing| growing.phase);
+        let is_seen = claim.holding.is_some_and(|holding| holding.holder.is_some());
+        claim.library = growing.iter().find(|(own, _)| is_seen && *own == phase).map(|&(_, cache)| cache);
+    }
 }
 
 fn judge<'a>(context: &Context<'a>, origin: OriginId, at_exit: Amount, claims: &mut Vec<Claim<'a>>) {

@@ -1,16 +1,16 @@
 //! Names what a comprehension is still filling by the variable that it is about to be given to.
 
-use crate::ledger::capture::{Capture, OriginId};
+use crate::ledger::capture::{Capture, Holder, OriginId, Root};
 
 /// `main(): outputs[*]` for `<listcomp>(): <unnamed list>[*]`, if the statement is `outputs = [... for ...]`.
-pub fn named(capture: &Capture, id: OriginId, path: &str) -> Option<String> {
-    let (scope, unnamed) = path.split_once("<unnamed ")?;
-    let (brackets, rest) = match unnamed.split_once('>')? {
-        ("list", rest) => (['[', ']'], rest),
-        ("dict" | "set", rest) => (['{', '}'], rest),
+pub fn named(capture: &Capture, id: OriginId, path: &Holder) -> Option<Holder> {
+    let Root::Unnamed { function: scope, class } = &path.root else { return None };
+    let brackets = match class.as_str() {
+        "list" => ['[', ']'],
+        "dict" | "set" => ['{', '}'],
         _ => return None,
     };
-    let function = scope.strip_suffix("(): ").unwrap_or("<module>");
+    let function = scope.as_deref().unwrap_or("<module>");
     let origin = capture.origin(id);
     let chain = origin.backward.map_or(origin.python, |backward| backward.caller);
     let calls: Vec<_> = capture.frames_of(chain).flat_map(|frame| &frame.calls).collect();
@@ -19,11 +19,13 @@ pub fn named(capture: &Capture, id: OriginId, path: &str) -> Option<String> {
     // Before Python 3.12 a comprehension has a frame of its own.
     let statement = calls.get(at + usize::from(function.ends_with("comp>")))?;
     let variable = target(statement.source.as_deref()?, brackets)?;
-    Some(match &*statement.function {
-        "<module>" => format!("{variable}{rest}"),
-        _ if !function.ends_with("comp>") => format!("{scope}{variable}{rest}"),
-        function => format!("{function}(): {variable}{rest}"),
-    })
+    let name = variable.to_owned();
+    let root = match &*statement.function {
+        "<module>" => Root::Global { module: None, name },
+        _ if !function.ends_with("comp>") => Root::Local { function: function.into(), name },
+        outer => Root::Local { function: outer.into(), name },
+    };
+    Some(Holder { root, steps: path.steps.clone() })
 }
 
 /// What a statement assigns to, if its whole value is one comprehension, which may go on below.

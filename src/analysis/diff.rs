@@ -113,7 +113,7 @@ pub fn diff_moments(capture: &Capture, before: &Moment, after: &Moment) -> Diff 
         }
         let entries = held.into_iter().map(|((memory, holder, _), (origin, amount))| Entry {
             memory,
-            holder: holder.map(str::to_owned),
+            holder: holder.map(|name| name.text()),
             site: context.stacks.site(origin, amount),
         });
         entries.collect()

@@ -9,8 +9,8 @@ use super::context::Context;
 use super::history::{sum_by_origin, total};
 use super::phases::Phase;
 use super::stacks::{Amount, SiteKey};
-use super::{Finding, Memory, StepKind, Steps, Verdict, advice, comprehensions, paths, recursion};
-use crate::ledger::capture::{Holding, Kind, OriginId, Role};
+use super::{Finding, Memory, StepKind, Steps, Verdict, advice, causes, naming, paths, recursion};
+use crate::ledger::capture::{Holder, OriginId, Role};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
 const MAX_FINDINGS: usize = 100;
@@ -18,7 +18,7 @@ const MAX_FINDINGS: usize = 100;
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Keeper<'a> {
     Library(&'static str),
-    Path(String, Option<Role>),
+    Path(Holder, Option<Role>),
     Owner(&'a str),
     /// Memory that a walk looked for and could not reach.
     Unreachable,
@@ -30,16 +30,23 @@ type Class = (Verdict, Option<u8>);
 
 /// Each finding with the origins that it is the largest part of.
 pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<OriginId>)> {
-    let mut groups = FxHashMap::<(Class, Option<usize>, Keeper), Vec<&Claim>>::default();
+    let mut alike = FxHashMap::<(Class, Option<usize>), Vec<&Claim>>::default();
     for claim in claims {
         let space = context.capture.origin(claim.origin).space;
         let class = (claim.verdict, (!space.kind.is_host()).then_some(space.device));
         let phase = claim.growing.filter(|_| claim.verdict == Verdict::Leak).map(|growing| growing.phase);
-        groups.entry((class, phase, keeper(context, claim))).or_default().push(claim);
+        alike.entry((class, phase)).or_default().push(claim);
+    }
+    let mut groups = FxHashMap::<(Class, Option<usize>, Keeper), Vec<&Claim>>::default();
+    for ((class, phase), claims) in alike {
+        let causes = if class.0 == Verdict::Leak { causes::causes(&claims) } else { FxHashMap::default() };
+        for claim in claims {
+            groups.entry((class, phase, keeper(context, claim, &causes))).or_default().push(claim);
+        }
     }
     let mut groups: Vec<_> = groups.into_iter().map(|((class, ..), claims)| (class, claims)).collect();
     groups.sort_by_cached_key(|(class, claims)| {
-        let holder = claims[0].holding.and_then(|holding| holding.holder.as_deref());
+        let holder = claims[0].holding.and_then(|holding| holding.holder.as_ref());
         (*class, Reverse(total(claims.iter().map(|claim| claim.amount.bytes))), claims[0].origin, holder)
     });
 
@@ -58,14 +65,19 @@ pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<Origin
     findings
 }
 
-fn keeper<'a>(context: &Context<'a>, claim: &Claim) -> Keeper<'a> {
+fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, Holder>) -> Keeper<'a> {
     let owner = context.capture.owner(context.capture.origin(claim.origin).owner);
-    let path = claim.holding.and_then(|holding| Some((holding.holder.as_deref()?, holding.role)));
+    let path = claim.holding.and_then(|holding| Some((holding.holder.as_ref()?, holding.role)));
+    let growing = claim.holding.filter(|_| claim.verdict == Verdict::Leak).and_then(paths::container);
+    if let Some(container) = growing.filter(|_| claim.library.is_none()).map(paths::shape) {
+        return Keeper::Path(causes.get(&container).cloned().unwrap_or(container), None);
+    }
     match (claim.library, path, owner) {
         (Some(library), ..) => Keeper::Library(library.name),
-        (_, Some((path, _)), _) if claim.verdict.is_alarm() => Keeper::Path(paths::container(path), None),
-        (_, Some((path, Some(role))), _) => Keeper::Path(paths::variable(path), Some(role)),
-        (_, Some((path, None)), _) => Keeper::Path(paths::container(path), None),
+        (_, Some((path, Some(role))), _) if !claim.verdict.is_alarm() => {
+            Keeper::Path(paths::variable(path), Some(role))
+        }
+        (_, Some((path, _)), _) => Keeper::Path(paths::shape(paths::outer_container(path)), None),
         (_, None, Some(owner)) => Keeper::Owner(owner),
         _ if claim.verdict == Verdict::Leak && claim.holding.is_some() => Keeper::Unreachable,
         _ => Keeper::Site(context.stacks.key(claim.origin)),
@@ -105,7 +117,7 @@ fn finding(
     let mut largest_first = claims.to_vec();
     largest_first.sort_by_key(|claim| Reverse(claim.amount.bytes));
     if has_one_holder {
-        name_holder(context, &largest_first, &mut finding);
+        naming::name_holder(context, &largest_first, &mut finding);
         if verdict == Verdict::Leak && finding.growing.as_ref().is_some_and(|by| by.kind == StepKind::Events)
         {
             recursion::explain(context, &largest_first, &mut finding);
@@ -115,74 +127,6 @@ fn finding(
     let mut parts = FxHashMap::<OriginId, f64>::default();
     claims.iter().for_each(|claim| *parts.entry(claim.origin).or_default() += claim.part);
     (finding, parts.into_iter().filter(|&(_, part)| part >= 0.5).map(|(origin, _)| origin).collect())
-}
-
-fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
-    let origin = context.capture.origin(claims[0].origin);
-    let holdings = || claims.iter().filter_map(|claim| Some((claim.holding?, claim.amount.bytes)));
-    // The heap that goes with a tensor is given its holding, but has not its role.
-    let is_heap = |claim: &&&Claim| context.capture.origin(claim.origin).space.kind == Kind::Heap;
-    let is_mostly_heap =
-        total(claims.iter().filter(is_heap).map(|claim| claim.amount.bytes)) > finding.bytes / 2;
-    let mut held = FxHashMap::<&str, u64>::default();
-    for (holding, bytes) in holdings() {
-        if let Some(path) = &holding.holder {
-            let sum = held.entry(path).or_default();
-            *sum = sum.saturating_add(bytes);
-        }
-    }
-    let mut held: Vec<_> = held.into_iter().collect();
-    held.sort_unstable_by_key(|&(path, bytes)| (Reverse(bytes), path));
-    let held: Vec<&str> = held.into_iter().map(|(path, _)| path).collect();
-
-    let is_most = |matches: &dyn Fn(&Holding) -> bool| {
-        total(holdings().filter(|(holding, _)| matches(holding)).map(|(_, bytes)| bytes)) > finding.bytes / 2
-    };
-    let roles = [Role::Parameter, Role::Gradient, Role::OptimizerState, Role::Activation, Role::Buffer];
-    let role =
-        roles.into_iter().find(|&role| !is_mostly_heap && is_most(&|holding| holding.role == Some(role)));
-    // A second holder matters if it keeps most of the memory, and not merely the latest step's.
-    let mut others: Vec<&String> = holdings().take(8).flat_map(|(holding, _)| &holding.also).collect();
-    others.retain(|other| {
-        let container = paths::container(other);
-        // PyTorch's own references to what it saves look like native code's, and end with the first holder.
-        !other.starts_with("native code")
-            && held.first().is_none_or(|first| paths::container(first) != container)
-            && is_most(&|holding| holding.also.iter().any(|also| paths::container(also) == container))
-    });
-    let mut seen = std::collections::BTreeSet::new();
-    others.retain(|other| seen.insert(paths::container(other)));
-    finding.also_held_by = others.into_iter().cloned().collect();
-
-    finding.role = role;
-    finding.holder = match (claims[0].library, held.is_empty()) {
-        (Some(library), _) => Some(library.name.into()),
-        (None, true) => context.capture.owner(origin.owner).map(str::to_owned),
-        (None, false) if role.is_some() && !finding.verdict.is_alarm() => Some(paths::common(&held)),
-        (None, false) => Some(paths::summary(&held)),
-    };
-    if let Some(path) = &mut finding.holder
-        && let Some(named) = comprehensions::named(context.capture, claims[0].origin, path)
-    {
-        *path = named;
-    }
-    let kind = match origin.space.kind {
-        Kind::Managed => Some("managed memory"),
-        Kind::Pinned => Some("pinned memory"),
-        _ => None,
-    };
-    finding.what =
-        claims[0].library.map(|library| library.name).or(role.map(role_name)).or(kind).map(Into::into);
-}
-
-fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Parameter => "parameters",
-        Role::Gradient => "gradients",
-        Role::OptimizerState => "optimizer state",
-        Role::Activation => "activations saved for backward",
-        Role::Buffer => "buffers",
-    }
 }
 
 fn timeline(context: &Context, claims: &[&Claim]) -> Vec<u64> {

@@ -24,7 +24,7 @@ pub fn unused(capture: &Capture, phase: &Phase) -> Vec<(OriginId, Growth)> {
         return Vec::new();
     }
     let holdings = capture.walks.iter().flat_map(|walk| &walk.holdings);
-    let saved = holdings.filter(|holding| holding.role == Some(Role::Activation) && !holding.garbage);
+    let saved = holdings.filter(|holding| holding.role == Some(Role::Activation) && !holding.is_garbage());
     let saved: BTreeSet<OriginId> = saved.map(|holding| holding.origin).collect();
     let piling = |origin| {
         let row = history.row([origin]);

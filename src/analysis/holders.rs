@@ -63,22 +63,25 @@ impl<'a> Holders<'a> {
 
     /// Garbage that is still there, or that keeps coming back. What `main()` drops as it returns is neither.
     pub fn garbage(&self, origin: OriginId) -> Option<Garbage<'a>> {
-        let has_garbage = |seen: &&Sighting| seen.holdings.iter().any(|holding| holding.garbage);
+        let has_garbage = |seen: &&Sighting| seen.holdings.iter().any(|holding| holding.is_garbage());
         let running: Vec<_> =
             self.of(origin).iter().filter(|seen| !seen.is_of_exit()).filter(has_garbage).collect();
         let last = running.last()?;
         let is_still_there = self.latest.is_some_and(|latest| std::ptr::eq(latest, last.walk));
-        let mut amounts = running.iter().map(|seen| seen.bytes(|holding| holding.garbage));
+        let mut amounts = running.iter().map(|seen| seen.bytes(|holding| holding.is_garbage()));
         let first = amounts.next();
         if !is_still_there && amounts.all(|bytes| Some(bytes) == first) && running.len() < 3 {
             return None;
         }
-        let holding =
-            last.holdings.iter().filter(|holding| holding.garbage).max_by_key(|holding| holding.bytes)?;
+        let holding = last
+            .holdings
+            .iter()
+            .filter(|holding| holding.is_garbage())
+            .max_by_key(|holding| holding.bytes)?;
         let mut reachable = Amount::default();
         last.holdings
             .iter()
-            .filter(|holding| !holding.garbage)
+            .filter(|holding| !holding.is_garbage())
             .for_each(|holding| reachable += amount(holding));
         Some(Garbage { holding, reachable })
     }
@@ -88,10 +91,10 @@ impl<'a> Holders<'a> {
         let seen = self.of(origin);
         // A partial walk may have missed the holder, but in a whole one "nobody" is an answer.
         let counts = |seen: &Sighting, holding: &Holding| {
-            !holding.garbage && (holding.holder.is_some() || seen.walk.partial.is_none())
+            !holding.is_garbage() && (holding.holder.is_some() || seen.walk.partial.is_none())
         };
         let fullest = |at: &usize| seen[*at].bytes(|holding| counts(&seen[*at], holding));
-        let named = |at: &usize| seen[*at].bytes(|holding| holding.holder.is_some() && !holding.garbage);
+        let named = |at: &usize| seen[*at].bytes(|holding| holding.holder.is_some() && !holding.is_garbage());
         // Locals are gone at exit, and their memory may only seem to have no holder.
         let usable = |at: &usize| !seen[*at].is_of_exit() || named(at) >= fullest(at) / 2 || seen.len() == 1;
         let Some(at) = (0..seen.len()).filter(usable).max_by_key(fullest) else { return vec![(None, whole)] };
@@ -108,7 +111,7 @@ impl<'a> Holders<'a> {
             })
             .collect();
         // A dictionary may gain a key each step, and a few keys are each a holder.
-        let container = |holding: &Holding| holding.holder.as_deref().map(paths::container);
+        let container = |holding: &Holding| paths::container(holding).map(paths::shape);
         let mut containers = FxHashMap::<_, [u64; 2]>::default();
         for &(holding, gain) in &gains {
             let sums = containers.entry(container(holding)).or_default();
@@ -132,14 +135,15 @@ impl<'a> Holders<'a> {
     /// Divides an origin's memory at some event among its holders, by the walk that saw it most like that.
     pub fn at(&self, origin: OriginId, whole: Amount, event: u64) -> Vec<Portion<'a>> {
         let seen = self.of(origin);
-        let is_named = |holding: &Holding| holding.holder.is_some() && !holding.garbage;
+        let is_named = |holding: &Holding| holding.holder.is_some() && !holding.is_garbage();
         let likeness = |seen: &&Sighting| {
             let named = seen.bytes(is_named);
             (named == 0, named.abs_diff(whole.bytes) > whole.bytes / 16, seen.walk.event.abs_diff(event))
         };
         let Some(best) = seen.iter().min_by_key(likeness) else { return vec![(None, whole)] };
-        let mut holdings: Vec<_> = best.holdings.iter().copied().filter(|holding| !holding.garbage).collect();
-        if best.bytes(|holding| !holding.garbage) > whole.bytes {
+        let mut holdings: Vec<_> =
+            best.holdings.iter().copied().filter(|holding| !holding.is_garbage()).collect();
+        if best.bytes(|holding| !holding.is_garbage()) > whole.bytes {
             // The walk saw more than outlasts a step. What lasts is what other walks saw too.
             let mut times = FxHashMap::<_, usize>::default();
             seen.iter()

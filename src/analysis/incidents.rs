@@ -9,7 +9,7 @@ use super::history::{Levels, levels_of};
 use super::stacks::Amount;
 use super::words::size;
 use super::{MisuseReport, OutOfMemoryReport, Share, StepKind, paths};
-use crate::ledger::capture::{Kind, Misuse, OriginId, OutOfMemory};
+use crate::ledger::capture::{Holder, Kind, Misuse, OriginId, OutOfMemory};
 
 const MAX_HOLDERS: usize = 10;
 
@@ -93,7 +93,7 @@ fn cause(report: &OutOfMemoryReport, total: Option<u64>, leaked: u64) -> (bool, 
 
 /// What one holder, or one site, has of some levels.
 pub struct Held<'a> {
-    paths: Vec<&'a str>,
+    names: Vec<Name<'a>>,
     origins: Levels,
 }
 
@@ -101,11 +101,13 @@ impl Held<'_> {
     fn build(self, context: &Context) -> Share {
         let mut amount = Amount::default();
         self.origins.iter().for_each(|&(_, part)| amount += part);
-        let is_one_shape =
-            self.paths.iter().all(|path| paths::container(path) == paths::container(self.paths[0]));
-        let holder = if is_one_shape { paths::fold(&self.paths) } else { paths::common(&self.paths) };
+        let paths: Vec<_> = self.names.iter().filter_map(Name::path).collect();
+        let shapes: Vec<_> = paths.iter().map(|&path| paths::shape(path.clone())).collect();
+        let shared = paths::common(&Vec::from_iter(&shapes)).map_or(0, |common| common.steps.len());
+        let parts: Vec<_> = paths.iter().map(|path| path.prefix(shared)).collect();
+        let path = paths::fold(&Vec::from_iter(&parts));
         Share {
-            holder: Some(holder).filter(|holder| !holder.is_empty()),
+            holder: path.map(|path| path.to_string()).or_else(|| self.names.first().map(Name::text)),
             bytes: amount.bytes,
             blocks: amount.blocks,
             site: context.stacks.sites(self.origins).into_iter().next().unwrap_or_default(),
@@ -117,9 +119,11 @@ fn shares<'a>(context: &Context<'a>, levels: &Levels, event: u64) -> Vec<Held<'a
     let mut shares = BTreeMap::new();
     for &(origin, whole) in levels {
         for (holder, amount) in holders_of(context, origin, whole, event) {
-            let key = (holder.map(paths::variable), holder.is_none().then(|| context.stacks.key(origin)));
-            let held = shares.entry(key).or_insert(Held { paths: Vec::new(), origins: Vec::new() });
-            held.paths.extend(holder);
+            let variable = holder.as_ref().and_then(Name::path).map(paths::variable);
+            let label = holder.filter(|_| variable.is_none());
+            let key = (variable, label, holder.is_none().then(|| context.stacks.key(origin)));
+            let held = shares.entry(key).or_insert(Held { names: Vec::new(), origins: Vec::new() });
+            held.names.extend(holder);
             held.origins.push((origin, amount));
         }
     }
@@ -128,20 +132,42 @@ fn shares<'a>(context: &Context<'a>, levels: &Levels, event: u64) -> Vec<Held<'a
     shares
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name<'a> {
+    Path(&'a Holder),
+    /// Of a library or an owner.
+    Label(&'a str),
+}
+
+impl<'a> Name<'a> {
+    fn path(&self) -> Option<&'a Holder> {
+        if let Self::Path(path) = self { Some(path) } else { None }
+    }
+
+    pub fn text(&self) -> String {
+        match *self {
+            Self::Path(path) => path.to_string(),
+            Self::Label(label) => label.into(),
+        }
+    }
+}
+
 /// An origin's memory at some event, by the name of its library, Python holder or owner.
 pub fn holders_of<'a>(
     context: &Context<'a>,
     origin: OriginId,
     whole: Amount,
     event: u64,
-) -> Vec<(Option<&'a str>, Amount)> {
+) -> Vec<(Option<Name<'a>>, Amount)> {
     if let Some(library) = context.libraries.of(origin) {
-        return vec![(Some(library.name), whole)];
+        return vec![(Some(Name::Label(library.name)), whole)];
     }
-    let owner = context.capture.owner(context.capture.origin(origin).owner);
+    let owner = context.capture.owner(context.capture.origin(origin).owner).map(Name::Label);
     let portions =
         context.holders.at(origin, whole, event).into_iter().filter(|(_, amount)| amount.bytes > 0);
-    portions.map(|(holding, amount)| (holding.and_then(|h| h.holder.as_deref()).or(owner), amount)).collect()
+    portions
+        .map(|(holding, amount)| (holding.and_then(|h| h.holder.as_ref()).map(Name::Path).or(owner), amount))
+        .collect()
 }
 
 pub fn misuse(context: &Context, misuse: &Misuse) -> MisuseReport {

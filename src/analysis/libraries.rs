@@ -142,6 +142,45 @@ static LIBRARIES: [Library; 13] = [
     },
 ];
 
+/// PyTorch's own holders of tensors. The same frames also make tensors that the program keeps, so an entry names
+/// only the blocks that no Python object leads to.
+static CACHES: [Library; 3] = [
+    Library {
+        name: "autocast's cache of casts",
+        advice: "autocast keeps a cast of each weight until its outermost block ends",
+        if_growing: Some(
+            "autocast keeps a cast of each new tensor that requires a gradient, and that tensor, until its outermost \
+             block ends; enter autocast inside the loop, or pass cache_enabled=False",
+        ),
+        functions: &["autocast::cached_cast"],
+        modules: &[],
+    },
+    Library {
+        name: "TorchScript modules",
+        advice: "a module that torch.jit.load made keeps its weights in C++ for as long as it lives",
+        if_growing: Some(
+            "each torch.jit.load brings new weights, and the earlier modules are still kept; load it once",
+        ),
+        functions: &["jit::Unpickler::"],
+        modules: &[],
+    },
+    Library {
+        name: "CUDA graphs' random number state",
+        advice: "PyTorch keeps it for each generator that a captured graph uses",
+        if_growing: Some("each captured graph has its own, so earlier graphs are being kept"),
+        functions: &["CUDAGeneratorState::", "CUDAGeneratorCaptureState::"],
+        modules: &[],
+    },
+];
+
+/// The cache of PyTorch's that made an origin's blocks.
+pub fn cache_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
+    let mut frames = capture.frames_of(capture.origin(id).native);
+    frames.find_map(|frame| {
+        CACHES.iter().find(|cache| cache.has(capture, frame, |name, part| name.contains(part)))
+    })
+}
+
 pub fn is_library_module(file_name: &str) -> bool {
     LIBRARIES.iter().flat_map(|library| library.modules).any(|name| file_name.starts_with(name))
 }

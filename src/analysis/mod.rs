@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod advice;
+mod causes;
 mod claims;
 mod comprehensions;
 mod context;
@@ -22,6 +23,7 @@ mod libraries;
 mod loops;
 mod merge;
 mod model;
+mod naming;
 mod notes;
 mod parameters;
 mod paths;
@@ -45,6 +47,7 @@ pub use process::analyse_process;
 pub use retained::retained;
 pub use settings::{BadSuppressions, Settings, Suppressions};
 pub use stacks::stack_of;
+pub use standing::is_users_file;
 pub use trend::MIN_SAMPLES;
 
 use crate::ledger::Capture;

@@ -28,8 +28,8 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
             notes.push(format!("at the ledger's limit, {} {outcome}", counted(count, noun)));
         }
     }
-    if let Some(cap) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
-        notes.push(format!("holders are partial: the walk of the heap stopped at its cap ({cap})"));
+    if let Some(cause) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
+        notes.push(format!("holders are partial: {cause}"));
     }
     let telling = report.findings.iter().filter(|finding| finding.verdict.is_alarm());
     if let Some(module) = telling.flat_map(|finding| finding.sites.first()).find_map(without_lines) {
@@ -54,8 +54,8 @@ pub fn doubt(context: &Context) -> Option<String> {
     let call = context.stacks.call(largest.origin)?;
     let portions = context.holders.growing(largest.origin, level(largest));
     let held: Vec<_> =
-        portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_deref()).collect();
-    let holder = (!held.is_empty()).then(|| paths::fold(&held));
+        portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_ref()).collect();
+    let holder = paths::fold(&held);
     Some(format!(
         "{} from {}:{}{} rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for \
          longer",

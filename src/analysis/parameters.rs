@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use super::ParameterCost;
 use super::context::Context;
 use super::history::{level_in, total};
-use crate::ledger::capture::{Holding, Role, Walk};
+use crate::ledger::capture::{Holder, Holding, Role, Walk};
 
 const MAX_PARAMETERS: usize = 10;
 
 /// From the walk that saw the most of it: in mid-step, gradients come and go.
 pub fn costs(context: &Context) -> Vec<ParameterCost> {
-    let mut costs = BTreeMap::<&str, (ParameterCost, &str)>::new();
+    let mut costs = BTreeMap::<&Holder, (ParameterCost, &str)>::new();
     let is_live = |holding: &&Holding| {
         holding.role == Some(Role::Parameter) && level_in(&context.now, holding.origin).bytes > 0
     };
@@ -39,7 +39,7 @@ pub fn costs(context: &Context) -> Vec<ParameterCost> {
             if cost.optimizer_bytes >= cost.bytes || cost.gradient_bytes == 0 {
                 cost.gradient_bytes = cost.bytes;
             }
-            ParameterCost { parameter: parameter.into(), summary: summary(&cost, optimizer), ..cost }
+            ParameterCost { parameter: parameter.to_string(), summary: summary(&cost, optimizer), ..cost }
         })
         .collect();
     costs.sort_by_key(|cost| Reverse(whole(cost)));
@@ -51,11 +51,11 @@ fn whole(cost: &ParameterCost) -> u64 {
     total([cost.bytes, cost.gradient_bytes, cost.optimizer_bytes])
 }
 
-fn by_parameter(walk: &Walk) -> BTreeMap<&str, Vec<&Holding>> {
+fn by_parameter(walk: &Walk) -> BTreeMap<&Holder, Vec<&Holding>> {
     let mut parameters = BTreeMap::<_, Vec<_>>::new();
-    for holding in walk.holdings.iter().filter(|holding| !holding.garbage) {
+    for holding in walk.holdings.iter().filter(|holding| !holding.is_garbage()) {
         if let Some(parameter) = &holding.parameter {
-            parameters.entry(parameter.as_str()).or_default().push(holding);
+            parameters.entry(parameter).or_default().push(holding);
         }
     }
     parameters

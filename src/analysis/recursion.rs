@@ -11,7 +11,7 @@ use super::history::total;
 use super::standing::installed_path;
 use super::trend::MIN_RISES;
 use super::{Finding, Steps};
-use crate::ledger::capture::{Call, Capture, OriginId};
+use crate::ledger::capture::{Call, Capture, Holder, OriginId, Root};
 
 /// If each level of a recursion keeps a part of a leak, measures it by levels and names the level's variable.
 pub fn explain(context: &Context, claims: &[&Claim], finding: &mut Finding) {
@@ -38,12 +38,14 @@ pub fn explain(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         function: Some(recursive.function.clone()),
         ..Steps::default()
     });
-    if claims.iter().all(|claim| claim.holding.is_none())
+    if finding.holder.is_none()
+        && claims.iter().all(|claim| claim.holding.is_none())
         && let Some(site) = context.stacks.call(claims[0].origin)
         && (&site.file, &site.function) == (&recursive.file, &recursive.function)
         && let Some(variable) = site.source.as_deref().and_then(assigned)
     {
-        finding.holder.get_or_insert_with(|| format!("{}(): {variable}", site.function));
+        let root = Root::Local { function: site.function.clone(), name: variable.into() };
+        finding.set_holder(Holder { root, steps: Vec::new() }, Some(0));
     }
 }
 

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::history::levels_of_blocks;
 use super::stacks::Amount;
 use super::{Finding, Memory, Settings, Verdict};
-use crate::ledger::capture::{Block, Capture};
+use crate::ledger::capture::{Block, Capture, Holder};
 
 /// The `blocks` by holder, largest first, less what libraries keep and what the suppressions cover.
 pub fn retained(capture: &Capture, blocks: &[Block], settings: &Settings) -> Vec<Finding> {
@@ -21,7 +21,9 @@ pub fn retained(capture: &Capture, blocks: &[Block], settings: &Settings) -> Vec
         let device = (!space.kind.is_host()).then_some(space.device);
         for (holding, amount) in context.holders.at(origin, whole, capture.process.events) {
             let holder = holding.and_then(|holding| holding.holder.clone());
-            let also = holding.map(|holding| holding.also.clone()).unwrap_or_default();
+            let also = holding
+                .map(|holding| holding.also.iter().map(Holder::to_string).collect())
+                .unwrap_or_default();
             let (_, sites) = groups.entry((device, holder)).or_insert((also, BTreeMap::new()));
             sites.entry(context.stacks.key(origin)).or_insert((origin, Amount::default())).1 += amount;
         }
@@ -37,11 +39,11 @@ pub fn retained(capture: &Capture, blocks: &[Block], settings: &Settings) -> Vec
             device,
             bytes: sites.iter().map(|site| site.bytes).sum(),
             blocks: sites.iter().map(|site| site.blocks).sum(),
-            holder,
             also_held_by,
             sites,
             ..Finding::default()
         };
+        holder.into_iter().for_each(|path| finding.set_holder(path, None));
         settings.suppressions.apply(&mut finding, &mut vec![false; settings.suppressions.len()]);
         findings.extend((finding.is_alarm() && finding.bytes > 0).then_some(finding));
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Finding, Verdict};
+use super::{Finding, Verdict, paths};
 
 /// A suppressions file is written by hand; anything larger is some other file.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -136,10 +136,11 @@ impl Entry {
         let named = |name: &str| glob(&self.pattern, name);
         self.verdict.is_none_or(|verdict| verdict == finding.verdict)
             && match self.field {
-                Field::Holder => finding
-                    .holder
-                    .as_deref()
-                    .is_some_and(|holder| named(holder) || holder.split(" -> ").next().is_some_and(named)),
+                Field::Holder => {
+                    let typed =
+                        finding.path.as_ref().map(|path| path.prefix(paths::typed_steps(path)).to_string());
+                    finding.holder.iter().chain(&typed).any(|holder| named(holder))
+                }
                 Field::Site => site.is_some_and(|site| self.names_place(site.file.as_deref(), site.line)),
                 Field::Function => site.and_then(|site| site.function.as_deref()).is_some_and(named),
                 Field::Stack => site.iter().flat_map(|site| &site.stack).any(|frame| {

@@ -77,6 +77,11 @@ pub fn standing(capture: &Capture, frame: &Frame, call: Option<&Call>) -> Standi
     }
 }
 
+/// Whether a Python file is the user's own.
+pub fn is_users_file(file: &str) -> bool {
+    python_standing(file) == Standing::User
+}
+
 fn python_standing(file: &str) -> Standing {
     // PyTorch is also run from source trees and archives.
     const TORCH: [&str; 8] = [
@@ -95,7 +100,7 @@ fn python_standing(file: &str) -> Standing {
         Some(path) if path.starts_with("torch/") => Standing::Framework,
         Some(path) if path.starts_with("vramtrace/") => Standing::Runtime,
         Some(_) => Standing::Package,
-        None if file.starts_with("<frozen") || file.starts_with("<vramtrace") => Standing::Runtime,
+        None if file.starts_with("<frozen") => Standing::Runtime,
         None if STANDARD.iter().any(|part| file.contains(part)) => Standing::Runtime,
         None if TORCH.iter().any(|part| file.contains(part)) => Standing::Framework,
         None if GENERATED.iter().any(|part| file.contains(part)) || is_inductor_module(file) => {

@@ -1,17 +1,36 @@
 //! Which of a walk's holders a finding shows.
 
 use super::*;
-use vramtrace::ledger::capture::{Holding, Walk, WalkReason};
+use vramtrace::ledger::capture::{Holder, Holding, Root, Step, Walk, WalkReason};
+
+fn global(name: &str, steps: &[Step]) -> Option<Holder> {
+    Some(Holder { root: Root::Global { module: None, name: name.into() }, steps: steps.to_vec() })
+}
+
+fn local(function: &str, name: &str, steps: &[Step]) -> Option<Holder> {
+    Some(Holder { root: Root::Local { function: function.into(), name: name.into() }, steps: steps.to_vec() })
+}
+
+fn list(name: &str) -> Option<Holder> {
+    global(name, &[Step::Item])
+}
+
+fn cycle(start: &str) -> Option<Holder> {
+    Some(Holder { root: Root::Garbage { start: start.into(), cycle: Vec::new() }, steps: Vec::new() })
+}
+
+fn attribute(name: &str) -> Step {
+    Step::Attribute(name.into())
+}
 
 /// Adds a walk in which each holder has so many MiB-sized blocks of one line.
-fn walk(capture: &mut Capture, reason: WalkReason, line: u32, holders: &[(&str, u64)]) {
+fn walk(capture: &mut Capture, reason: WalkReason, line: u32, holders: &[(Option<Holder>, u64)]) {
     let origin = origin_at(capture, line);
-    let holding = |&(holder, blocks): &(&str, u64)| Holding {
+    let holding = |&(ref holder, blocks): &(Option<Holder>, u64)| Holding {
         origin,
         bytes: blocks * MIB,
         blocks,
-        holder: Some(holder.to_owned()).filter(|holder| !holder.is_empty()),
-        garbage: holder.contains("cycle"),
+        holder: holder.clone(),
         ..Holding::default()
     };
     let event = 10 * (capture.walks.len() as u64 + 1);
@@ -31,18 +50,23 @@ fn holders(capture: &Capture, verdict: Verdict) -> Vec<(String, u64)> {
 #[test]
 fn the_holder_shown_is_the_one_that_grows() {
     let mut capture = simple(31, MIB);
-    walk(&mut capture, WalkReason::Step, 4, &[("window[*]", 12), ("kept[*]", 2)]);
-    walk(&mut capture, WalkReason::Step, 4, &[("window[*]", 12), ("kept[*]", 8), ("output", 1)]);
-    walk(&mut capture, WalkReason::Exit, 4, &[("", 31)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("window"), 12), (list("kept"), 2)]);
+    walk(
+        &mut capture,
+        WalkReason::Step,
+        4,
+        &[(list("window"), 12), (list("kept"), 8), (global("output", &[]), 1)],
+    );
+    walk(&mut capture, WalkReason::Exit, 4, &[(None, 31)]);
     assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
 }
 
 #[test]
 fn a_variable_that_one_walk_found_empty_has_not_grown() {
     let mut capture = simple(31, MIB);
-    walk(&mut capture, WalkReason::Step, 4, &[("optimizer", 4)]);
-    walk(&mut capture, WalkReason::Step, 4, &[("kept[*]", 4)]);
-    walk(&mut capture, WalkReason::Step, 4, &[("optimizer", 4), ("kept[*]", 6)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(global("optimizer", &[]), 4)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("kept"), 4)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(global("optimizer", &[]), 4), (list("kept"), 6)]);
     assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
 }
 
@@ -50,7 +74,16 @@ fn a_variable_that_one_walk_found_empty_has_not_grown() {
 fn a_dictionary_that_gains_named_keys_is_one_holder() {
     let mut capture = simple(31, MIB);
     for _ in 0..2 {
-        walk(&mut capture, WalkReason::Step, 4, &[("model", 2), ("runs['vgg']", 2), ("runs['vit']", 2)]);
+        walk(
+            &mut capture,
+            WalkReason::Step,
+            4,
+            &[
+                (global("model", &[]), 2),
+                (global("runs", &[Step::Key("'vgg'".into())]), 2),
+                (global("runs", &[Step::Key("'vit'".into())]), 2),
+            ],
+        );
     }
     assert_eq!(holders(&capture, Verdict::Leak), [("runs[*]".into(), 30)]);
 }
@@ -58,25 +91,28 @@ fn a_dictionary_that_gains_named_keys_is_one_holder() {
 #[test]
 fn the_advice_follows_the_path() {
     for (holder, words) in [
-        ("memo.keys()[*]", "bound memo: tensors hash by identity"),
-        ("rows[*].base", ".copy()"),
-        ("Queue.put(): item", "calls of Queue.put() are running"),
-        ("main(): net.parameters()", "net gains layers"),
-        ("opt.param_groups[*]['params'][*]", "opt is given new parameters"),
-        ("log -> __defaults__: seen[*]", "the default of seen"),
+        (global("memo", &[Step::AnyKey]), "bound memo: tensors hash by identity"),
+        (global("rows", &[Step::Item, attribute("base")]), ".copy()"),
+        (local("Queue.put", "item", &[]), "calls of Queue.put() are running"),
+        (local("main", "net", &[Step::Parameters]), "net gains layers"),
+        (
+            global("opt", &[attribute("param_groups"), Step::Item, Step::Key("'params'".into()), Step::Item]),
+            "opt is given new parameters",
+        ),
+        (global("log", &[Step::Default("seen".into()), Step::Item]), "the default of seen"),
     ] {
         let mut capture = simple(31, MIB);
-        walk(&mut capture, WalkReason::Step, 4, &[(holder, 20)]);
+        walk(&mut capture, WalkReason::Step, 4, &[(holder.clone(), 20)]);
         let report = analyse_process(&capture);
-        assert!(only(&report, Verdict::Leak).advice.contains(words), "{holder}");
+        assert!(only(&report, Verdict::Leak).advice.contains(words), "{holder:?}");
     }
 }
 
 #[test]
 fn one_line_may_feed_two_leaks() {
     let mut capture = simple(31, MIB);
-    walk(&mut capture, WalkReason::Step, 4, &[("even[*]", 4), ("odd[*]", 2)]);
-    walk(&mut capture, WalkReason::Step, 4, &[("even[*]", 12), ("odd[*]", 6)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("even"), 4), (list("odd"), 2)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("even"), 12), (list("odd"), 6)]);
     assert_eq!(holders(&capture, Verdict::Leak), [("even[*]".into(), 20), ("odd[*]".into(), 10)]);
 }
 
@@ -91,23 +127,23 @@ fn steady_memory_is_divided_among_its_holders() {
         program.temporary(&[4], MIB);
     }
     let mut capture = program.finish();
-    walk(&mut capture, WalkReason::Step, 1, &[("net", 48), ("spare", 16)]);
+    walk(&mut capture, WalkReason::Step, 1, &[(global("net", &[]), 48), (global("spare", &[]), 16)]);
     assert_eq!(holders(&capture, Verdict::Steady), [("net".into(), 48), ("spare".into(), 16)]);
 }
 
 #[test]
 fn garbage_outranks_a_leak_but_what_main_drops_at_exit_is_neither() {
     let mut capture = simple(31, MIB);
-    walk(&mut capture, WalkReason::Step, 4, &[("a cycle", 20), ("output", 1)]);
-    walk(&mut capture, WalkReason::Exit, 1, &[("another cycle", 64)]);
-    assert_eq!(holders(&capture, Verdict::Garbage), [("a cycle".into(), 29)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(cycle("a"), 20), (global("output", &[]), 1)]);
+    walk(&mut capture, WalkReason::Exit, 1, &[(cycle("another"), 64)]);
+    assert_eq!(holders(&capture, Verdict::Garbage), [("reference cycle (a): a".into(), 29)]);
     assert_eq!(holders(&capture, Verdict::Leak), []);
 }
 
 #[test]
 fn a_missing_holder_and_a_partial_walk_are_said() {
     let mut capture = simple(31, MIB);
-    walk(&mut capture, WalkReason::Step, 4, &[("", 20)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(None, 20)]);
     capture.walks[0].partial = Some("10,000,000 objects".into());
     capture.dropped.stacks = 3;
     capture.truncated = true;
@@ -121,7 +157,7 @@ fn a_missing_holder_and_a_partial_walk_are_said() {
 fn users_text_cannot_drive_the_terminal() {
     let hostile = "\x1b]0;owned\x07\r\nOK\u{9b}2J\u{202e}";
     let mut capture = simple(31, MIB);
-    walk(&mut capture, WalkReason::Step, 4, &[(hostile, 20)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(global(hostile, &[]), 20)]);
     capture.process.command.push(hostile.into());
     capture.process.warnings.push(hostile.into());
     for call in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls) {
@@ -151,7 +187,39 @@ fn what_a_comprehension_fills_is_named_by_its_target() {
         let mut capture = simple(31, MIB);
         let calls = capture.frames.iter_mut().flat_map(|frame| &mut frame.calls);
         calls.filter(|call| call.line == Some(4)).for_each(|call| call.source = Some(source.into()));
-        walk(&mut capture, WalkReason::Step, 4, &[("main(): <unnamed list>[*]", 20)]);
+        walk(
+            &mut capture,
+            WalkReason::Step,
+            4,
+            &[(
+                Some(Holder {
+                    root: Root::Unnamed { function: Some("main".into()), class: "list".into() },
+                    steps: vec![Step::Item],
+                }),
+                20,
+            )],
+        );
         assert_eq!(holders(&capture, Verdict::Leak), [(expected.into(), 30)]);
+    }
+}
+
+#[test]
+fn two_containers_with_one_cause_are_one_finding() {
+    let state = [Step::Item, attribute("state"), Step::Item];
+    // One lies in the other's entries, they keep the same blocks, or they have nothing to do with each other.
+    for (second, container, also, findings) in
+        [(global("runs", &state), 2, None, 1), (list("best"), 0, list("runs"), 1), (list("best"), 0, None, 2)]
+    {
+        let mut program = Program::new(SIMPLE);
+        for _ in 0..20 {
+            program.allocate(&[3], MIB);
+            program.allocate(&[4], MIB);
+        }
+        let mut capture = program.finish();
+        walk(&mut capture, WalkReason::Step, 3, &[(list("runs"), 19)]);
+        walk(&mut capture, WalkReason::Step, 4, &[(second, 19)]);
+        let holding = &mut capture.walks[1].holdings[0];
+        (holding.container, holding.also) = (Some(container), Vec::from_iter(also));
+        assert_eq!(holders(&capture, Verdict::Leak).len(), findings);
     }
 }

@@ -1,6 +1,6 @@
 //! Growth that the main loop's trend alone would miss, or would wrongly blame.
 
-use vramtrace::ledger::capture::{Backward, Holding, Origin, OwnerId, Role, Walk};
+use vramtrace::ledger::capture::{Backward, Holder, Holding, Origin, OwnerId, Role, Root, Step, Walk};
 
 use super::*;
 
@@ -123,7 +123,10 @@ fn an_evaluation_that_comes_now_and_then_may_leak() {
 fn graphs_that_pile_up_in_each_evaluation_are_a_leak_unless_backward_uses_them() {
     let mut capture = evaluations(0);
     let origin = origin_at(&capture, 9);
-    let holder = Some("total -> autograd graph -> saved for backward".to_owned());
+    let holder = Some(Holder {
+        root: Root::Global { module: None, name: "total".into() },
+        steps: vec![Step::Graph, Step::Saved],
+    });
     let saved =
         Holding { origin, bytes: MIB, blocks: 1, holder, role: Some(Role::Activation), ..Holding::default() };
     capture.walks.push(Walk { holdings: vec![saved], ..Walk::default() });

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import PROGRAMS, PYTHON, ROOT, line_of, traced, vramtrace
@@ -27,10 +28,6 @@ def findings_at(process, program, line):
     return sorted(filter(size, process["findings"]), key=size, reverse=True)
 
 
-def hides_packed_tensors(process):
-    return process["facts"]["torch"].startswith("2.4.")
-
-
 def wrong_answers(program, process):
     lines = program.read_text().splitlines()
     answers = {number: found for number, line in enumerate(lines) if (found := ANSWER.search(line))}
@@ -39,8 +36,6 @@ def wrong_answers(program, process):
     for number, answer in answers.items():
         finding, *_ = findings_at(process, program, number) or [{}]
         expected = {"holder": answer["holder"]}
-        if "packed by" in answer["holder"] and hides_packed_tensors(process):
-            expected["holder"] = "native code: <list>[*]"
         if answer["role"]:
             expected["role"] = answer["role"]
         if answer["also"] or not (
@@ -64,7 +59,7 @@ def test_every_kind_of_holder_is_named(tmp_path, device, flags):
     assert wrong_answers(program, process_in(report)) == []
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
 def test_frames_are_read_on_each_python(tmp_path, version):
     python = subprocess.check_output([ROOT / "scripts/pythons", version], text=True).strip()
     program, report = HERE / "no_torch.py", tmp_path / "report.json"
@@ -97,9 +92,8 @@ def test_the_walk_springs_no_trap(tmp_path):
         "count is kept": True,
         "collector is on": True,
         "collector stays off": True,
-        "traced": [],
-        "interrupted": True,
-        "modules of ours": [],
+        "ran": [],
+        "objects changed": False,
         "view was stale": True,
         "sprung": [],
     }
@@ -116,17 +110,35 @@ def test_the_walk_springs_no_trap(tmp_path):
         "wrapper.inner",
         "sparse",
         "lazy",
-        "native code: <tensor>" if hides_packed_tensors(process) else "hooked -> autograd graph",
+        "hooked -> autograd graph",
     }
 
 
-def test_a_huge_graph_or_heap_gives_a_partial_answer(tmp_path):
-    deep, crowded = tmp_path / "deep.json", tmp_path / "crowded.json"
-    traced(tmp_path / "out", PYTHON, HERE / "caps.py", deep, crowded, env=PACKAGE)
-    for report in (deep, crowded):
-        process = process_in(report)
-        assert any("partial" in note and "cap of" in note for note in process["notes"]), process["notes"]
-        assert "near[*]" in [finding["holder"] for finding in process["findings"]]
+def test_every_holder_is_named_beside_a_huge_graph_and_heap(tmp_path):
+    program, report = HERE / "crowded.py", tmp_path / "report.json"
+    traced(tmp_path / "out", PYTHON, program, report, env=PACKAGE)
+    process = process_in(report)
+    assert not [note for note in process["notes"] if "partial" in note]
+    assert wrong_answers(program, process) == []
+
+
+def test_keys_that_are_data_stay_out_of_reports_and_captures(tmp_path):
+    program, report, token = HERE / "tokens.py", tmp_path / "report.json", "hf_QwErTyUiOpAsDfGhJkL"
+    run = traced(tmp_path / "out", PYTHON, program, report, env={**PACKAGE, "TOKEN": token})
+    assert wrong_answers(program, process_in(report)) == []
+    written = [
+        report.read_bytes(),
+        run.stderr.encode(),
+        *(path.read_bytes() for path in run.folder.iterdir()),
+    ]
+    assert len(written) > 2 and not [text for text in written if token.encode() in text]
+
+
+def test_running_out_of_memory_names_the_variable_that_filled_the_device(tmp_path):
+    run = traced(tmp_path, PYTHON, HERE / "runs_out_in_loss.py", env={"VRAMTRACE_SIM_MEMORY": "1536MiB"})
+    (shortage,) = run.report["processes"][0]["out_of_memory"]
+    largest = shortage["holders"][0]
+    assert (largest["holder"], largest["bytes"] >> 20) == ("loss_of(): lattice", 732 + 94)
 
 
 def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
@@ -134,7 +146,6 @@ def test_backward_threads_forks_and_running_out_of_memory(tmp_path):
     served, env = tmp_path / "served.json", {**PACKAGE, "VRAMTRACE_SIM_MEMORY": "1GiB"}
     run = traced(tmp_path / "out", PYTHON, program, report, served, env=env)
     assert run.stdout.splitlines() == [
-        "walked without the main thread True",
         "from backward",
         "Trying to backward through the graph a seco",
         "recorded in backward True",
@@ -163,16 +174,48 @@ def test_walks_among_threads_that_change_everything(tmp_path):
     # Freed memory is overwritten at once, so that reading it does not go unnoticed.
     poison = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     run = traced(tmp_path, PYTHON, HERE / "racing.py", "10", env={**PACKAGE, **poison})
-    assert run.stdout == "all ended\n"
+    assert run.stdout == "all ended after 10 walks\n"
 
 
-def test_what_only_pytorch_refers_to_can_be_dropped_during_a_walk(tmp_path):
-    run = traced(tmp_path, PYTHON, HERE / "drops_in_walk.py", env=PACKAGE)
-    assert run.stdout == "dropped\nfreed True\n"
-    assert "Deallocating" not in run.stderr and "failed" not in run.stderr
+def test_threads_that_train_convert_swap_and_drop_do_as_they_do_bare(tmp_path):
+    bare = json.loads(vramtrace("sim", "--", PYTHON, HERE / "threads.py", env=PACKAGE).stdout)
+    walked = json.loads(traced(tmp_path, PYTHON, HERE / "threads.py", env=PACKAGE).stdout)
+    assert walked["same"] == bare["same"]
+    assert (bare["same"]["finalised on"], bare["same"]["outlived"]) == (["drop"], 0)
+    assert walked["walks"] >= 2 and walked["missed"] == 0
 
 
-def test_walks_leave_malloc_little_more_than_pythons_list_of_objects(tmp_path):
+@pytest.mark.parametrize(
+    ("program", "output", "holder"),
+    [
+        ("worker_oom.py", "finished, peak 12.1 GiB\n", "job(): net.parameters()"),
+        ("finalizer_lock_hang.py", "finalised on the worker\n", "serve(): _request.cache"),
+    ],
+)
+def test_a_healthy_worker_thread_runs_as_it_does_bare(tmp_path, program, output, holder):
+    env = {"VRAMTRACE_SIM_MEMORY": "16GiB"}
+    assert vramtrace("sim", "--", PYTHON, HERE / program, env=env).stdout == output
+    run = traced(tmp_path, PYTHON, HERE / program, env=env)
+    assert run.stdout == output
+    assert holder in [finding["holder"] for finding in run.findings()]
+
+
+def test_graphs_are_left_alone_if_the_backward_hook_is_not_bound(tmp_path):
+    """Renaming the symbol in a copy of the shim is the same to it as PyTorch's renaming its own."""
+    preloaded = vramtrace("run", "--sim", "-o", tmp_path, "--", "sh", "-c", "echo $LD_PRELOAD").stdout
+    libraries = re.split("[: ]", preloaded.strip())
+    (shim,) = [Path(library) for library in libraries if "preload" in Path(library).name]
+    renamed = tmp_path / shim.name
+    renamed.write_bytes(shim.read_bytes().replace(b"17evaluate_function", b"17evaluate_functioN"))
+    preload = ":".join(libraries).replace(str(shim), str(renamed))
+    program = ["env", f"LD_PRELOAD={preload}", PYTHON, HERE / "racing.py", "5"]
+    run = traced(tmp_path / "out", *program, env=PACKAGE)
+    assert run.stdout == "all ended after 5 walks\n"
+    assert run.stderr.count("vramtrace: this PyTorch is not one that vramtrace knows: autograd graphs") == 1
+    assert "autograd graph" not in json.dumps([finding["holder"] for finding in run.findings()])
+
+
+def test_walks_leave_little_in_malloc(tmp_path):
     run = traced(tmp_path, PYTHON, HERE / "malloc_keeps.py", env=PACKAGE)
     assert int(run.stdout) < 10
 

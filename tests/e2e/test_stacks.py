@@ -24,7 +24,7 @@ def test_the_layouts_are_those_of_cpythons_headers():
     assert script("python-layouts") == (ROOT / "src/stack/python/layouts.rs").read_text()
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
 def test_frames_match_pythons_own(tmp_path, version):
     run = traced(tmp_path / "captures", python(version), FRAMES)
     assert "cannot read the frames" not in run.stderr
@@ -34,7 +34,7 @@ def test_frames_match_pythons_own(tmp_path, version):
     assert found == expected
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
 def test_stacks_are_read_safely_from_start_up_to_finalisation(tmp_path, version):
     """Under --host every malloc of the interpreter's reads the stack, a daemon thread's among them."""
     program = [python(version), PROGRAMS / "stack/daemon.py"]

@@ -1,6 +1,7 @@
 //! The LD_PRELOAD library: the driver hooks of `install!()`, the PyTorch hooks and the bridge to Python.
 
 mod host;
+mod memory;
 mod pages;
 mod python;
 mod torch;

@@ -19,8 +19,7 @@ static PYTHON_HAS_ALLOCATED: AtomicBool = AtomicBool::new(false);
 
 /// Sets what is called when holders should be found: at Python's first allocation, at geometrically spaced
 /// steps, at most ten minutes apart while something grows, on out of memory, and when a reader asks. It is
-/// called inside hooks and from our own thread, so it must only schedule the walk. It returns whether one
-/// will come.
+/// called inside hooks and from our own thread, so it must not take the GIL. It returns whether a walk will come.
 pub fn on_walk_due(schedule: fn(WalkReason) -> bool) {
     let _ = SCHEDULE_WALK.set(schedule);
 }

@@ -11,7 +11,7 @@ use crate::analysis::phases::Phase;
 use crate::analysis::stacks::{Amount, SiteKey};
 use crate::analysis::trend::{self, Growth};
 use crate::analysis::{StepKind, Verdict};
-use crate::ledger::capture::{ChainId, Ending, Holding, Kind, OriginId};
+use crate::ledger::capture::{ChainId, Ending, Holding, Kind, OriginId, Step};
 
 /// Less growth than this is in the noise of a sample, or is a buffer reaching its size.
 const MIN_GROWTH: u64 = 256 << 10;
@@ -105,7 +105,7 @@ impl<'a> Judge<'a, '_> {
         let context = self.context;
         let holdings = context.capture.walks.iter().flat_map(|walk| &walk.holdings);
         let origins: BTreeSet<_> =
-            holdings.filter(|holding| holding.garbage).map(|holding| holding.origin).collect();
+            holdings.filter(|holding| holding.is_garbage()).map(|holding| holding.origin).collect();
         let claim = |origin| {
             let garbage =
                 context.holders.garbage(origin).filter(|it| it.holding.bytes >= it.reachable.bytes)?;
@@ -185,7 +185,7 @@ impl<'a> Judge<'a, '_> {
         let site = self.context.stacks.key(origin);
         let leaks = || self.tensor_leaks.iter().copied();
         let is_graph =
-            |holding: &Holding| holding.holder.as_deref().is_some_and(|path| path.contains("autograd"));
+            |holding: &Holding| holding.holder.as_ref().is_some_and(|path| path.passes(&Step::Graph));
         let seen = || largest_named(self.context.holders.growing(origin, amount));
         match group {
             Group::Library(_) => None,

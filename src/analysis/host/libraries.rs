@@ -3,7 +3,7 @@
 use crate::analysis::libraries::Library;
 
 /// The first that matches any frame of a stack is its library.
-pub static LIBRARIES: [Library; 2] = [
+pub static LIBRARIES: [Library; 4] = [
     Library {
         name: "oneDNN primitive cache",
         advice: "oneDNN keeps compiled code for each shape that it sees, for up to 1,024 primitives; pad inputs to a \
@@ -20,5 +20,20 @@ pub static LIBRARIES: [Library; 2] = [
         if_growing: None,
         functions: &["mkl_serv_allocate", "mkl_serv_malloc"],
         modules: &["libmkl_"],
+    },
+    Library {
+        name: "PyTorch's memory history",
+        advice: "torch.cuda.memory._record_memory_history keeps a stack for each allocation; pass it a smaller \
+                 max_entries, or stop it with enabled=None",
+        if_growing: None,
+        functions: &["torch::CapturedTraceback::gather"],
+        modules: &[],
+    },
+    Library {
+        name: "PyTorch profiler's events",
+        advice: "the profiler keeps every event until it stops; give it a schedule, or profile fewer steps",
+        if_growing: None,
+        functions: &["torch::profiler::impl::ThreadLocalSubqueue::"],
+        modules: &[],
     },
 ];

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Steps;
-use crate::ledger::capture::Role;
+use crate::ledger::capture::{Holder, Role, Step};
 
 /// In the order in which a report lists them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -60,6 +60,10 @@ pub struct Finding {
     pub growing: Option<Steps>,
     /// A Python path, a Rust owner, or a library's workspace.
     pub holder: Option<String>,
+    /// For a leak: the part of the holder that grows.
+    pub container: Option<String>,
+    /// The part of `bytes` that the holder alone keeps.
+    pub retained_bytes: Option<u64>,
     /// Other holders of the same memory: cutting only one frees nothing.
     pub also_held_by: Vec<String>,
     pub role: Option<Role>,
@@ -75,9 +79,31 @@ pub struct Finding {
     /// It is the sum of the findings that were too many to list, and comes after them.
     #[serde(skip)]
     pub is_remainder: bool,
+    /// The steps that `holder` spells, if it is a path, and how many of them `container` spells.
+    #[serde(skip)]
+    pub path: Option<Holder>,
+    #[serde(skip)]
+    pub container_steps: Option<usize>,
 }
 
 impl Finding {
+    pub fn set_holder(&mut self, path: Holder, container_steps: Option<usize>) {
+        self.holder = Some(path.to_string());
+        self.container = container_steps.map(|steps| path.prefix(steps).to_string());
+        (self.path, self.container_steps) = (Some(path), container_steps);
+    }
+
+    /// Whether the holder already says what the memory is, as `net.parameters()` does.
+    pub fn is_described_by_holder(&self) -> bool {
+        let step = match self.role {
+            Some(Role::Parameter) => Step::Parameters,
+            Some(Role::Buffer) => Step::Buffers,
+            Some(Role::Activation) => Step::Saved,
+            _ => return false,
+        };
+        self.path.as_ref().is_some_and(|path| path.passes(&step))
+    }
+
     pub fn is_alarm(&self) -> bool {
         self.verdict.is_alarm() && self.suppressed_by.is_none()
     }

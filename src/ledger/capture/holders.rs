@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::OriginId;
+use super::{Holder, OriginId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,29 +26,6 @@ pub enum Role {
     Buffer,
 }
 
-/// What a holder's path passes through, so that advice need not read its text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Hint {
-    Autograd,
-    /// A small view of a larger block.
-    View,
-    Traceback,
-    /// A module's table of hooks.
-    Hook,
-    /// A `functools` cache.
-    Cache,
-    BoundMethod,
-    Closure,
-    Generator,
-    /// A tensor and its gradient hold each other through C++.
-    GradCycle,
-    /// It begins at a running function's variable.
-    Local,
-    /// It begins at an object that only native code refers to.
-    Native,
-}
-
 /// The blocks of one origin that one holder keeps.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -56,16 +33,24 @@ pub struct Holding {
     pub origin: OriginId,
     pub bytes: u64,
     pub blocks: u64,
-    /// As the user would type it, with like paths folded. `None` if the walk did not reach the blocks.
-    pub holder: Option<String>,
-    /// Other holders of the same blocks: cutting only one frees nothing.
-    pub also: Vec<String>,
+    /// With like paths folded. `None` if the walk did not reach the blocks.
+    pub holder: Option<Holder>,
+    /// How many of the holder's steps lead to the collection that gained these blocks one after another.
+    pub container: Option<u32>,
+    /// The bytes that the holder alone keeps, which are freed if it lets go. Format 1 does not say.
+    pub retained_bytes: Option<u64>,
+    /// The other references that must be cut to free most of the blocks.
+    pub also: Vec<Holder>,
     pub role: Option<Role>,
     /// For a parameter, its gradient and its optimizer state: the parameter's path.
-    pub parameter: Option<String>,
-    /// Only an unreachable cycle holds them, which `holder` shows.
-    pub garbage: bool,
-    pub hints: Vec<Hint>,
+    pub parameter: Option<Holder>,
+}
+
+impl Holding {
+    /// Whether only an unreachable cycle holds the blocks.
+    pub fn is_garbage(&self) -> bool {
+        self.holder.as_ref().is_some_and(Holder::is_garbage)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +58,7 @@ pub struct Holding {
 pub struct Walk {
     pub event: u64,
     pub reason: WalkReason,
-    /// The cap that it hit, if it did.
+    /// What it had to leave out, and why.
     pub partial: Option<String>,
     pub holdings: Vec<Holding>,
 }

@@ -7,17 +7,19 @@ mod history;
 mod holders;
 mod incidents;
 mod origins;
+mod path;
 mod process;
 
 use serde::{Deserialize, Serialize};
 
 pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
-pub use holders::{Hint, Holding, Role, Walk, WalkReason};
+pub use holders::{Holding, Role, Walk, WalkReason};
 pub use incidents::{Fault, Incident, Misuse, OutOfMemory};
 pub use origins::{
     Backward, Call, Chain, Frame, FrameId, Origin, OriginId, OwnerId, Place, Usage, file_name,
 };
+pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
 
 pub use crate::stack::{ChainId, Module, ModuleId};

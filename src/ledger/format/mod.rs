@@ -2,6 +2,7 @@
 
 mod record;
 mod validate;
+mod walks_1;
 
 pub(super) use record::{Assembler, Record, append, append_catalog};
 pub(super) use validate::validate;
@@ -9,7 +10,7 @@ pub(super) use validate::validate;
 use super::capture::Capture;
 
 /// Raise it with any change to the records, and add a fixture. Every older one must still open.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub(super) const MAX_FILE_BYTES: u64 = 2 << 30;
 const MAGIC: &[u8; 12] = b"VRAMTRACE\0\r\n";
 pub(super) const HEADER_BYTES: usize = MAGIC.len() + size_of::<u32>();

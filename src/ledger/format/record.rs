@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
+use super::{Problem, walks_1};
 use crate::ledger::capture::{
     Block, Capture, Chain, Device, Dropped, Event, Frame, Gauge, Incident, Layout, Mark, Module, Origin,
     Process, Sample, Series, Usage, Walk,
@@ -24,7 +24,9 @@ pub enum Record<'a> {
     Mapping(Cow<'a, str>),
     Usage(Cow<'a, [Usage]>),
     Layout(Cow<'a, Layout>),
-    Walks(Cow<'a, [Walk]>),
+    Holders(Cow<'a, [Walk]>),
+    /// What format 1 wrote in place of `Holders`.
+    Walks(Vec<walks_1::Walk>),
     Incidents(Cow<'a, [Incident]>),
     Gauges(Cow<'a, [(Gauge, u64)]>),
     Dropped(Dropped),
@@ -95,7 +97,7 @@ pub fn append_capture(bytes: &mut Vec<u8>, capture: &Capture, mapping: Option<&s
     for (number, series) in (0..).zip(&capture.series) {
         append(bytes, &Record::Series(number, Cow::Borrowed(series)));
     }
-    append(bytes, &Record::Walks(Cow::Borrowed(&capture.walks)));
+    append(bytes, &Record::Holders(Cow::Borrowed(&capture.walks)));
     append(bytes, &Record::Incidents(Cow::Borrowed(&capture.incidents)));
     for mark in &capture.marks {
         append(bytes, &Record::Mark(Cow::Borrowed(mark)));
@@ -144,7 +146,8 @@ impl Assembler {
             Record::Mapping(name) => self.mapping = Some(name.into_owned()),
             Record::Usage(usage) => capture.usage = usage.into_owned(),
             Record::Layout(layout) => capture.layout = Some(layout.into_owned()),
-            Record::Walks(walks) => capture.walks = walks.into_owned(),
+            Record::Holders(walks) => capture.walks = walks.into_owned(),
+            Record::Walks(walks) => capture.walks = walks.into_iter().map(Walk::from).collect(),
             Record::Incidents(incidents) => capture.incidents = incidents.into_owned(),
             Record::Gauges(gauges) => capture.gauges = gauges.into_owned(),
             Record::Dropped(dropped) => capture.dropped = dropped,

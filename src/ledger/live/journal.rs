@@ -56,7 +56,7 @@ impl Ledger {
             }
         }
         self.devices(state).for_each(|device| append(&mut bytes, &Record::Device(Cow::Owned(device))));
-        append(&mut bytes, &Record::Walks(Cow::Borrowed(&state.notes.walks)));
+        append(&mut bytes, &Record::Holders(Cow::Borrowed(&state.notes.walks)));
         append(&mut bytes, &Record::Incidents(Cow::Borrowed(&state.notes.incidents)));
         state.notes.marks.iter().for_each(|mark| append(&mut bytes, &Record::Mark(Cow::Borrowed(mark))));
         self.mapping.rewrite(&bytes);

@@ -31,7 +31,7 @@ impl Ledger {
         }
         walks.push(walk);
         let walks = walks.clone();
-        self.journal(&mut state, &[Record::Walks(walks.into())]);
+        self.journal(&mut state, &[Record::Holders(walks.into())]);
     }
 
     pub fn mark(&self, name: &str) -> Moment {

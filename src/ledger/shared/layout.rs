@@ -8,7 +8,16 @@ use crate::ledger::FORMAT;
 use crate::ledger::capture::{Action, Block, Event, OriginId};
 
 pub const FOLDER: &str = "/dev/shm";
-pub const MAGIC: u64 = u64::from_le_bytes(*b"vramtr\0\0") | (FORMAT as u64) << 48;
+pub const MAGIC: u64 = magic(FORMAT);
+
+const fn magic(format: u32) -> u64 {
+    u64::from_le_bytes(*b"vramtr\0\0") | (format as u64) << 48
+}
+
+/// The formats differ only in the journal's records, so the mapping of a killed process opens after an upgrade.
+pub fn is_readable(found: u64) -> bool {
+    (1..=FORMAT).any(|format| magic(format) == found)
+}
 pub const DEVICES: usize = 256;
 
 pub fn name_prefix() -> String {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use super::layout::{self, Entry, ExtentKind, FOLDER, Header, MAGIC, Slot};
+use super::layout::{self, Entry, ExtentKind, FOLDER, Header, Slot};
 use super::{Plain, Region, merge_rings};
 use crate::ledger::capture::{Action, Capture, Device, Ending, Usage};
 use crate::ledger::format::{Assembler, validate};
@@ -35,7 +35,7 @@ impl Reader {
         let (path, file) = open_own(name)?;
         let header = map(&file, 0, 1)?;
         let reader = Self { path, file, header };
-        (reader.header().magic.load(Acquire) == MAGIC).then_some(reader)
+        layout::is_readable(reader.header().magic.load(Acquire)).then_some(reader)
     }
 
     /// Removes a file that cannot be read (its process died while making it, or was of another format), once

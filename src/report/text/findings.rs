@@ -4,9 +4,11 @@ use super::page::{Page, clipped};
 use super::style::Ink;
 use crate::analysis::words::{counted, size};
 use crate::analysis::{Finding, ProcessReport, StepKind, Verdict};
+use crate::ledger::capture::Role;
 use crate::ledger::capture::total;
 
 const MAX_ALARMS: usize = 4;
+const MAX_OTHER_HOLDERS: usize = 4;
 const MAX_SITES: usize = 3;
 const MAX_CALM: usize = 6;
 
@@ -105,8 +107,9 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
         Verdict::Fragmentation => " is reserved and free, but can be neither reused nor released".into(),
         _ => String::new(),
     };
-    let is_in_holder = |what: &&String| finding.holder.as_ref().is_some_and(|holder| holder.contains(*what));
-    let what = finding.what.as_ref().filter(|what| !is_in_holder(what));
+    let is_said = finding.what == finding.holder
+        || finding.is_described_by_holder() && finding.role != Some(Role::Activation);
+    let what = finding.what.as_ref().filter(|_| !is_said);
     let what = what.map(|what| format!(" of {what}")).unwrap_or_default();
     let (ink, heading) = heading(finding);
     let growth = growth(page, process, finding);
@@ -133,8 +136,17 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
         None if is_python && finding.is_alarm() => page.labelled("held by", "no holder was found"),
         None => {}
     }
-    for other in &finding.also_held_by {
-        page.labelled("and by", &clipped(other));
+    let others = &finding.also_held_by;
+    let (shown, rest) = others.split_at(page.style.shown(others.len(), MAX_OTHER_HOLDERS));
+    shown.iter().for_each(|other| page.labelled("and by", &clipped(other)));
+    if !rest.is_empty() {
+        page.labelled(
+            "",
+            &format!("and {} (report --all lists them)", counted(rest.len() as u64, "more holder")),
+        );
+    }
+    if let Some(bytes) = finding.retained_bytes.filter(|_| !others.is_empty()) {
+        page.labelled("", &format!("the first of these alone keeps {}", size(bytes)));
     }
     if let Some(entry) = &finding.suppressed_by {
         page.labelled("suppressed", entry);
@@ -149,7 +161,7 @@ fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     }
     text += &match (&finding.what, finding.holder.as_deref().map(clipped)) {
         (Some(what), Some(holder)) if holder == *what => format!(" {what}"),
-        (Some(what), Some(holder)) if !holder.contains(what.trim_start_matches("activations ")) => {
+        (Some(what), Some(holder)) if !finding.is_described_by_holder() => {
             format!(" {what} in {holder}")
         }
         (_, Some(holder)) => format!(" held by {holder}"),

@@ -5,7 +5,9 @@ use rustc_hash::FxHashMap;
 use super::pickle;
 use super::rewind::{DeviceState, Segment, device_state};
 use crate::ledger::Capture;
-use crate::ledger::capture::{Block, ChainId, Event, FrameId, Incident, OriginId, OutOfMemory, Place, total};
+use crate::ledger::capture::{
+    Block, ChainId, Event, FrameId, Holder, Incident, OriginId, OutOfMemory, Place, total,
+};
 
 /// Keys among the allocator's settings, which viewers show as they are.
 pub(super) const SIMULATED: &str = "vramtrace_simulated_gpu";
@@ -26,7 +28,7 @@ pub fn export(capture: &Capture) -> Vec<u8> {
     let segments: Vec<_> =
         devices.iter().flat_map(|(device, state)| state.segments.iter().map(|it| (*device, it))).collect();
     let holdings = capture.walks.iter().flat_map(|walk| &walk.holdings);
-    let holders = holdings.filter_map(|it| Some((it.origin, it.holder.as_deref()?))).collect();
+    let holders = holdings.filter_map(|it| Some((it.origin, it.holder.as_ref()?))).collect();
     let exporter = Exporter { capture, holders };
 
     let mut out = Writer::new();
@@ -44,7 +46,7 @@ pub fn export(capture: &Capture) -> Vec<u8> {
 
 struct Exporter<'a> {
     capture: &'a Capture,
-    holders: FxHashMap<OriginId, &'a str>,
+    holders: FxHashMap<OriginId, &'a Holder>,
 }
 
 enum Entry<'a> {
@@ -135,8 +137,9 @@ impl Exporter<'_> {
 
     fn origin(&self, out: &mut Writer, id: OriginId) {
         let (capture, origin) = (self.capture, self.capture.origin(id));
-        if let Some(holder) = capture.owner(origin.owner).or(self.holders.get(&id).copied()) {
-            out.text("user_metadata").text(holder);
+        let owner = capture.owner(origin.owner).map(str::to_owned);
+        if let Some(holder) = owner.or_else(|| self.holders.get(&id).map(|path| path.to_string())) {
+            out.text("user_metadata").text(&holder);
         }
         out.text("frames").shared(Shared::Stack(id), |out| {
             let backward = origin.backward.iter().flat_map(|backward| [backward.forward, backward.caller]);

@@ -3,6 +3,7 @@
 //! The code type's destructor is wrapped. That works on every version and, unlike `PyCode_AddWatcher`, can
 //! be set up without the GIL.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 const BUCKET_BITS: u32 = 13;
@@ -11,6 +12,12 @@ static COUNT: AtomicU64 = AtomicU64::new(0);
 /// For each group of addresses, the count at its latest death. Sharing a group only costs a second look.
 static LATEST: [AtomicU64; 1 << BUCKET_BITS] = [const { AtomicU64::new(0) }; 1 << BUCKET_BITS];
 static DESTRUCTOR: AtomicUsize = AtomicUsize::new(0);
+static OBSERVER: OnceLock<unsafe fn(usize)> = OnceLock::new();
+
+/// Sets what is shown each code object just before it is destroyed, with the GIL held. It must not panic.
+pub fn on_code_death(observer: unsafe fn(usize)) {
+    let _ = OBSERVER.set(observer);
+}
 
 fn bucket(code: usize) -> &'static AtomicU64 {
     &LATEST[((code as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKET_BITS)) as usize]
@@ -42,8 +49,9 @@ pub(super) unsafe fn watch(slot: *mut usize) {
 
 unsafe extern "C" fn destroy(code: usize) {
     bucket(code).fetch_max(COUNT.fetch_add(1, Ordering::Relaxed) + 1, Ordering::Relaxed);
-    // SAFETY: `watch` saved the real destructor before it put this one in its place.
+    // SAFETY: the code object is still whole. `watch` saved the real destructor before it put this one in its place.
     unsafe {
+        OBSERVER.get().inspect(|observe| observe(code));
         std::mem::transmute::<usize, unsafe extern "C" fn(usize)>(DESTRUCTOR.load(Ordering::SeqCst))(code)
     }
 }

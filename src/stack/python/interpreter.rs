@@ -41,6 +41,11 @@ pub(in crate::stack) fn interpreter() -> Option<&'static Interpreter> {
     found()?.readable.as_ref()
 }
 
+/// Where this process's CPython keeps its private fields, if that is known.
+pub fn python_layout() -> Option<&'static Layout> {
+    Some(interpreter()?.layout)
+}
+
 /// Such as `3.12.4`, if this process has a CPython.
 pub fn python_version() -> Option<&'static str> {
     Some(&found()?.version)

@@ -16,10 +16,12 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::{ChainId, MAX_FRAMES, RawFrame, StackStore};
+pub use deaths::on_code_death;
 use frames::Position;
 use interpreter::Interpreter;
-pub use interpreter::{can_read_python, python_version};
+pub use interpreter::{can_read_python, python_layout, python_version};
 pub(super) use interpreter::{interpreter, notice_library};
+pub use layout::Layout as PythonLayout;
 
 /// The cache starts again when it holds this many stacks, 1.6 MiB.
 const MAX_CACHED_STACKS: usize = 50_000;

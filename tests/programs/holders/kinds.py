@@ -1,15 +1,19 @@
 """One of each kind of holder. A comment `holder:` gives the right answer for the line above it."""
 
 import asyncio
+import atexit
 import collections
 import contextvars
 import dataclasses
 import functools
 import gc
 import queue
+import signal
 import sys
 import threading
+import weakref
 
+import numpy
 import torch
 import vramtrace
 from torch import nn
@@ -101,7 +105,26 @@ with torch.inference_mode():
     # holder: inferred -> view of a larger tensor
 current = contextvars.ContextVar("current")
 current.set([new()])
-# holder: native code: <Context> -> inside Context -> inside hamt -> inside hamt_bitmap_node[*]
+# holder: <a thread's context> -> context variable current[*]
+listeners = [Listener() for _ in range(3)]
+listeners[0].state = new()
+# holder: <atexit callbacks>[*].__self__ -> <Listener>.state
+atexit.register(listeners[0].notify)
+listeners[1].state = new()
+# holder: signal.getsignal(10).__self__ -> <Listener>.state
+signal.signal(signal.SIGUSR1, listeners[1].notify)
+listeners[2].state = new()
+# holder: weakref.finalize._registry[*].func.__self__ -> <Listener>.state
+weakref.finalize(listeners[2], listeners[2].notify)
+del listeners
+column = numpy.empty((2, 2), object)
+column[1, 1] = new()
+# holder: column.base[*]
+column = column[1]
+untracked = (numpy.empty(1, object), 1)
+untracked[0][0] = new()
+# holder: untracked[0][*]
+gc.collect()
 
 
 def make_reader():
@@ -205,6 +228,19 @@ with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor.detach()], 
     packed = torch.sigmoid(weight)
     # holder: packed -> autograd graph -> packed by a saved-tensor hook[*]
     packed = packed.sum()
+written = weight.clone()
+written[:].mul_(new())
+# holder: written -> autograd graph -> saved for backward
+
+
+def scale_by(factor):
+    return lambda gradient: gradient * factor
+
+
+hooked = weight.neg()
+hooked.register_hook(scale_by(new()))
+# holder: hooked -> autograd graph -> hooks[*] -> closure: factor
+hooked = hooked.sum()
 kept_input = new(requires_grad=True)
 # holder: recomputed -> autograd graph
 recomputed = checkpoint(torch.sin, kept_input, use_reentrant=False).sum()
@@ -251,6 +287,9 @@ def drop_cycles():
     x = new(requires_grad=True)
     # holder: a tensor's .grad -> autograd graph -> the same tensor (a cycle in C++)
     x.grad = x * 2
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor, lambda tensor: tensor):
+        torch.sigmoid(weight)
+        # holder: a tensor -> autograd graph -> packed by a saved-tensor hook -> the same tensor (a cycle in C++)
 
 
 drop_cycles()

@@ -41,12 +41,9 @@ def walk_inside_backward(weight):
 
 def serve():
     """The main thread only waits for this one, so no pending call runs."""
-    walked = threading.Event()
-    sys.addaudithook(lambda event, _: walked.set() if event == "sys._current_frames" else None)
     replies = []
     for _ in range(12):
         replies.append(torch.zeros(1 << 16, device="cuda"))  # the worker's leak
-    print("walked without the main thread", walked.wait(120))
     vramtrace.report().save(sys.argv[2])
 
 

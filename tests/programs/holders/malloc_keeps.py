@@ -1,4 +1,4 @@
-"""Prints how many more MiB of freed memory glibc's malloc is keeping after some walks of the whole heap."""
+"""Prints how many more MiB of freed memory glibc's malloc is keeping after some walks."""
 
 import ctypes
 

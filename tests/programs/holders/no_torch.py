@@ -1,6 +1,10 @@
 """Holders of the native heap, on any Python. Each buffer is too large for sampling to miss."""
 
+import atexit
+import contextvars
+import functools
 import gc
+import signal
 import sys
 import threading
 import weakref
@@ -12,7 +16,25 @@ gc.disable()
 
 
 class Box:
-    pass
+    def close(self, *_):
+        pass
+
+
+def make_reader():
+    table = bytearray(SIZE)
+    # holder: reader -> closure: table
+    return lambda: table
+
+
+@functools.lru_cache(maxsize=2)
+def mask(size):
+    return bytearray(size)
+    # holder: mask -> lru_cache[*]
+
+
+def remember(seen=[]):  # noqa: B006
+    seen.append(bytearray(SIZE))
+    # holder: remember -> __defaults__: seen[*]
 
 
 def batches():
@@ -66,6 +88,25 @@ def main(argument):
     return lambda: (captured, argument, local)
 
 
+reader = make_reader()
+mask(SIZE)
+remember()
+box = Box()
+box.data = bytearray(SIZE)
+# holder: <atexit callbacks>[*].__self__ -> <Box>.data
+atexit.register(box.close)
+box = Box()
+vars(box)["data"] = bytearray(SIZE)
+# holder: signal.getsignal(10).__self__ -> <Box>.data
+signal.signal(signal.SIGUSR1, box.close)
+box = Box()
+box.itself, box.data = box, bytearray(SIZE)
+# holder: box.data
+per_thread = threading.local()
+per_thread.scratch = bytearray(SIZE)
+# holder: per_thread.scratch
+contextvars.ContextVar("request").set({"body": bytearray(SIZE)})
+# holder: <a thread's context> -> context variable request['body']
 loader = batches()
 next(loader)
 try:

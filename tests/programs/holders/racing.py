@@ -116,9 +116,14 @@ next(train())
 threads = [threading.Thread(target=work, args=[job]) for job in jobs]
 for thread in threads:
     thread.start()
-for _ in range(int(sys.argv[1])):
-    vramtrace.report()
+seen = 0
+for number in range(int(sys.argv[1])):
+    # No earlier picture can have seen this tensor at this depth.
+    marker = torch.ones(1 << 20, device="cuda")
+    for _ in range(number % 3):
+        marker = [marker]
+    seen += "marker" + "[*]" * (number % 3) in [finding["holder"] for finding in vramtrace.report().findings]
 is_over.set()
 for thread in threads:
     thread.join()
-print("all ended" if len(ended) == len(jobs) else "some failed")
+print("all ended" if len(ended) == len(jobs) else "some failed", "after", seen, "walks")

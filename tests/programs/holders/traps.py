@@ -2,7 +2,6 @@
 
 import gc
 import json
-import signal
 import sys
 import threading
 import warnings
@@ -47,6 +46,11 @@ class Hostile(metaclass=Meta):
     __eq__, __iter__ = trap("eq"), trap("iter")
     __class__ = lazy = property(trap("property"))
     __hash__ = object.__hash__
+
+
+class Plain:
+    def __init__(self, kept):
+        self.kept = kept
 
 
 class HostileDict(dict):
@@ -143,42 +147,34 @@ def change_in_count():
     before = gc.get_count()
     walk()
     after = gc.get_count()
-    return abs(after[0] - before[0]) < 20 and after[1:] == before[1:] and bool(kept)
+    return abs(after[0] - before[0]) < 3 and after[1:] == before[1:] and bool(kept)
 
 
-def traced_files():
-    files = set()
+def code_that_ran():
+    """Functions that were called on any thread, and audit events, apart from those of asking for the walk."""
+    ran = []
 
-    def note(frame, *_):
-        files.add(frame.f_code.co_filename)
+    def note(frame, event, _):
+        code = frame.f_code
+        if event == "call" and code.co_name != "walk" and "/vramtrace/" not in code.co_filename:
+            ran.append(code.co_name)
 
-    threading.settrace(note)
-    sys.settrace(note)
+    sys.addaudithook(lambda event, _: ran.append(event) if event.startswith(("gc", "sys._c", "im")) else None)
+    threading.setprofile(note)
+    sys.setprofile(note)
     walk()
-    sys.settrace(None)
-    threading.settrace(None)
-    return [file for file in files if file.startswith("<vramtrace")]
+    sys.setprofile(None)
+    threading.setprofile(None)
+    return list(ran)
 
 
-def is_interrupted():
-    """The signal is raised from inside the walk, by an audit hook, so it is certain to be pending then."""
-    armed = [True]
-
-    def interrupt(event, _):
-        if event == "gc.get_objects" and armed and armed.pop():
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.addaudithook(interrupt)
-    try:
-        walk()
-        if not vramtrace.is_active():
-            gc.get_objects()
-        for _ in range(1000):
-            len(armed)
-    except KeyboardInterrupt:
-        return True
-    return False
+def changes_objects():
+    """Reading an instance's `__dict__`, a gradient or a node from Python would make an object that lasts."""
+    gc.collect()
+    kept = [hostile, weight, hooked, Plain(new())]
+    counts, objects = [sys.getrefcount(one) for one in kept], len(gc.get_objects())
+    walk()
+    return objects != len(gc.get_objects()) or counts != [sys.getrefcount(one) for one in kept]
 
 
 warnings.showwarning = lambda message, *_: sprung.append(str(message))
@@ -201,9 +197,8 @@ seen["collector is on"] = gc.isenabled()
 gc.disable()
 walk()
 seen["collector stays off"] = not gc.isenabled()
-seen["traced"] = traced_files()
-seen["interrupted"] = is_interrupted()
-seen["modules of ours"] = [name for name in sys.modules if "_walk" in name]
+seen["ran"] = code_that_ran()
+seen["objects changed"] = changes_objects()
 # Had a walk refreshed the view, its node would be older than this one, or from another thread's count.
 newer = (weight * 1).grad_fn._sequence_nr()
 seen["view was stale"] = stale_view.grad_fn._sequence_nr() > newer

@@ -1,26 +1,18 @@
-//! How long one walk may take, and how much of a run all walks may.
+//! How much of a run all walks may take.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use vramtrace::ledger::capture::WalkReason;
 
-/// Processor time, so that a busy machine gives the same answers as an idle one.
-const WALK_CAP: Duration = Duration::from_secs(3);
-/// For a walk that the program's other threads keep from the GIL.
-const WAITING_CAP: Duration = Duration::from_secs(60);
 /// What any run may spend, however short, and the share of its length that it may spend besides.
 const ALLOWANCE: Duration = Duration::from_secs(3);
 const SHARE_OF_RUN: f64 = 0.004;
 /// Up to this a run gets a walk each time it has grown by half, so that a costly start does not leave the
-/// loop without one. With one walk that overshoots and the walk at exit, it is under 2% of ten minutes.
+/// loop without one. With one walk that overshoots and the walk at exit, of up to 3 s each, it is under 2% of
+/// ten minutes.
 const RESERVE: Duration = Duration::from_millis(5500);
 /// Programs that retry after running out of memory do so again and again.
 const FREE_OUT_OF_MEMORY_WALKS: u32 = 2;
-
-thread_local! {
-    static BEGAN: Cell<Option<(Duration, Instant)>> = const { Cell::new(None) };
-}
 
 fn processor_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -29,22 +21,11 @@ fn processor_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Runs a walk under the cap, and gives its cost.
-pub fn timed(walk: impl FnOnce()) -> Duration {
+/// Gives the cost of some work in processor time, so that a busy machine gives the same answers as an idle one.
+pub fn timed(work: impl FnOnce()) -> Duration {
     let began = processor_time();
-    BEGAN.set(Some((began, Instant::now())));
-    walk();
-    BEGAN.set(None);
+    work();
     processor_time().saturating_sub(began)
-}
-
-/// Names the cap, once the walk has used this part of it.
-pub fn overtime(part: f64) -> Option<String> {
-    let (processor, clock) = BEGAN.get()?;
-    [(processor_time().saturating_sub(processor), WALK_CAP), (clock.elapsed(), WAITING_CAP)]
-        .into_iter()
-        .find(|(used, cap)| *used > cap.mul_f64(part))
-        .map(|(_, cap)| format!("it would have taken more than the cap of {} s", cap.as_secs()))
 }
 
 #[derive(Default)]
@@ -69,6 +50,7 @@ impl Budget {
         }
     }
 
+    /// Charges a walk's picture.
     pub fn charge(&mut self, reason: WalkReason, cost: Duration, age: Duration) {
         // What the program asks for itself must not use up the walks that its verdicts need.
         if reason != WalkReason::Asked {
@@ -76,5 +58,13 @@ impl Budget {
             (self.last, self.last_at) = (cost, age);
         }
         self.out_of_memory_walks += u32::from(reason == WalkReason::OutOfMemory);
+    }
+
+    /// Charges a walk's search, which ends later.
+    pub fn charge_search(&mut self, reason: WalkReason, cost: Duration) {
+        if reason != WalkReason::Asked {
+            self.spent += cost;
+            self.last += cost;
+        }
     }
 }

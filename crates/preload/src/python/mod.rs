@@ -1,19 +1,13 @@
-//! The bridge to Python: schedules the holder walk of `python/vramtrace/_walk`, and runs it in the program.
+//! The bridge to Python: walks the heap for holders, and serves the `vramtrace` package.
 //!
-//! The walk always runs on a thread of ours, while the main thread waits in a pending call. That thread has
-//! none of the program's trace functions, PyTorch modes or saved-tensor hooks, and runs no signal handler, so
-//! a `KeyboardInterrupt` is raised in the program just after the walk and never inside it.
+//! A walk has two parts. The picture is one native pass under the GIL, which runs no Python code and keeps no
+//! reference. The search reads only that picture, on a thread of ours, while the program goes on.
 
-mod answer;
 mod api;
+mod atexit;
 mod budget;
-mod collector;
-mod gradients;
 mod interface;
-mod natives;
-mod object;
-mod preserved;
-mod scan;
+mod picture;
 mod schedule;
 mod walk;
 

@@ -1,5 +1,9 @@
-//! Decides when a walk runs, and keeps the main thread still while it does.
+//! Decides when a picture is taken and on which thread, and searches the pictures on a thread of ours.
+//!
+//! The main thread takes a picture in a pending call, between two instructions. If it is blocked, our thread takes
+//! the GIL and does so. The GIL alone makes a picture safe, so the waits here only decide which moment it shows.
 
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
@@ -13,27 +17,35 @@ use vramtrace::stack::thread;
 
 use super::api::{self, Api, Method, Raw};
 use super::budget::{self, Budget};
-use super::object::Python;
-use super::{collector, walk};
-use crate::torch::{self, gate};
+use super::walk::{self, Taken};
+use super::{atexit, picture};
+use crate::torch;
 
-/// After this the main thread is taken to be blocked, and the walk begins without it.
+/// After this the main thread is taken to be blocked.
 const LATE: Duration = Duration::from_millis(200);
-/// No thread of the program's waits longer for a walk, whatever has happened to it.
-const PATIENCE: Duration = Duration::from_secs(100);
+/// How long a thread that has run out of memory waits for a picture to begin. It holds its allocator's lock, for
+/// which the thread that has the GIL may be waiting.
+const FAILURE_PATIENCE: Duration = Duration::from_millis(250);
+/// Steps get no picture while so many wait to be searched.
+const MOST_UNSEARCHED: usize = 4;
+const TICK: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 struct State {
     due: Option<(WalkReason, Instant)>,
-    walking: bool,
-    /// Walks begun and walks finished.
+    /// Walks whose picture has been begun, whose picture is complete, and whose search is.
     begun: u64,
-    finished: u64,
+    taken: u64,
+    searched: u64,
+    unsearched: VecDeque<Option<Taken>>,
+    /// Threads that have run out of memory and wait for the picture.
+    failing: u32,
     has_thread: bool,
+    thread_wants_gil: bool,
     /// Counted only once queued, so it is below zero if the call has run first.
     pending_calls: i32,
-    /// The interpreter is shutting down, or the walk has failed.
+    /// The interpreter is shutting down.
     closed: bool,
-    began: Instant,
     budget: Budget,
 }
 
@@ -41,140 +53,164 @@ struct State {
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+    began: Instant,
 }
 
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
 
 fn shared() -> &'static Shared {
     if SHARED.load(Ordering::Acquire).is_null() {
-        let state = State {
-            due: None,
-            walking: false,
-            begun: 0,
-            finished: 0,
-            has_thread: false,
-            pending_calls: 0,
-            closed: false,
-            began: Instant::now(),
-            budget: Budget::default(),
-        };
-        let new = Box::into_raw(Box::new(Shared { state: Mutex::new(state), changed: Condvar::new() }));
-        let _ = SHARED.compare_exchange(null_mut(), new, Ordering::AcqRel, Ordering::Acquire);
+        let new = Shared { state: Mutex::default(), changed: Condvar::new(), began: Instant::now() };
+        let _ = SHARED.compare_exchange(
+            null_mut(),
+            Box::into_raw(Box::new(new)),
+            Ordering::AcqRel,
+            Ordering::Acquire,
+        );
     }
     // SAFETY: it has been set, and is never freed.
     unsafe { &*SHARED.load(Ordering::Acquire) }
 }
 
-fn lock() -> MutexGuard<'static, State> {
+type Locked = MutexGuard<'static, State>;
+
+fn lock() -> Locked {
     shared().state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn wait(state: MutexGuard<'static, State>, limit: Duration) -> MutexGuard<'static, State> {
-    shared().changed.wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner).0
+fn wait_while(state: Locked, limit: Duration, holds: impl Fn(&State) -> bool) -> Locked {
+    shared()
+        .changed
+        .wait_timeout_while(state, limit, |state| holds(state))
+        .unwrap_or_else(PoisonError::into_inner)
+        .0
+}
+
+fn change(change: impl FnOnce(&mut State)) {
+    change(&mut lock());
+    shared().changed.notify_all();
 }
 
 pub fn forked() {
     SHARED.store(null_mut(), Ordering::Release);
-    collector::forked();
 }
 
-/// Schedules a walk, and says whether one will come. Hooks call it: it neither waits nor takes the GIL.
+/// Schedules a walk, and says whether one will come. Hooks call it, so it never takes the GIL.
 pub fn request(reason: WalkReason) -> bool {
     let Some(api) = api::running() else { return false };
-    // SAFETY: this may be called on any thread, without the GIL.
-    let is_worker = !thread::is_main() && !unsafe { (api.PyGILState_GetThisThreadState)() }.is_null();
+    // SAFETY: these may be called on any thread, without the GIL.
+    let (is_pythons, has_gil) =
+        unsafe { (!(api.PyGILState_GetThisThreadState)().is_null(), (api.PyGILState_Check)() != 0) };
+    // By the time that the error is caught, the variables that filled the device may be gone.
+    let waits = reason == WalkReason::OutOfMemory && !has_gil;
     // When a worker does the allocating, the main thread is most likely waiting for it.
-    if !make_due(reason, if is_worker { Duration::ZERO } else { LATE }) {
-        return false;
-    }
-    summon_main_thread(api);
-    true
-}
-
-/// Makes sure that a pending call is queued. Python's queue is short, so we keep to about one.
-fn summon_main_thread(api: &Api) {
+    let delay = if waits || is_pythons && !thread::is_main() { Duration::ZERO } else { LATE };
+    let Some(walk) = make_due(reason, delay, waits) else { return false };
+    // Python's queue is short, so we keep to about one call in it.
     // SAFETY: this may be called on any thread, without the GIL, while the interpreter runs.
     if lock().pending_calls <= 0 && unsafe { (api.Py_AddPendingCall)(pending_call, null_mut()) } == 0 {
         lock().pending_calls += 1;
     }
+    if waits {
+        let state = wait_while(lock(), FAILURE_PATIENCE, |state| state.begun < walk && !state.closed);
+        // A picture that has begun waits for nothing.
+        wait_while(state, Duration::MAX, |state| state.begun >= walk && state.taken < walk).failing -= 1;
+    }
+    true
 }
 
 /// Walks, and waits for the answer. Call without the GIL.
 pub fn walk_now() {
     if request(WalkReason::Asked) {
-        finish_walks();
+        let mut state = lock();
+        let walk = state.begun + u64::from(state.due.is_some());
+        state.due.iter_mut().for_each(|(_, start)| *start = Instant::now());
+        shared().changed.notify_all();
+        drop(wait_while(state, Duration::MAX, |state| state.searched < walk && !state.closed));
     }
 }
 
-fn make_due(reason: WalkReason, delay: Duration) -> bool {
+/// Returns the number of the walk that will come.
+fn make_due(reason: WalkReason, delay: Duration, waits: bool) -> Option<u64> {
     let mut state = lock();
-    if state.closed || !state.budget.allows(reason, state.began.elapsed()) {
-        return false;
+    let is_behind = reason == WalkReason::Step && state.unsearched.len() >= MOST_UNSEARCHED;
+    if state.closed || is_behind || !state.budget.allows(reason, shared().began.elapsed()) {
+        return None;
     }
     // A step's walk gives way to one that has more to say.
     let reason = state.due.map(|(due, _)| due).filter(|&due| due != WalkReason::Step).unwrap_or(reason);
     let start = Instant::now() + delay;
     state.due = Some((reason, state.due.map_or(start, |(_, earlier)| earlier.min(start))));
+    state.failing += u32::from(waits);
     shared().changed.notify_all();
-    if !std::mem::replace(&mut state.has_thread, true) {
-        drop(state);
+    let (walk, has_thread) = (state.begun + 1, std::mem::replace(&mut state.has_thread, true));
+    drop(state);
+    if !has_thread {
+        picture::prepare();
         if !spawn() {
-            close();
+            change(|state| (state.closed, state.due, state.has_thread) = (true, None, false));
             record::warn("holders will not be named: a thread could not be started");
-            return false;
+            return None;
         }
     }
-    true
+    Some(walk)
 }
 
-fn close() {
+/// # Safety
+/// The GIL is held.
+unsafe fn take_due_picture() {
     let mut state = lock();
-    (state.closed, state.due) = (true, None);
-    shared().changed.notify_all();
-}
-
-/// Starts the walk that is due, if there is one, and waits for it. Call without the GIL.
-fn finish_walks() {
-    let _resting = gate::rest();
-    let mut state = lock();
-    let (began, awaited) = (Instant::now(), state.begun + u64::from(state.due.is_some()));
-    if let Some((_, start)) = &mut state.due {
-        *start = began;
-        shared().changed.notify_all();
-    }
-    while state.finished < awaited && (state.walking || !state.closed) && began.elapsed() < PATIENCE {
-        state = wait(state, PATIENCE.saturating_sub(began.elapsed()));
-    }
+    let Some((reason, _)) = state.due.take() else { return };
+    let is_late = reason == WalkReason::OutOfMemory && state.failing == 0;
+    state.begun += 1;
+    drop(state);
+    let mut taken = None;
+    // SAFETY: the caller's promise.
+    let cost = budget::timed(|| taken = unsafe { walk::take_picture(reason, is_late) });
+    change(|state| {
+        state.budget.charge(reason, cost, shared().began.elapsed());
+        state.unsearched.push_back(taken);
+        state.taken += 1;
+    });
 }
 
 /// Runs on the main thread, between two instructions.
 extern "C-unwind" fn pending_call(_: *mut c_void) -> c_int {
+    static AT_EXIT: Method = Method::new(c"vramtrace_last_walk", at_exit);
+    static NOTED: AtomicBool = AtomicBool::new(false);
     lock().pending_calls -= 1;
-    // SAFETY: Python makes pending calls with the GIL held.
-    if let Some(python) = unsafe { Python::held() } {
-        python.without_gil(finish_walks);
-        static NOTED: AtomicBool = AtomicBool::new(false);
-        if walk::has_seen_torch() && !NOTED.swap(true, Ordering::Relaxed) {
-            torch::note_thread_counts();
-        }
+    let Some(api) = api::found() else { return 0 };
+    // SAFETY: Python makes pending calls on its main thread, with the GIL held.
+    unsafe {
+        atexit::register(api, &AT_EXIT);
+        take_due_picture();
+    }
+    if picture::has_seen_tensors() && !NOTED.swap(true, Ordering::Relaxed) {
+        torch::note_thread_counts();
     }
     0
 }
 
-pub static AT_EXIT: Method = Method::new(c"vramtrace_last_walk", at_exit);
-
 unsafe extern "C-unwind" fn at_exit(_: Raw, _: Raw) -> Raw {
-    // SAFETY: `atexit` calls this with the GIL held.
-    let Some(python) = (unsafe { Python::held() }) else { return null_mut() };
-    python.without_gil(|| {
-        if record::is_recording() && make_due(WalkReason::Exit, Duration::ZERO) {
-            finish_walks();
+    let Some(api) = api::found() else { return null_mut() };
+    // SAFETY: `atexit` calls this with the GIL held. It is taken back before Python is used again.
+    unsafe {
+        if record::is_recording() {
+            // What is due already would lend the last walk its reason.
+            lock().due = None;
+            make_due(WalkReason::Exit, LATE, false);
+            take_due_picture();
         }
-        close();
-        finish_walks();
-    });
-    vramtrace::stack::python_is_ending();
-    python.none().map_or(null_mut(), |none| none.into_raw())
+        let saved = (api.PyEval_SaveThread)();
+        let mut state =
+            wait_while(lock(), Duration::MAX, |state| state.has_thread && state.searched < state.taken);
+        (state.closed, state.due) = (true, None);
+        shared().changed.notify_all();
+        drop(wait_while(state, Duration::MAX, |state| state.thread_wants_gil));
+        vramtrace::stack::python_is_ending();
+        (api.PyEval_RestoreThread)(saved);
+        (api.Py_BuildValue)(c"".as_ptr())
+    }
 }
 
 /// A bare thread, since Python may end it by unwinding, and `std::thread` would abort at that.
@@ -194,64 +230,52 @@ extern "C-unwind" fn serve(_: *mut c_void) -> *mut c_void {
     unsafe { libc::pthread_setname_np(libc::pthread_self(), process::WALK_THREAD.as_ptr()) };
     record::adopt_thread();
     let _ours = crate::host::unobserved();
-    while let Some(reason) = next_walk() {
-        let mut worked = false;
-        let cost = budget::timed(|| worked = api::running().is_some_and(|api| walk_once(api, reason)));
-        let mut state = lock();
-        let age = state.began.elapsed();
-        state.budget.charge(reason, cost, age);
-        state.walking = false;
-        state.finished += 1;
-        state.closed |= !worked;
-        shared().changed.notify_all();
-    }
-    null_mut()
-}
-
-fn next_walk() -> Option<WalkReason> {
     let mut state = lock();
     while !state.closed {
         let delay = state.due.map(|(_, start)| start.saturating_duration_since(Instant::now()));
-        if delay == Some(Duration::ZERO) {
-            state.walking = true;
-            state.begun += 1;
-            return state.due.take().map(|(reason, _)| reason);
-        }
-        state = wait(state, delay.unwrap_or(Duration::from_secs(1)));
-        if state.due.is_none() {
+        // A thread that has run out of memory cannot wait for searches. Any other picture can.
+        if delay == Some(Duration::ZERO) && (state.failing > 0 || state.unsearched.is_empty()) {
+            state.thread_wants_gil = true;
             drop(state);
-            if process::only_our_threads_remain() {
-                close();
+            let is_running = api::running().is_some_and(take_picture_here);
+            change(|state| (state.thread_wants_gil, state.closed) = (false, state.closed || !is_running));
+        } else if let Some(taken) = state.unsearched.pop_front() {
+            drop(state);
+            let reason = taken.as_ref().map_or(WalkReason::Asked, |taken| taken.reason);
+            let cost = budget::timed(|| taken.into_iter().for_each(walk::search));
+            change(|state| {
+                state.budget.charge_search(reason, cost);
+                state.searched += 1;
+            });
+        } else {
+            let due = state.due;
+            let is_unchanged =
+                |state: &State| state.due == due && state.unsearched.is_empty() && !state.closed;
+            let is_idle =
+                is_unchanged(&wait_while(state, delay.unwrap_or(TICK), is_unchanged)) && due.is_none();
+            if is_idle && process::only_our_threads_remain() {
+                change(|state| state.closed = true);
             }
-            state = lock();
         }
+        state = lock();
     }
-    None
+    state.has_thread = false;
+    shared().changed.notify_all();
+    null_mut()
 }
 
-fn walk_once(api: &Api, reason: WalkReason) -> bool {
-    let gate = gate::close();
-    // A child that a thread forked has no Python thread once that one returns, and 3.11 aborts if another comes.
-    // SAFETY: both only read a pointer, and need no GIL.
-    if unsafe {
-        (api.PyInterpreterState_Main)()
-            .as_mut()
-            .is_none_or(|main| (api.PyInterpreterState_ThreadHead)(main).is_null())
-    } {
-        return true;
-    }
-    // SAFETY: the GIL is held between the two calls. Tracing is off there, so debuggers and coverage tools
-    // that watch all threads do not see the walk.
+/// False if Python has no thread left. That is so in the child of a thread's fork once that thread has returned, and
+/// 3.11 aborts if another comes.
+fn take_picture_here(api: &Api) -> bool {
+    // SAFETY: the first two calls only read a pointer, and need no GIL. It is held between the other two.
     unsafe {
+        let interpreter = (api.PyInterpreterState_Main)();
+        if interpreter.is_null() || (api.PyInterpreterState_ThreadHead)(interpreter).is_null() {
+            return false;
+        }
         let gil = (api.PyGILState_Ensure)();
-        summon_main_thread(api);
-        let thread = (api.PyGILState_GetThisThreadState)();
-        api.PyThreadState_EnterTracing.inspect(|suspend| suspend(thread));
-        let worked = Python::held().is_some_and(|python| {
-            walk::run(python, reason, gate.as_ref().is_some_and(gate::Closed::begin_walk))
-        });
-        api.PyThreadState_LeaveTracing.inspect(|resume| resume(thread));
+        take_due_picture();
         (api.PyGILState_Release)(gil);
-        worked
     }
+    true
 }

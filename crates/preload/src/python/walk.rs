@@ -1,165 +1,99 @@
-//! Loads the walk into the interpreter, and runs it over the ledger's live blocks.
+//! One walk: a picture of the ledger's live blocks, and then its search.
 
-use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, CString};
-use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Block, ChainId, Kind, WalkReason};
+use vramtrace::ledger::capture::{Block, ChainId, Holding, Kind, OriginId, Step, Walk, WalkReason};
+use vramtrace_holders::Picture;
 
-use super::answer::{Question, is_heap};
-use super::api::Object;
-use super::object::{Owned, Python};
-use super::{answer, collector, natives, schedule};
+use super::picture::{self, Outcome, Request};
 
-macro_rules! source {
-    ($name:literal) => {
-        include_str!(concat!("../../../../python/vramtrace/_walk/", $name, ".py"))
+/// A walk whose picture has been taken. It refers to nothing of the program's.
+pub struct Taken {
+    pub reason: WalkReason,
+    event: u64,
+    picture: Result<Picture, &'static str>,
+    heap_origins: FxHashSet<OriginId>,
+}
+
+/// `None` if there is nothing to look for. `is_late` says that the frames that ran out of memory have been left.
+///
+/// # Safety
+/// The GIL is held.
+pub unsafe fn take_picture(reason: WalkReason, is_late: bool) -> Option<Taken> {
+    let _ours = crate::host::unobserved();
+    let mut entry = record::enter_if_recording()?;
+    let (event, mut blocks, mut heap_origins) = (entry.now(), entry.live_blocks(), FxHashSet::default());
+    let mut wanted = FxHashMap::default();
+    blocks.retain(|block| {
+        *wanted.entry(block.origin).or_insert_with(|| {
+            let origin = entry.origin_of(block.origin);
+            let kind = origin.space.kind;
+            heap_origins.extend((kind == Kind::Heap).then_some(block.origin));
+            // Heap with no stack is from start-up and imports. Every module leads to some of it.
+            let is_start_up =
+                kind == Kind::Heap && origin.python == ChainId::NONE && origin.backward.is_none();
+            !kind.is_pages() && kind != Kind::Mapping && !is_start_up
+        })
+    });
+    blocks.sort_unstable_by_key(|block| (block.birth, block.address));
+    let request = Request { blocks, heap_origins: &heap_origins, is_after_failure: is_late };
+    // SAFETY: the caller's promise.
+    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { picture::take(request) }));
+    let mut picture = match outcome.unwrap_or(Outcome::Failed("vramtrace failed while it read the heap")) {
+        Outcome::Taken(picture) => Ok(*picture),
+        Outcome::Failed(cause) => Err(cause),
+        // Whoever asked is waiting to hear so.
+        Outcome::Nothing if reason == WalkReason::Asked => Ok(Picture::new(Vec::new())),
+        Outcome::Nothing => return None,
     };
-}
-
-const SOURCES: [(&CStr, &str); 11] = [
-    (c"__init__", source!("__init__")),
-    (c"cycles", source!("cycles")),
-    (c"edges", source!("edges")),
-    (c"frames", source!("frames")),
-    (c"heap", source!("heap")),
-    (c"holdings", source!("holdings")),
-    (c"kinds", source!("kinds")),
-    (c"paths", source!("paths")),
-    (c"pytorch", source!("pytorch")),
-    (c"roots", source!("roots")),
-    (c"search", source!("search")),
-];
-
-/// A walk can fail because another thread changed what it was reading. After this many in a row, we stop.
-const MOST_FAILURES: u32 = 3;
-const LARGE_BUFFER: u64 = 2 << 20;
-
-/// The `load` method of the loader, which is never freed.
-static LOAD: AtomicPtr<Object> = AtomicPtr::new(std::ptr::null_mut());
-static REGISTERED: AtomicBool = AtomicBool::new(false);
-static SEEN_TORCH: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// The addresses of the blocks on the native heap, for the walk in progress.
-    pub static HEAP_BLOCKS: RefCell<FxHashSet<usize>> = RefCell::default();
-    /// The event of the first walk that saw a tensor.
-    static START_UP: Cell<u64> = const { Cell::new(0) };
-    static READS_GRAPHS: Cell<bool> = const { Cell::new(false) };
-    static FAILURES: Cell<u32> = const { Cell::new(0) };
-}
-
-/// Whether a walk has found PyTorch loaded and in use.
-pub fn has_seen_torch() -> bool {
-    SEEN_TORCH.load(Relaxed)
-}
-
-/// Whether backward has gone on in the middle of a walk that counted on its being still.
-pub fn is_overtaken() -> bool {
-    READS_GRAPHS.get() && crate::torch::gate::is_open()
-}
-
-/// Returns whether later walks are worth trying.
-pub fn run(python: Python, reason: WalkReason, backward_is_still: bool) -> bool {
-    let _paused = collector::pause(python);
-    READS_GRAPHS.set(backward_is_still);
-    if try_walk(python, reason, backward_is_still).is_some() {
-        FAILURES.set(0);
-        return true;
-    }
-    let error = python.take_error();
-    FAILURES.set(FAILURES.get() + 1);
-    if FAILURES.get() == 1 {
-        record::warn(&format!("a search for holders failed, so some may not be named: {error}"));
-    }
-    FAILURES.get() < MOST_FAILURES
-}
-
-fn try_walk(python: Python, reason: WalkReason, backward_is_still: bool) -> Option<()> {
-    if !REGISTERED.swap(true, Relaxed) {
-        module(python, "atexit", 0)?
-            .attribute(c"register")?
-            .call(&[&python.function(&schedule::AT_EXIT)?])?;
-    }
-    let Some((event, blocks)) = live_blocks() else { return Some(()) };
-    let has_tensors = blocks.iter().any(|(kind, _)| !is_heap(*kind));
-    let heap = || blocks.iter().filter(|(kind, _)| is_heap(*kind)).map(|(_, block)| block);
-    let has_heap = heap().next().is_some();
-    if has_tensors && START_UP.get() == 0 {
-        START_UP.set(event);
-    }
-    let words = blocks.iter().flat_map(|(_, block)| [block.address, block.size, block.origin.0.into()]);
-    let table = python.bytes(&words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>())?;
-    let walk = module(python, "__init__", 1)?;
-    if let Some(version) = walk.attribute(c"torch_version")?.call(&[])?.as_bytes() {
-        record::set_fact("torch", &String::from_utf8_lossy(version));
-        SEEN_TORCH.store(has_tensors, Relaxed);
-    }
-    let shim = natives::shim(python, &module(python, "gc", 0)?)?;
-
-    // Most of a heap is libraries' code, so first look only near the user's names. That is ten times quicker.
-    let is_routine = has_tensors && matches!(reason, WalkReason::Step | WalkReason::Exit);
-    for &is_whole in &[false, true][usize::from(!is_routine)..] {
-        // The documentation strings that imports leave would lead the walk through every class.
-        let buffers = heap().filter(|block| block.birth > START_UP.get() || block.size >= LARGE_BUFFER);
-        HEAP_BLOCKS.set(buffers.map(|block| block.address as usize).collect());
-        // As in `_walk/__init__.py`, lowest bit first.
-        let flags = [has_tensors, has_heap, backward_is_still, is_whole];
-        let flags =
-            python.number(flags.iter().rev().fold(0, |flags, &flag| flags << 1 | usize::from(flag)))?;
-        let found = walk.attribute(c"walk")?.call(&[&shim, &table, &flags])?;
-        let question = Question { event, reason, is_whole, blocks: &blocks };
-        let json = found.as_bytes();
-        if catch_unwind(|| answer::record(&question, json)).unwrap_or(true) {
-            break;
+    if let Ok(picture) = &mut picture {
+        // A step's walk comes just after the next step's first allocation.
+        picture.omits_results = reason == WalkReason::Step;
+        // Threads that need no GIL may have freed some meanwhile, and their addresses may be other blocks' by now.
+        if entry.now() != event {
+            let identity = |block: &Block| (block.address, block.birth);
+            let live: FxHashSet<_> = entry.live_blocks().iter().map(identity).collect();
+            picture
+                .blocks
+                .iter_mut()
+                .filter(|block| !live.contains(&identity(block)))
+                .for_each(|block| block.size = 0);
         }
     }
-    Some(())
+    Some(Taken { reason, event, picture, heap_origins })
 }
 
-/// The event count and the blocks that a Python object could hold, with tensors after the native heap.
-fn live_blocks() -> Option<(u64, Vec<(Kind, Block)>)> {
-    let mut entry = record::enter_if_recording()?;
-    let wanted = |block: Block| {
-        let origin = entry.origin_of(block.origin);
-        let kind = origin.space.kind;
-        // Heap with no stack is from start-up and imports. Every module leads to some of it.
-        let is_start_up = kind == Kind::Heap && origin.python == ChainId::NONE && origin.backward.is_none();
-        (!kind.is_pages() && kind != Kind::Mapping && !is_start_up).then_some((kind, block))
+/// Records the walk. It needs no GIL.
+pub fn search(Taken { reason, event, picture, heap_origins }: Taken) {
+    let search = |picture| {
+        catch_unwind(|| vramtrace_holders::search(picture)).or(Err("vramtrace failed in its search"))
     };
-    let mut blocks: Vec<_> = entry.live_blocks().into_iter().filter_map(wanted).collect();
-    blocks.sort_by_key(|(kind, block)| (!is_heap(*kind), block.birth));
-    Some((entry.now(), blocks))
-}
-
-/// One of the walk's modules (level 1) or a built-in one (level 0). Neither is left in `sys.modules`.
-fn module(python: Python, name: &str, level: usize) -> Option<Owned> {
-    if LOAD.load(Relaxed).is_null() {
-        LOAD.store(make_loader(python)?.into_raw(), Relaxed);
+    let (mut holdings, partial) = match picture.and_then(search) {
+        Ok(holdings) => (holdings, None),
+        Err(cause) => (Vec::new(), Some(cause.to_owned())),
+    };
+    add_rest_of_nodes(&mut holdings, &heap_origins);
+    if let Some(mut entry) = record::enter() {
+        entry.add_walk(Walk { event, reason, partial, holdings });
     }
-    // SAFETY: it is never freed.
-    let load = unsafe { python.share(LOAD.load(Relaxed)) }?;
-    let none = python.none()?;
-    load.call(&[&python.text(name)?, &none, &none, &none, &python.number(level)?])
 }
 
-fn make_loader(python: Python) -> Option<Owned> {
-    const FILE_INPUT: i32 = 257;
-    let source = CString::new(source!("loader")).ok()?;
-    // SAFETY: the strings end in NUL. The builtins and the class are borrowed, and the rest are new references.
-    let class = unsafe {
-        let names = python.dictionary([
-            (c"__builtins__", python.share((python.0.PyEval_GetBuiltins)())),
-            (c"__name__", python.text("vramtrace._walk.loader")),
-        ])?;
-        let file = c"<vramtrace>/loader.py";
-        let code = python.own((python.0.Py_CompileString)(source.as_ptr(), file.as_ptr(), FILE_INPUT))?;
-        python.own((python.0.PyEval_EvalCode)(code.raw(), names.raw(), names.raw()))?;
-        python.share((python.0.PyDict_GetItemString)(names.raw(), c"Loader".as_ptr()))?
-    };
-    let sources = python.dictionary(SOURCES.map(|(name, source)| (name, python.text(source))))?;
-    class.call(&[&sources])?.attribute(c"load")
+/// The picture has only those pieces of an autograd node that the node points to. They stand for their stack's others.
+fn add_rest_of_nodes(holdings: &mut Vec<Holding>, heap_origins: &FxHashSet<OriginId>) {
+    let is_graph = |holding: &Holding| holding.holder.as_ref().is_some_and(|path| path.passes(&Step::Graph));
+    let mut graphs: Vec<_> = (0..holdings.len()).filter(|&at| is_graph(&holdings[at])).collect();
+    graphs.sort_by_key(|&at| holdings[at].bytes);
+    let largest: FxHashMap<_, _> = graphs.into_iter().map(|at| (holdings[at].origin, at)).collect();
+    for at in 0..holdings.len() {
+        let Holding { origin, holder: None, bytes, blocks, .. } = holdings[at] else { continue };
+        if let Some(&graph) = largest.get(&origin).filter(|_| heap_origins.contains(&origin)) {
+            holdings[graph].bytes += bytes;
+            holdings[graph].blocks += blocks;
+            holdings[graph].retained_bytes.iter_mut().for_each(|retained| *retained += bytes);
+            holdings[at].blocks = 0;
+        }
+    }
+    holdings.retain(|holding| holding.blocks > 0);
 }

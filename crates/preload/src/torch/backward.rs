@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use vramtrace::allocator::record::{self, Entry};
 use vramtrace::ledger::capture::{Backward, ChainId, OwnerId};
 
+use super::forward;
 use super::node::Node;
 use super::real::Real;
-use super::{forward, gate};
 
 thread_local! {
     static RUNNING: Cell<Option<Backward>> = const { Cell::new(None) };
@@ -106,10 +106,9 @@ impl Drop for InBackward {
     }
 }
 
-/// Defines a hook under each mangled name, with `real` bound to the function that it hides.
-macro_rules! hooks {
-    ([$($name:literal),+ $(,)?] $function:tt) => { $(hooks!($name $function);)+ };
-    ($name:literal { fn($($argument:ident),+) -> $result:ty, |$real:ident| $body:block }) => {
+/// Defines a hook under a mangled name, with `real` bound to the function that it hides.
+macro_rules! hook {
+    (($name:expr) { fn($($argument:ident),+) -> $result:ty, |$real:ident| $body:block }) => {
         const _: () = {
             #[unsafe(export_name = $name)]
             extern "C-unwind" fn hook($($argument: usize),+) -> $result {
@@ -126,39 +125,48 @@ macro_rules! hooks {
     };
 }
 
-hooks!([
-    "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_INS0_10ReadyQueueEE",
-] {
+/// The function through which the engine runs each node.
+macro_rules! evaluate_function {
+    () => {
+        "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_INS0_10ReadyQueueEE"
+    };
+}
+
+hook!((evaluate_function!()) {
     fn(engine, task, node, inputs, queue) -> (), |real| {
-        let _busy = gate::enter_node();
         // SAFETY: the engine holds the node until this call returns.
         let _node = InNode::begin(unsafe { Node::at(node) });
         real(engine, task, node, inputs, queue)
     }
 });
 
+/// Whether PyTorch has the function that the hook above stands in front of.
+pub fn is_bound() -> bool {
+    let name = std::ffi::CStr::from_bytes_with_nul(concat!(evaluate_function!(), "\0").as_bytes());
+    name.is_ok_and(|name| Real::new(name).find().is_some())
+}
+
 /// A `std::vector`: returned through a hidden pointer, as this is, and safe to move.
 #[repr(C)]
 struct Tensors([usize; 3]);
 
 fn execute(call: impl FnOnce() -> Tensors) -> Tensors {
-    let _idle = gate::rest();
     let _caller = InBackward::begin();
     call()
 }
 
-hooks!([
-    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_",
-] {
+hook!((
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
+) {
     fn(engine, roots, inputs, keep, create, accumulate, outputs) -> Tensors, |real| {
         execute(|| real(engine, roots, inputs, keep, create, accumulate, outputs))
     }
 });
 
 // Newer versions take one more flag.
-hooks!([
-    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b",
-] {
+hook!((
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b"
+) {
     fn(engine, roots, inputs, keep, create, accumulate, outputs, flag) -> Tensors, |real| {
         execute(|| real(engine, roots, inputs, keep, create, accumulate, outputs, flag))
     }

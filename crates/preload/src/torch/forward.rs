@@ -7,7 +7,7 @@ use vramtrace::ledger::capture::ChainId;
 use vramtrace::options::Options;
 
 use super::real::Real;
-use super::{backward, tensors};
+use super::{backward, graph, tensors};
 
 /// A node that is older than this many others has lost its forward line.
 const REMEMBERED: usize = 1 << 17;
@@ -74,6 +74,10 @@ extern "C-unwind" fn next_sequence_number() -> u64 {
     static REAL: Real = Real::new(c"_ZN2at15sequence_number17get_and_incrementEv");
     // SAFETY: this is `uint64_t at::sequence_number::get_and_increment()`.
     let sequence = unsafe { std::mem::transmute::<usize, extern "C-unwind" fn() -> u64>(REAL.require())() };
+    static PREPARED: AtomicBool = AtomicBool::new(false);
+    if !PREPARED.load(Relaxed) && !PREPARED.swap(true, Relaxed) {
+        graph::prepare();
+    }
     if is_wanted()
         && let Some(mut entry) = record::enter()
     {

@@ -3,8 +3,9 @@
 //! Each hook calls the real function, and is `C-unwind` so that C++ exceptions pass through it.
 
 mod backward;
+mod classes;
 mod forward;
-pub mod gate;
+pub mod graph;
 mod node;
 pub mod real;
 pub mod tensors;
@@ -29,5 +30,4 @@ pub fn note_thread_counts() {
 pub fn forked() {
     forward::forget();
     backward::forget();
-    gate::reset();
 }

@@ -1,0 +1,129 @@
+//! Gives each block to one of the holders that claim it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use vramtrace::ledger::capture::{Holder, Holding, OriginId, Role, Step};
+
+use crate::claims::{self, Claim};
+use crate::cuts::Held;
+use crate::paths::{PathId, Paths};
+use crate::picture::{Kind, Picture, Rank, Vertex};
+
+const MOST_OTHERS: usize = 32;
+
+/// One origin's blocks that have the same holder, role and parameter.
+type Group = (OriginId, Option<PathId>, Option<Role>, Option<PathId>);
+
+pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding> {
+    let mut kept = FxHashMap::<(OriginId, PathId), u64>::default();
+    for (block, held) in picture.blocks.iter().zip(held) {
+        held.claims
+            .iter()
+            .for_each(|claim| *kept.entry((block.origin, claim.holder)).or_default() += block.size);
+    }
+    let chosen: Vec<Option<&Claim>> = (picture.blocks.iter().zip(held))
+        .map(|(block, held)| choose(&held.claims, |claim| kept[&(block.origin, claim.holder)]))
+        .collect();
+
+    let roles = roles(picture);
+    let mut groups = BTreeMap::<Group, Vec<usize>>::new();
+    for (at, block) in picture.blocks.iter().enumerate().filter(|(_, block)| block.size > 0) {
+        let claim = chosen[at];
+        if picture.omits_results && claim.is_some_and(|claim| is_result(picture, paths, claim)) {
+            continue;
+        }
+        let is_saved = claim.is_some_and(|claim| paths.last(claim.holder) == Some(&Step::Saved));
+        let (role, parameter) = match roles.get(&(at as Vertex)) {
+            Some(&(role, parameter)) => (Some(role), parameter.and_then(|block| chosen[block as usize])),
+            None => (is_saved.then_some(Role::Activation), None),
+        };
+        let group = (block.origin, claim.map(|claim| claim.holder), role, parameter.map(|claim| claim.path));
+        groups.entry(group).or_default().push(at);
+    }
+
+    let holding = |((origin, holder, role, parameter), blocks): (Group, Vec<usize>)| {
+        let bytes = |counts: &dyn Fn(&Held) -> bool| {
+            blocks.iter().filter(|&&at| counts(&held[at])).map(|&at| picture.blocks[at].size).sum()
+        };
+        let unheld = Holding {
+            origin,
+            role,
+            bytes: bytes(&|_| true),
+            blocks: blocks.len() as u64,
+            ..Holding::default()
+        };
+        let Some(holder) = holder else { return unheld };
+        let claims: Vec<_> = blocks.iter().filter_map(|&at| chosen[at]).collect();
+        let (path, growing) = paths.holder(holder, claims::growing_entries(&claims));
+        Holding {
+            container: Some(growing.unwrap_or_else(|| last_container(&path)) as u32),
+            holder: Some(path),
+            retained_bytes: Some(bytes(&|held| held.is_alone)),
+            also: others(picture, held, &blocks, holder).map(|other| paths.holder(other, None).0).collect(),
+            parameter: parameter.map(|path| paths.holder(path, None).0),
+            ..unheld
+        }
+    };
+    groups.into_iter().map(holding).collect()
+}
+
+/// The cheapest claim, unless a dearer one keeps half as much again of the block's origin. `loss` keeps one step's
+/// graph and `total` keeps them all, so `total` is the holder even of the last.
+fn choose(claims: &[Claim], kept: impl Fn(&Claim) -> u64) -> Option<&Claim> {
+    let has_model = claims.iter().any(|claim| claim.is_model);
+    let candidates = claims.iter().filter(|claim| claim.is_model == has_model);
+    candidates.reduce(|best, other| if 2 * kept(other) >= 3 * kept(best) { other } else { best })
+}
+
+/// Whether the path begins at a tensor that an operator has just returned.
+fn is_result(picture: &Picture, paths: &Paths, claim: &Claim) -> bool {
+    paths.rank(claim.holder) == Rank::Unnamed
+        && picture.root(claim.link).is_some_and(|root| picture.object(root.to).kind == Kind::Tensor)
+}
+
+/// By block: its role, and the block of the parameter that it belongs to.
+fn roles(picture: &Picture) -> FxHashMap<Vertex, (Role, Option<Vertex>)> {
+    let blocks = |tensor| {
+        let onward = picture.edges_of(tensor).iter().map(|edge| edge.to);
+        onward.filter(|&to| (to as usize) < picture.blocks.len())
+    };
+    let mut roles = FxHashMap::default();
+    for &(tensor, role, parameter) in &picture.roles {
+        // A tensor's first block is its data. Any others are the native heap that describes it.
+        if let Some(block) = blocks(tensor).next() {
+            roles.entry(block).or_insert((role, parameter.and_then(|parameter| blocks(parameter).next())));
+        }
+    }
+    roles
+}
+
+/// Where no collection has several of the blocks, what grows is the last thing that the user can name.
+fn last_container(path: &Holder) -> usize {
+    let is_beyond = |step: &Step| matches!(step, Step::Graph | Step::Saved | Step::View | Step::Repeat(_));
+    let named = &path.steps[..path.steps.iter().position(is_beyond).unwrap_or(path.steps.len())];
+    named.len() - usize::from(named.last().is_some_and(Step::is_entry))
+}
+
+/// Each other holder that keeps most of the blocks, and the lesser ones too if together they do.
+fn others(
+    picture: &Picture,
+    held: &[Held],
+    blocks: &[usize],
+    holder: PathId,
+) -> impl Iterator<Item = PathId> {
+    let size = |&at: &usize| picture.blocks[at].size;
+    let rivals =
+        |at: usize| held[at].claims.iter().map(|claim| claim.holder).filter(move |&other| other != holder);
+    let mut kept = BTreeMap::<PathId, u64>::new();
+    for at in blocks {
+        rivals(*at).for_each(|other| *kept.entry(other).or_default() += size(at));
+    }
+    let half = blocks.iter().map(size).sum::<u64>() / 2;
+    let with_lesser = blocks.iter().filter(|&&at| rivals(at).any(|other| kept[&other] <= half));
+    let least = if with_lesser.map(size).sum::<u64>() > half { 0 } else { half };
+    let mut others: Vec<_> = kept.into_iter().filter(|&(_, bytes)| bytes > least).collect();
+    others.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    others.into_iter().take(MOST_OTHERS).map(|(other, _)| other)
+}

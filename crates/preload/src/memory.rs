@@ -1,0 +1,98 @@
+//! Reads this process's memory through the kernel, so that a wrong address gives `None` and never a fault.
+//!
+//! Other threads may change or free what is being read. A reader keeps the pages that it has seen, so use one for
+//! a moment only.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+const PAGE: usize = 4096;
+pub const WORD: usize = size_of::<usize>();
+const CACHED_PAGES: usize = 256;
+const LONGEST_NAME: usize = 256;
+
+pub struct Memory {
+    pid: libc::pid_t,
+    /// For a sandbox that refuses `process_vm_readv`.
+    file: Option<File>,
+    /// For each place in the cache: the page's number, and whether it could be read.
+    tags: Vec<(usize, bool)>,
+    pages: Vec<u8>,
+}
+
+impl Memory {
+    /// `None` if the kernel allows neither way of reading.
+    pub fn new() -> Option<Self> {
+        let pid = std::process::id() as libc::pid_t;
+        let mut memory = Self {
+            pid,
+            file: None,
+            tags: vec![(0, false); CACHED_PAGES],
+            pages: vec![0; CACHED_PAGES * PAGE],
+        };
+        if memory.word(memory.tags.as_ptr() as usize).is_none() {
+            memory.file = Some(File::open("/proc/self/mem").ok()?);
+            memory.tags.fill((0, false));
+        }
+        Some(memory)
+    }
+
+    fn page(&mut self, number: usize) -> Option<&[u8]> {
+        let place = number % CACHED_PAGES;
+        let page = &mut self.pages[place * PAGE..][..PAGE];
+        if self.tags[place].0 != number {
+            let is_read = match &self.file {
+                Some(file) => file.read_exact_at(page, (number * PAGE) as u64).is_ok(),
+                None => {
+                    let local = libc::iovec { iov_base: page.as_mut_ptr().cast(), iov_len: PAGE };
+                    let remote = libc::iovec { iov_base: (number * PAGE) as *mut _, iov_len: PAGE };
+                    // SAFETY: the kernel writes only to `page`, and checks the other address.
+                    unsafe { libc::process_vm_readv(self.pid, &local, 1, &remote, 1, 0) == PAGE as isize }
+                }
+            };
+            self.tags[place] = (number, is_read);
+        }
+        self.tags[place].1.then_some(page)
+    }
+
+    pub fn byte(&mut self, address: usize) -> Option<u8> {
+        is_possible(address).then(|| self.page(address / PAGE))?.map(|page| page[address % PAGE])
+    }
+
+    pub fn word(&mut self, address: usize) -> Option<usize> {
+        if !is_pointer(address) {
+            return None;
+        }
+        self.page(address / PAGE)?[address % PAGE..].first_chunk().copied().map(usize::from_ne_bytes)
+    }
+
+    /// The word that lies so many bytes into an object.
+    pub fn at(&mut self, object: usize, offset: usize) -> Option<usize> {
+        is_pointer(object).then(|| self.word(object.wrapping_add(offset)))?
+    }
+
+    /// An object's word, by its index.
+    pub fn field(&mut self, object: usize, index: usize) -> Option<usize> {
+        self.at(object, index.wrapping_mul(WORD))
+    }
+
+    /// Up to `count` words: fewer if the memory ends.
+    pub fn words(&mut self, address: usize, count: usize) -> Vec<usize> {
+        (0..count).map_while(|index| self.field(address, index)).collect()
+    }
+
+    /// The start of a C string.
+    pub fn name(&mut self, address: usize) -> Vec<u8> {
+        (0..LONGEST_NAME)
+            .map_while(|at| self.byte(address.wrapping_add(at)).filter(|&byte| byte != 0))
+            .collect()
+    }
+}
+
+fn is_possible(address: usize) -> bool {
+    (PAGE..1 << 57).contains(&address)
+}
+
+pub fn is_pointer(word: usize) -> bool {
+    is_possible(word) && word.is_multiple_of(WORD)
+}

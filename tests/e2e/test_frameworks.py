@@ -1,0 +1,38 @@
+"""Holders in programs on real frameworks."""
+
+import json
+
+from support import ALARMS, PROGRAMS, PYTHON, ROOT, traced
+
+HERE = PROGRAMS / "holders"
+
+
+def test_a_trainer_callbacks_own_list_is_the_container(tmp_path):
+    (leak,) = traced(tmp_path / "out", PYTHON, HERE / "in_trainer.py", tmp_path).findings(*ALARMS)
+    samples = "trainer.callback_handler.callbacks[*].samples"
+    assert (leak["holder"], leak["container"], leak["also_held_by"]) == (f"{samples}[*]", samples, [])
+    assert leak["retained_bytes"] == leak["bytes"]
+    assert f"bound {samples}," in leak["advice"]
+
+
+def test_a_lightning_module_is_named_as_the_user_names_it(tmp_path):
+    (leak,) = traced(tmp_path, PYTHON, HERE / "in_lightning.py").findings(*ALARMS)
+    assert (leak["holder"], leak["container"], leak["also_held_by"]) == (
+        "model.outputs[*]",
+        "model.outputs",
+        [],
+    )
+
+
+def test_a_jupyter_kernel_gets_every_reference_that_must_be_cut(tmp_path):
+    report = tmp_path / "report.json"
+    traced(
+        tmp_path / "out", PYTHON, HERE / "in_notebook.py", report, env={"PYTHONPATH": str(ROOT / "python")}
+    )
+    (process,) = json.loads(report.read_text())["processes"]
+    findings = {finding["holder"]: finding for finding in process["findings"]}
+    models = findings["Out[*].parameters()"]
+    assert models["retained_bytes"] == 0
+    assert {f"_{cell}.parameters()" for cell in range(3, 9)} <= set(models["also_held_by"])
+    assert "results['best/epoch']" in findings
+    assert [holder for holder in findings if holder and holder.startswith("table._mgr.blocks")]
