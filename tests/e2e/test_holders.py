@@ -10,7 +10,7 @@ from support import PROGRAMS, PYTHON, ROOT, line_of, traced, vramtrace
 
 HERE = PROGRAMS / "holders"
 PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
-ANSWER = re.compile(r"# holder: (?P<holder>.*?)(?: as (?P<role>\w+))?(?: also (?P<also>.*))?$")
+ANSWER = re.compile(r"# holder: (?P<holder>.*?)(?: as (?P<role>\w+))?(?: also (?P<also>.*))?(?:  # noqa.*)?$")
 
 
 def process_in(path):

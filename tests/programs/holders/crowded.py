@@ -1,4 +1,4 @@
-"""Leaks at several depths beside a graph a million nodes deep and ten million objects, some of them frozen."""
+"""Holders at several depths, beside a graph a million nodes deep and ten million objects."""
 
 import gc
 import os

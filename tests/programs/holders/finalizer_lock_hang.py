@@ -1,4 +1,4 @@
-"""A worker drops objects whose `__del__` wants the logging lock, which the main thread holds most of the time.
+"""A worker drops objects whose `__del__` wants the logging lock, which the main thread mostly holds.
 
 A finaliser that ran on a thread of vramtrace's, while the main thread waited for that thread, would hang.
 """

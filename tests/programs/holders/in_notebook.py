@@ -1,4 +1,4 @@
-"""In a real Jupyter kernel, a cell whose value is its model is run six times. A DataFrame keeps a tensor too."""
+"""In a real Jupyter kernel, a cell whose value is its model is run six times."""
 
 import sys
 

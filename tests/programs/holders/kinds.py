@@ -289,7 +289,7 @@ def drop_cycles():
     x.grad = x * 2
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor, lambda tensor: tensor):
         torch.sigmoid(weight)
-        # holder: a tensor -> autograd graph -> packed by a saved-tensor hook -> the same tensor (a cycle in C++)
+        # holder: a tensor -> autograd graph -> packed by a saved-tensor hook -> the same tensor (a cycle in C++)  # noqa: E501
 
 
 drop_cycles()

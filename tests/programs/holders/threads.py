@@ -1,6 +1,6 @@
 """Threads that train, convert, swap and drop modules while walks are forced.
 
-The threads take turns in a fixed order, so that the peak is the same in every run. The walks come at any moment.
+The threads take turns, so that the peak is the same in every run. The walks come at any moment.
 """
 
 import copy
