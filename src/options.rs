@@ -38,6 +38,8 @@ pub struct Options {
     pub leak_threshold: u64,
     /// `VRAMTRACE_SUPPRESSIONS`
     pub suppressions: Option<PathBuf>,
+    /// `VRAMTRACE_USER_PACKAGES`: installed Python packages that are the user's own code.
+    pub user_packages: Vec<String>,
 }
 
 impl Options {
@@ -54,6 +56,7 @@ impl Options {
             fail_on_leak: reader.parsed("VRAMTRACE_FAIL_ON_LEAK", parse_switch, false),
             leak_threshold: reader.parsed("VRAMTRACE_LEAK_THRESHOLD", parse_size, 0),
             suppressions: reader.value("VRAMTRACE_SUPPRESSIONS").map(PathBuf::from),
+            user_packages: reader.parsed("VRAMTRACE_USER_PACKAGES", parse_packages, Vec::new()),
         };
         (options, reader.bad)
     }
@@ -137,6 +140,16 @@ pub fn parse_switch(text: &str) -> Result<bool, String> {
         "0" | "off" | "false" | "no" => Ok(false),
         _ => Err("expected on or off".into()),
     }
+}
+
+/// The names by which packages are imported, with commas or spaces between them.
+fn parse_packages(text: &str) -> Result<Vec<String>, String> {
+    let names = text.split([',', ' ']).filter(|name| !name.is_empty()).map(|name| name.replace('-', "_"));
+    let checked = |name: String| name.chars().all(|c| c.is_alphanumeric() || c == '_').then_some(name);
+    names
+        .map(checked)
+        .collect::<Option<_>>()
+        .ok_or_else(|| "expected the names of top-level packages, such as myproject,mylib".into())
 }
 
 /// A size as people type it: `2GiB`, `2 gb`, `2G`, `1.5m`, `4096`. All units are powers of 1,024.

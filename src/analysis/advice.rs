@@ -5,7 +5,7 @@ use super::context::Context;
 use super::growth::is_on_heap;
 use super::phases::Phase;
 use super::trend::MIN_RISES;
-use super::{Finding, Memory, Verdict, paths};
+use super::{Finding, Memory, Verdict, paths, remedies};
 use crate::ledger::capture::{Holder, Role, Root, Step, Way};
 
 const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
@@ -43,6 +43,12 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
 }
 
 fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> String {
+    let holding = claims.iter().find_map(|claim| claim.holding.filter(|holding| holding.holder.is_some()));
+    let unedited =
+        holding.filter(|holding| holding.stores.is_empty()).and_then(|holding| holding.holder.as_ref());
+    if let Some(remedy) = unedited.and_then(remedies::remedy_for) {
+        return format!("{remedy}; {NO_HELP}");
+    }
     if claims[0].growing.is_some_and(|growing| growing.by_copying) {
         return format!(
             "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh; {NO_HELP}"
@@ -50,7 +56,8 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
     }
     let Some(path) = &finding.path else { return unheld(context, claims).into() };
     // The finding's path may stop short, at what several holders share.
-    let whole = claims.iter().find_map(|claim| claim.holding?.holder.as_ref()).unwrap_or(path);
+    let whole = holding.and_then(|holding| holding.holder.as_ref()).unwrap_or(path);
+    let is_scalar = holding.is_some_and(|holding| holding.is_scalar);
     let has = |is_it: fn(&Step) -> bool| whole.all_steps().any(is_it);
     let steps = finding.container_steps.unwrap_or(path.steps.len());
     let (growing, is_collection) = (path.prefix(steps), path.steps.get(steps).is_some_and(Step::is_entry));
@@ -59,6 +66,7 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
     let has_role =
         |role| claims.iter().any(|claim| claim.holding.is_some_and(|held| held.role == Some(role)));
+    let is_foreign = holding.is_some_and(|holding| holding.is_foreign);
     let is_native_cycle = matches!(path.root, Root::NativeCycle { .. });
     let fix = if is_native_cycle && has(|step| *step == Step::Gradient) {
         "use torch.autograd.grad(..., create_graph=True) in place of backward(create_graph=True), or set .grad \
@@ -69,8 +77,6 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
             .into()
     } else if is_native_cycle {
         "break the cycle: set one of its links to None when you are done, or make it a weakref".into()
-    } else if path.root == Root::AtExit {
-        "atexit keeps each callback until the program ends; call atexit.unregister on it once it is not needed".into()
     } else if has(|step| matches!(step, Step::Frame { .. }) || step.is_attribute("__traceback__")) {
         "store str(error), not the exception: its traceback keeps every frame's tensors".into()
     } else if let Some(argument) = default {
@@ -96,18 +102,21 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         format!(
             "the functions in {container} keep the tensors that they mention; let them capture plain numbers"
         )
-    } else if is_collection && has(|step| *step == Step::Graph) {
+    } else if has(|step| *step == Step::Graph) && !is_foreign {
+        let (value, effect) = match (is_scalar, is_collection) {
+            (true, true) => (".item()", "each entry keeps its step's whole graph"),
+            (false, true) => (".detach().cpu()", "each entry keeps its step's whole graph"),
+            (true, false) => (".item()", "it links every step's graph"),
+            (false, false) => (".detach()", "it links every step's graph"),
+        };
         format!(
-            "put .item() or .detach() on what you add to {container}: each entry keeps its step's whole graph. \
-             If you never call backward, run under torch.no_grad()"
+            "put {value} on what you store in {container}: {effect}. If you never call backward, run under torch.no_grad()"
         )
-    } else if has(|step| *step == Step::Graph) {
+    } else if has(|step| *step == Step::View) && !is_foreign {
+        let copy = if finding.memory == Memory::Host { "" } else { ", or store .cpu() there" };
         format!(
-            "store .item() or .detach() in {container}, which links every step's graph; if you never call backward, \
-             run under torch.no_grad()"
+            "empty or bound {container}{copy}: a view keeps all of the tensor that it was cut from, and a .clone() would still pile up"
         )
-    } else if has(|step| *step == Step::View) {
-        format!("store a .clone() in {container}: a view keeps all of the tensor that it was cut from")
     } else if matches!(path.root, Root::Native { .. }) {
         "native code, such as an extension, keeps references to these tensors".into()
     } else if let Some(optimizer) = optimizer_of(&growing, claims, finding) {
@@ -118,6 +127,10 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         format!(
             "{} gains layers each step; make them once, in __init__",
             paths::in_its_scope(&growing.prefix(steps - 1))
+        )
+    } else if is_foreign {
+        format!(
+            "{container} belongs to a library, and no line of yours names it; look for that library's way to reset or bound it"
         )
     } else if has_role(Role::Parameter) || has_role(Role::OptimizerState) {
         format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
@@ -136,12 +149,12 @@ fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> Strin
         format!(
             "ever more calls of {function}() are running, in threads that never end or in recursion; let them return"
         )
-    } else if is_on_heap(context.capture.origin(claims[0].origin).space.kind) {
-        format!("empty or bound {container}")
-    } else if finding.memory == Memory::Host {
+    } else if is_scalar {
         format!("empty or bound {container}, or store .item() there if you need every step's value")
+    } else if finding.memory == Memory::Host {
+        format!("empty or bound {container}")
     } else {
-        format!("empty or bound {container}, or store .item() or .cpu() there if you need every step's value")
+        format!("empty or bound {container}, or store .cpu() there if you need every step's value")
     };
     format!("{fix}; {NO_HELP}")
 }

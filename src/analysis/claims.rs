@@ -51,7 +51,7 @@ pub fn claims<'a>(context: &Context<'a>) -> Vec<Claim<'a>> {
 }
 
 /// Gives what no Python object holds to the cache of PyTorch's that made it.
-fn name_caches(context: &Context, claims: &mut [Claim]) {
+pub fn name_caches(context: &Context, claims: &mut [Claim]) {
     let is_bare_tensor = |path: &Holder| matches!(&path.root, Root::Native { class } if class == "tensor");
     let is_nameless = |claim: &Claim| {
         claim.library.is_none()

@@ -92,6 +92,18 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
         ours.segments.append(&mut theirs.segments);
         ours.segments.sort_by_key(|segment| segment.address);
     }
+    if let Some((ours, mut theirs)) = process.now.as_mut().zip(other.now) {
+        ours.findings.append(&mut theirs.findings);
+        for device in theirs.devices {
+            match ours.devices.iter_mut().find(|own| own.index == device.index) {
+                Some(own) => {
+                    own.live_bytes = own.live_bytes.saturating_add(device.live_bytes);
+                    own.reserved_bytes = own.reserved_bytes.saturating_add(device.reserved_bytes);
+                }
+                None => ours.devices.push(device),
+            }
+        }
+    }
     process.simulated |= other.simulated;
     process.facts.append(&mut other.facts);
     process.out_of_memory.append(&mut other.out_of_memory);
@@ -102,6 +114,8 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
 
 fn thin(process: &mut ProcessReport) {
     process.timeline = Vec::new();
+    let now = process.now.iter_mut().flat_map(|now| &mut now.findings);
+    now.flat_map(|finding| &mut finding.sites).for_each(|site| site.stack = Vec::new());
     for finding in &mut process.findings {
         finding.timeline = Vec::new();
         finding.sites.iter_mut().for_each(|site| site.stack = Vec::new());

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::claims::Claim;
 use super::context::Context;
 use super::history::{share, total};
-use super::{Finding, Verdict, comprehensions, paths};
-use crate::ledger::capture::{Holder, Holding, Kind, Role, Step};
+use super::{Finding, StoredAt, Verdict, comprehensions, paths};
+use crate::ledger::capture::{Holder, Holding, Kind, Role, Step, Store};
 
 /// `claims` are the finding's, largest first.
 pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
@@ -41,6 +41,9 @@ pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) 
     finding.also_held_by = others(&holdings, held[0], finding.bytes).map(Holder::to_string).collect();
     finding.retained_bytes = retained(&holdings);
     let container = container(&holdings, held[0], &path);
+    if finding.verdict == Verdict::Leak {
+        finding.stored_at = stored_at(&holdings, &path.prefix(container), finding);
+    }
     let path = comprehensions::named(context.capture, claims[0].origin, &path).unwrap_or(path);
     finding.set_holder(path, (finding.verdict == Verdict::Leak).then_some(container));
 }
@@ -108,6 +111,35 @@ fn container(holdings: &[(&Holding, u64)], first: &Holder, path: &Holder) -> usi
     }
     // A dictionary that gains a few named keys shows only in that its holders were folded into one.
     (0..steps).find(|&at| path.steps[at] != first.steps[at]).unwrap_or(steps)
+}
+
+/// Of several statements that store to the container, the one that follows the allocation in the same function.
+fn stored_at(holdings: &[(&Holding, u64)], container: &Holder, finding: &Finding) -> Option<StoredAt> {
+    let is_own = |holding: &&Holding| {
+        paths::container(holding)
+            .is_some_and(|own| own.root == container.root && own.steps.len() <= container.steps.len() + 1)
+    };
+    let stores = &holdings
+        .iter()
+        .map(|&(holding, _)| holding)
+        .filter(is_own)
+        .find(|holding| !holding.stores.is_empty())?
+        .stores;
+    let distance = |store: &Store| {
+        let function = store.function.as_deref().unwrap_or("<module>");
+        let frames = finding.sites.iter().flat_map(|site| &site.stack);
+        let around =
+            frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && frame.function == function);
+        around.filter_map(|frame| frame.line).map(|line| (store.line < line, store.line.abs_diff(line))).min()
+    };
+    let (store, certain) = match &stores[..] {
+        [only] => (only, only.is_direct),
+        _ => (
+            stores.iter().filter(|store| distance(store).is_some()).min_by_key(|store| distance(store))?,
+            false,
+        ),
+    };
+    Some(StoredAt { file: store.file.clone(), line: store.line, source: store.source.clone(), certain })
 }
 
 fn role_name(role: Role) -> &'static str {

@@ -5,7 +5,7 @@ use super::history::total;
 use super::stairs::Stairs;
 use super::trend::MIN_RISES;
 use super::words::{counted, size};
-use super::{ProcessReport, Site, paths};
+use super::{ProcessReport, Site, is_users_file, paths};
 use crate::ledger::capture::{Ending, Way, file_name};
 
 pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
@@ -16,6 +16,13 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
     }
     if capture.process.ending == Ending::Cut && capture.process.way != Way::Snapshot {
         notes.push("the process ended without running its exit handlers, as when it is killed".into());
+    }
+    let changed = capture.process.sources.iter().filter(|file| file.is_changed);
+    for file in changed.filter(|file| is_users_file(&file.path, &capture.process.user_packages)).take(3) {
+        notes.push(format!(
+            "{} was changed after the program started, so some of its lines are not quoted",
+            file_name(&file.path)
+        ));
     }
     let dropped = capture.dropped;
     for (count, noun, outcome) in [

@@ -62,7 +62,7 @@ fn by_parameter(walk: &Walk) -> BTreeMap<&Holder, Vec<&Holding>> {
 }
 
 /// From the file that allocated the state.
-fn optimizer_name(context: &Context, holding: &Holding) -> Option<&'static str> {
+pub fn optimizer_name(context: &Context, holding: &Holding) -> Option<&'static str> {
     const NAMES: [&str; 10] =
         ["Adam", "AdamW", "SGD", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "Adafactor"];
     let frames = context.capture.frames_of(context.capture.origin(holding.origin).python);

@@ -49,6 +49,7 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
         }
     }
     report.parameters = parameters::costs(&context);
+    report.now = super::now::now(&context, &report);
     let mut notes = notes::notes(&context, &report);
     let doubt = notes::doubt(&context);
     report.is_in_doubt = doubt.is_some();

@@ -72,17 +72,24 @@ pub fn installed_path(file: &str) -> Option<&str> {
 pub fn standing(capture: &Capture, frame: &Frame, call: Option<&Call>) -> Standing {
     let file = call.and_then(|call| call.file.as_deref());
     match frame.place {
-        Place::Python { .. } => python_standing(&with_slashes(file.unwrap_or_default())),
+        Place::Python { .. } => {
+            python_standing(&with_slashes(file.unwrap_or_default()), &capture.process.user_packages)
+        }
         _ => native_standing(module_of(capture, frame), call.map_or("", |call| &call.function), file),
     }
 }
 
 /// Whether a Python file is the user's own.
-pub fn is_users_file(file: &str) -> bool {
-    python_standing(file) == Standing::User
+pub fn is_users_file(file: &str, user_packages: &[String]) -> bool {
+    python_standing(file, user_packages) == Standing::User
 }
 
-fn python_standing(file: &str) -> Standing {
+/// The top-level package or module of an installed Python file.
+pub fn installed_package(file: &str) -> Option<&str> {
+    installed_path(file)?.split(['/', '.']).next()
+}
+
+fn python_standing(file: &str, user_packages: &[String]) -> Standing {
     // PyTorch is also run from source trees and archives.
     const TORCH: [&str; 8] = [
         "/torch/nn/",
@@ -97,6 +104,9 @@ fn python_standing(file: &str) -> Standing {
     const STANDARD: [&str; 3] = ["/lib/python3", "/lib64/python3", "/Lib/"];
     const GENERATED: [&str; 3] = ["/torchinductor_", "<eval_with_key>", "/transformers_modules/"];
     match installed_path(file) {
+        Some(_) if user_packages.iter().any(|own| Some(own.as_str()) == installed_package(file)) => {
+            Standing::User
+        }
         Some(path) if path.starts_with("torch/") => Standing::Framework,
         Some(path) if path.starts_with("vramtrace/") => Standing::Runtime,
         Some(_) => Standing::Package,

@@ -169,6 +169,10 @@ impl Catalog {
         id
     }
 
+    pub fn python_frames(&self) -> Vec<Frame> {
+        self.frames.iter().filter(|frame| matches!(frame.place, Place::Python { .. })).cloned().collect()
+    }
+
     pub fn origin_of(&self, id: OriginId) -> Origin {
         self.origins.get(id.0 as usize).copied().unwrap_or_default()
     }

@@ -25,6 +25,7 @@ pub use live::{Ledger, Observers, Ticket, Writer};
 pub use replay::Replay;
 pub use resolve::{Resolver, read_sources, resolve};
 pub use save::{write, write_linked};
+pub use source::Source;
 
 /// The standard mutex rather than `parking_lot`'s, whose table of waiters a forked child may find locked.
 /// A panic stops recording, so poison tells nothing more.

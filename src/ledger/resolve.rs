@@ -1,11 +1,12 @@
 //! Gives a capture's frames their names and source lines, so that it needs no other file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use rustc_hash::FxHashMap;
 
-use super::capture::{Call, Capture, ModuleId, Place};
+use super::capture::{Call, Capture, ModuleId, Place, Process, SourceFile};
 use super::source::Source;
 use crate::stack::symbols;
 
@@ -37,6 +38,7 @@ fn resolve_except(capture: &mut Capture, is_known: impl Fn(&Place) -> bool) {
     if !capture.process.resolved {
         name_native_frames(capture, is_known);
         read_sources(capture, |_| true);
+        name_cells(capture);
         capture.process.resolved = true;
     }
 }
@@ -65,19 +67,61 @@ fn name_native_frames(capture: &mut Capture, is_known: impl Fn(&Place) -> bool) 
     }
 }
 
-/// Fills in source lines and loops, from those files that `may_read` allows.
+/// Fills in source lines and loops: those that were read while the program ran, and the rest from the files that
+/// `may_read` allows. A file that has been written since recording began is not quoted.
 pub fn read_sources(capture: &mut Capture, may_read: impl Fn(&str) -> bool) {
-    let directory = Path::new(&capture.process.directory);
+    let Process { directory, began_unix_millis: began, sources: recorded, .. } = &mut capture.process;
+    let quoted = recorded
+        .iter()
+        .flat_map(|file| file.lines.iter().map(|line| ((file.path.as_str(), line.line), line)));
+    let quoted: FxHashMap<_, _> = quoted.collect();
+    let mut changed: BTreeSet<String> =
+        recorded.iter().filter(|file| file.is_changed).map(|file| file.path.clone()).collect();
     let mut sources = FxHashMap::<String, Option<Source>>::default();
     for call in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls) {
         let (Some(file), Some(line), None) = (&call.file, call.line, &call.source) else { continue };
+        if let Some(known) = quoted.get(&(file.as_str(), line)) {
+            (call.source, call.loops) = (Some(known.text.clone()), known.loops.clone());
+            continue;
+        }
         if !may_read(file) {
             continue;
         }
-        let source = sources.entry(file.clone()).or_insert_with(|| Source::read(&directory.join(file)));
+        let source = sources.entry(file.clone()).or_insert_with(|| {
+            let path = Path::new(directory).join(file);
+            let written =
+                path.metadata().and_then(|file| file.modified()).ok()?.duration_since(UNIX_EPOCH).ok()?;
+            if *began > 0 && written.as_millis() > u128::from(*began) {
+                changed.insert(file.clone());
+            }
+            Source::read(&path).filter(|_| !changed.contains(file))
+        });
         if let Some(source) = source {
             call.source = source.text(line);
             call.loops = source.loops_around(line);
+        }
+    }
+    // The frames have the lines now.
+    recorded.retain(|file| file.name.is_some());
+    recorded.iter_mut().for_each(|file| file.lines.clear());
+    recorded.extend(changed.into_iter().map(|path| SourceFile {
+        path,
+        is_changed: true,
+        ..SourceFile::default()
+    }));
+}
+
+/// Calls a notebook's cells `In[7]`, in place of the temporary paths that their code has.
+fn name_cells(capture: &mut Capture) {
+    let cells = capture.process.sources.iter().filter_map(|file| Some((&file.path, file.name.as_ref()?)));
+    let names: FxHashMap<_, _> = cells.collect();
+    let in_frames =
+        capture.frames.iter_mut().flat_map(|frame| &mut frame.calls).flat_map(|call| &mut call.file);
+    let holdings = capture.walks.iter_mut().flat_map(|walk| &mut walk.holdings);
+    for file in in_frames.chain(holdings.flat_map(|holding| &mut holding.stores).map(|store| &mut store.file))
+    {
+        if let Some(&name) = names.get(file) {
+            file.clone_from(name);
         }
     }
 }

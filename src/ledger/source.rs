@@ -27,8 +27,29 @@ impl Source {
         (is_program || bytes.starts_with(b"#!")).then(|| Self::new(&String::from_utf8_lossy(&bytes)))
     }
 
-    fn new(text: &str) -> Self {
+    pub fn new(text: &str) -> Self {
         Self { lines: text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect() }
+    }
+
+    pub fn lines(&self) -> &[String] {
+        &self.lines
+    }
+
+    /// Whether an expression could begin and end at these columns of a line. An edit that moved the line seldom
+    /// leaves that true.
+    pub fn has_expression(&self, line: u32, (start, end): (Option<usize>, Option<usize>)) -> bool {
+        let Some(text) = (line as usize).checked_sub(1).and_then(|index| self.lines.get(index)) else {
+            return false;
+        };
+        let is_letter =
+            |at: Option<&u8>| at.is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+        let bytes = text.as_bytes();
+        let is_edge =
+            |at: usize| at <= bytes.len() && !(is_letter(bytes[..at].last()) && is_letter(bytes.get(at)));
+        start.is_none_or(|at| is_edge(at) && bytes.get(at).is_some_and(|byte| !byte.is_ascii_whitespace()))
+            && end.is_none_or(|at| {
+                is_edge(at) && bytes[..at].last().is_some_and(|byte| !b" \t(,.=".contains(byte))
+            })
     }
 
     pub fn text(&self, line: u32) -> Option<String> {

@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use native::NativeReader;
 use python::PythonReader;
 pub use python::{
-    PythonActivity, PythonLayout, can_read_python, on_code_death, python_activity, python_is_ending,
-    python_layout, python_version,
+    PythonActivity, PythonLayout, can_read_python, columns_of, on_code_death, python_activity,
+    python_is_ending, python_layout, python_version,
 };
 pub use store::{ChainId, Module, ModuleId, RawFrame, StackStore, Trace};
 

@@ -63,6 +63,8 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
             retained_bytes: Some(bytes(&|held| held.is_alone)),
             also: others(picture, held, &blocks, holder).map(|other| paths.holder(other, None).0).collect(),
             parameter: parameter.map(|path| paths.holder(path, None).0),
+            model: claims.last().filter(|claim| claim.is_model).and_then(|claim| model_of(picture, claim)),
+            is_scalar: claims.iter().all(|claim| picture.scalars.contains(&picture.target(claim.link))),
             ..unheld
         }
     };
@@ -75,6 +77,12 @@ fn choose(claims: &[Claim], kept: impl Fn(&Claim) -> u64) -> Option<&Claim> {
     let has_model = claims.iter().any(|claim| claim.is_model);
     let candidates = claims.iter().filter(|claim| claim.is_model == has_model);
     candidates.reduce(|best, other| if 2 * kept(other) >= 3 * kept(best) { other } else { best })
+}
+
+/// The last link to a parameter is the one to its model. That to a gradient is the parameter's.
+fn model_of(picture: &Picture, claim: &Claim) -> Option<String> {
+    let model = picture.target(claim.link);
+    (picture.object(model).kind == Kind::Collected).then(|| picture.name(model).word().into())
 }
 
 /// Whether the path begins at a tensor that an operator has just returned.

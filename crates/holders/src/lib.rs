@@ -6,6 +6,8 @@
 //! `cycles` finds roots for what no name leads to. `tree` finds the cheapest path to each block, and `paths` folds
 //! like paths into one. `dominators` tells which blocks have no other path, and `cuts` finds the other holders of
 //! the rest. `holdings` gives each block to one of its holders.
+//!
+//! `statements` finds the source lines that store to a holder.
 #![forbid(unsafe_code)]
 
 mod claims;
@@ -16,9 +18,11 @@ mod holdings;
 mod paths;
 mod picture;
 mod referrers;
+mod statements;
 mod tree;
 
 pub use picture::{Kind, Label, LabelId, Member, Name, Object, Picture, Rank, RootReference, Vertex};
+pub use statements::stores;
 use vramtrace::ledger::capture::Holding;
 
 /// Divides the picture's blocks among their holders. Blocks that no root leads to have none.

@@ -1,6 +1,6 @@
 //! A heap as plain data.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace::ledger::capture::{Block, Role, Root, Step};
 
 /// An object's number. The blocks come first.
@@ -117,6 +117,8 @@ pub struct Picture {
     pub roles: Vec<(Vertex, Role, Option<Vertex>)>,
     /// The bytes that a tensor shows, where that is less than its block.
     pub shown: FxHashMap<Vertex, u64>,
+    /// The tensors that have one element.
+    pub scalars: FxHashSet<Vertex>,
     /// Whether to leave out what an operator has just returned, which is no part of what lasts from step to step.
     pub omits_results: bool,
     pub(crate) objects: Vec<Object>,

@@ -25,5 +25,6 @@ extern "C" fn start() {
     // SAFETY: the handler only resets this library's own state.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     vramtrace::allocator::record::on_walk_due(python::request);
+    python::note_start();
     host::start();
 }

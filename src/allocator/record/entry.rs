@@ -6,8 +6,8 @@ use super::thread::{Local, Presence};
 use super::{Ticket, observers, recording};
 use crate::ledger::Ledger;
 use crate::ledger::capture::{
-    Backward, Block, Capture, ChainId, Fault, Kind, Misuse, Moment, Origin, OriginId, OwnerId, Space, Walk,
-    WalkReason,
+    Backward, Block, Capture, ChainId, Fault, Frame, Kind, Misuse, Moment, Origin, OriginId, OwnerId,
+    SourceFile, Space, Walk, WalkReason,
 };
 
 /// The re-entry guard, and this thread's part of the ledger.
@@ -179,6 +179,18 @@ impl Entry {
 
     pub fn origin_of(&self, id: OriginId) -> Origin {
         self.read(|ledger| ledger.catalog().lock().origin_of(id))
+    }
+
+    /// The Python frames of every stack so far.
+    pub fn python_frames(&self) -> Vec<Frame> {
+        self.read(|ledger| ledger.catalog().lock().python_frames())
+    }
+
+    pub fn describe_sources(&mut self, sources: Vec<SourceFile>, user_packages: Vec<String>) {
+        self.read(|ledger| {
+            ledger
+                .update_process(|process| (process.sources, process.user_packages) = (sources, user_packages))
+        });
     }
 
     /// A device's live bytes, from the counters.

@@ -62,6 +62,8 @@ pub struct Finding {
     pub holder: Option<String>,
     /// For a leak: the part of the holder that grows.
     pub container: Option<String>,
+    /// For a leak: the statement that puts the memory in its holder.
+    pub stored_at: Option<StoredAt>,
     /// The part of `bytes` that the holder alone keeps.
     pub retained_bytes: Option<u64>,
     /// Other holders of the same memory: cutting only one frees nothing.
@@ -107,6 +109,15 @@ impl Finding {
     pub fn is_alarm(&self) -> bool {
         self.verdict.is_alarm() && self.suppressed_by.is_none()
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct StoredAt {
+    pub file: String,
+    pub line: u32,
+    pub source: String,
+    /// No other statement of the user's stores to the container.
+    pub certain: bool,
 }
 
 /// The innermost frame in the user's own code.

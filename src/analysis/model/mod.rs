@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use device::{DeviceReport, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
-pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, Verdict};
+pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, StoredAt, Verdict};
 pub use host::{Figure, HostReport, HostSplit};
 
 use crate::ledger::capture::{Ending, Way, total};
@@ -83,6 +83,8 @@ pub struct ProcessReport {
     pub host_memory: Option<HostReport>,
     /// Alarms first, then by size.
     pub findings: Vec<Finding>,
+    /// What is live at the moment of asking, or when the program's last line had run. `findings` are of its last step.
+    pub now: Option<Now>,
     /// Parameters that cost a multiple of their size, the dearest first.
     pub parameters: Vec<ParameterCost>,
     pub out_of_memory: Vec<OutOfMemoryReport>,
@@ -127,6 +129,25 @@ pub struct Point {
     /// The process's count of allocations and frees.
     pub event: u64,
     pub millis: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Now {
+    pub devices: Vec<DeviceNow>,
+    /// Those on a device add up to its live bytes. They play no part in the gate.
+    pub findings: Vec<Finding>,
+    /// "180 MiB of a deleted ResNet and its Adam state are still kept by scheduler and loss; both must go"
+    pub summary: Option<String>,
+    /// Other variables hold the memory than at the last step, or a different amount of it.
+    #[serde(skip)]
+    pub differs: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct DeviceNow {
+    pub index: u8,
+    pub live_bytes: u64,
+    pub reserved_bytes: u64,
 }
 
 /// A parameter with the gradient and the optimizer state that it brings.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, OriginId};
+use super::{Holder, Level, OriginId, Store};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,6 +44,14 @@ pub struct Holding {
     pub role: Option<Role>,
     /// For a parameter, its gradient and its optimizer state: the parameter's path.
     pub parameter: Option<Holder>,
+    /// The class of the model, if the holder is a model's parameters or buffers.
+    pub model: Option<String>,
+    /// Each tensor that the user can reach by the holder has one element.
+    pub is_scalar: bool,
+    /// The user's statements that store to the container.
+    pub stores: Vec<Store>,
+    /// The user's code never names the container, so it is a library's.
+    pub is_foreign: bool,
 }
 
 impl Holding {
@@ -61,4 +69,6 @@ pub struct Walk {
     /// What it had to leave out, and why.
     pub partial: Option<String>,
     pub holdings: Vec<Holding>,
+    /// The pages that were reserved at that moment. Format 1 does not say.
+    pub pages: Option<Vec<Level>>,
 }

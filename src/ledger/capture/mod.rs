@@ -9,6 +9,7 @@ mod incidents;
 mod origins;
 mod path;
 mod process;
+mod sources;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,8 @@ pub use origins::{
 };
 pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
+
+pub use sources::{SourceFile, SourceLine, Store};
 
 pub use crate::stack::{ChainId, Module, ModuleId};
 

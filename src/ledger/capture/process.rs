@@ -53,6 +53,10 @@ pub struct Process {
     pub warnings: Vec<String>,
     /// Its frames have been given their symbols and source lines.
     pub resolved: bool,
+    /// The lines of the user's files that were read while it ran.
+    pub sources: Vec<super::SourceFile>,
+    /// Installed packages that are the user's own code.
+    pub user_packages: Vec<String>,
 }
 
 /// What was left out at the ledger's limits.

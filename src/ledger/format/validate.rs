@@ -113,6 +113,7 @@ fn device_is_sound(capture: &Capture, device: &Device) -> bool {
 fn extras_are_sound(capture: &Capture) -> bool {
     capture.walks.iter().all(|walk| {
         walk.holdings.iter().all(|holding| has_origin(capture, holding.origin))
+            && walk.pages.as_ref().is_none_or(|pages| levels_are_sound(capture, pages))
             && sum_is_sound(walk.holdings.iter().flat_map(|holding| [holding.bytes, holding.blocks]))
     }) && capture.incidents.iter().all(|incident| match incident {
         Incident::OutOfMemory(oom) => {

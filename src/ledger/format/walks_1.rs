@@ -44,7 +44,13 @@ impl From<Walk> for capture::Walk {
                 ..Default::default()
             }
         });
-        Self { event: walk.event, reason: walk.reason, partial: walk.partial, holdings: holdings.collect() }
+        Self {
+            event: walk.event,
+            reason: walk.reason,
+            partial: walk.partial,
+            holdings: holdings.collect(),
+            pages: None,
+        }
     }
 }
 

@@ -141,7 +141,7 @@ impl<'a> Builder<'a> {
         json!({
             "verdict": finding.verdict, "is_alarm": finding.is_alarm(), "device": finding.device,
             "bytes": finding.bytes, "blocks": finding.blocks, "bytes_per_step": finding.bytes_per_step,
-            "growing": finding.growing, "holder": finding.holder, "what": finding.what,
+            "stored_at": finding.stored_at, "growing": finding.growing, "holder": finding.holder, "what": finding.what,
             "also_held_by": first(&finding.also_held_by, 4), "advice": finding.advice,
             "suppressed_by": finding.suppressed_by, "site_count": finding.sites.len(), "sites": sites,
         })

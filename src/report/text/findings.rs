@@ -39,7 +39,8 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
             page.gap();
             continue;
         }
-        in_brief(page, process, finding);
+        let ((ink, heading), text) = (heading(finding), in_brief(page, process, finding));
+        page.headed(ink, &heading, &text);
         // With no alarm the question is why so much is held, and these are the answers that people miss.
         let is_all_library =
             index == 0 && findings.iter().take(worth_a_line).all(|f| f.verdict == Verdict::Library);
@@ -130,6 +131,13 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
         let bytes = total(rest.iter().map(|site| site.bytes));
         page.labelled("", &format!("and {} at {}", size(bytes), counted(rest.len() as u64, "more site")));
     }
+    if let Some(store) = &finding.stored_at {
+        let (place, doubt) = (
+            page.place(Some(&store.file), Some(store.line), None),
+            if store.certain { "" } else { "probably " },
+        );
+        page.labelled("stored", &format!("{doubt}{place}   {}", clipped(&store.source)));
+    }
     let is_python = finding.sites.iter().flat_map(|site| &site.file).any(|file| file.ends_with(".py"));
     match &finding.holder {
         Some(holder) => page.labelled("held by", &clipped(holder)),
@@ -154,7 +162,7 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     page.wrapped(if is_urgent(finding) { "fix" } else { "note" }, &finding.advice);
 }
 
-fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
+pub fn in_brief(page: &Page, process: &ProcessReport, finding: &Finding) -> String {
     let mut text = size(finding.bytes);
     if finding.device.is_none() || process.devices.len() > 1 {
         text += &format!(" {}", location(finding));
@@ -176,6 +184,5 @@ fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     if let Some(entry) = &finding.suppressed_by {
         text += &format!(" ({}, suppressed by {entry})", finding.verdict.name());
     }
-    let (ink, heading) = heading(finding);
-    page.headed(ink, &heading, &text);
+    text
 }

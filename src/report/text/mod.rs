@@ -3,6 +3,7 @@
 mod devices;
 pub(super) mod findings;
 mod host;
+mod now;
 pub(super) mod page;
 mod style;
 
@@ -135,9 +136,16 @@ fn process_in_full(page: &mut Page, process: &ProcessReport, is_background: bool
     page.gap();
     devices::misuses(page, process);
     devices::out_of_memory(page, process);
+    // Whoever asks a running program wants to know what it holds. Of one that has ended, the verdict matters most.
+    let now = now::worth_showing(process).filter(|_| !is_background);
+    now.filter(|_| process.ending == Ending::Running).inspect(|now| now::show(page, process, now));
     findings::urgent(page, process);
     if !process.findings.iter().any(|finding| finding.is_alarm()) {
         all_clear(page, process);
+    }
+    now.filter(|_| process.ending != Ending::Running).inspect(|now| now::show(page, process, now));
+    if now.is_some_and(|now| now.differs) {
+        page.line(Ink::Dim, "At the last step:");
     }
     if !is_background {
         findings::calm(page, process);

@@ -59,6 +59,13 @@ pub(super) unsafe fn describe<'a>(interpreter: &Interpreter, at: Position) -> Op
     }
 }
 
+/// From 3.11: the columns at which a span begins, and at which it ends if that is on the same line.
+pub fn columns_of(span: u32) -> (Option<usize>, Option<usize>) {
+    let known = |column: u32| Some(column as usize & 0xfff).filter(|&column| column != 0xfff);
+    // Code that stands for a whole module or function has the empty span at the start of a line.
+    if span == 0 { (None, None) } else { (known(span >> 12), known(span).filter(|_| span >> 24 == 0)) }
+}
+
 /// # Safety
 /// `at` is the position of one of this thread's frames.
 pub(super) unsafe fn is_import_machinery(interpreter: &Interpreter, at: Position) -> bool {

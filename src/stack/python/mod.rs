@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::{ChainId, MAX_FRAMES, RawFrame, StackStore};
+pub use code::columns_of;
 pub use deaths::on_code_death;
 use frames::Position;
 use interpreter::Interpreter;

@@ -9,6 +9,8 @@ mod budget;
 mod interface;
 mod picture;
 mod schedule;
+mod sources;
 mod walk;
 
 pub use schedule::{forked, request};
+pub use sources::note_start;

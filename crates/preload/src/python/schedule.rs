@@ -17,6 +17,7 @@ use vramtrace::stack::thread;
 
 use super::api::{self, Api, Method, Raw};
 use super::budget::{self, Budget};
+use super::sources::Sources;
 use super::walk::{self, Taken};
 use super::{atexit, picture};
 use crate::torch;
@@ -230,6 +231,7 @@ extern "C-unwind" fn serve(_: *mut c_void) -> *mut c_void {
     unsafe { libc::pthread_setname_np(libc::pthread_self(), process::WALK_THREAD.as_ptr()) };
     record::adopt_thread();
     let _ours = crate::host::unobserved();
+    let mut sources = Sources::default();
     let mut state = lock();
     while !state.closed {
         let delay = state.due.map(|(_, start)| start.saturating_duration_since(Instant::now()));
@@ -242,7 +244,8 @@ extern "C-unwind" fn serve(_: *mut c_void) -> *mut c_void {
         } else if let Some(taken) = state.unsearched.pop_front() {
             drop(state);
             let reason = taken.as_ref().map_or(WalkReason::Asked, |taken| taken.reason);
-            let cost = budget::timed(|| taken.into_iter().for_each(walk::search));
+            let cost =
+                budget::timed(|| taken.into_iter().for_each(|taken| walk::search(taken, &mut sources)));
             change(|state| {
                 state.budget.charge_search(reason, cost);
                 state.searched += 1;

@@ -1,19 +1,23 @@
 //! One walk: a picture of the ledger's live blocks, and then its search.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Block, ChainId, Holding, Kind, OriginId, Step, Walk, WalkReason};
+use vramtrace::ledger::capture::{Block, ChainId, Holding, Kind, Level, OriginId, Step, Walk, WalkReason};
 use vramtrace_holders::Picture;
 
 use super::picture::{self, Outcome, Request};
+use super::sources::{Program, Sources};
 
 /// A walk whose picture has been taken. It refers to nothing of the program's.
 pub struct Taken {
     pub reason: WalkReason,
     event: u64,
     picture: Result<Picture, &'static str>,
+    program: Program,
+    pages: Vec<Level>,
     heap_origins: FxHashSet<OriginId>,
 }
 
@@ -25,24 +29,30 @@ pub unsafe fn take_picture(reason: WalkReason, is_late: bool) -> Option<Taken> {
     let _ours = crate::host::unobserved();
     let mut entry = record::enter_if_recording()?;
     let (event, mut blocks, mut heap_origins) = (entry.now(), entry.live_blocks(), FxHashSet::default());
-    let mut wanted = FxHashMap::default();
+    let (mut origins, mut pages) = (FxHashMap::default(), BTreeMap::new());
     blocks.retain(|block| {
-        *wanted.entry(block.origin).or_insert_with(|| {
-            let origin = entry.origin_of(block.origin);
-            let kind = origin.space.kind;
-            heap_origins.extend((kind == Kind::Heap).then_some(block.origin));
-            // Heap with no stack is from start-up and imports. Every module leads to some of it.
-            let is_start_up =
-                kind == Kind::Heap && origin.python == ChainId::NONE && origin.backward.is_none();
-            !kind.is_pages() && kind != Kind::Mapping && !is_start_up
-        })
+        let origin = *origins.entry(block.origin).or_insert_with(|| entry.origin_of(block.origin));
+        if origin.space.kind.is_pages() {
+            let level =
+                pages.entry(block.origin).or_insert(Level { origin: block.origin, ..Level::default() });
+            (level.bytes, level.blocks) = (level.bytes + block.size, level.blocks + 1);
+        }
+        let kind = origin.space.kind;
+        heap_origins.extend((kind == Kind::Heap).then_some(block.origin));
+        // Heap with no stack is from start-up and imports. Every module leads to some of it.
+        let is_start_up = kind == Kind::Heap && origin.python == ChainId::NONE && origin.backward.is_none();
+        !kind.is_pages() && kind != Kind::Mapping && !is_start_up
     });
     blocks.sort_unstable_by_key(|block| (block.birth, block.address));
     let request = Request { blocks, heap_origins: &heap_origins, is_after_failure: is_late };
     // SAFETY: the caller's promise.
     let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { picture::take(request) }));
+    let mut program = Program::default();
     let mut picture = match outcome.unwrap_or(Outcome::Failed("vramtrace failed while it read the heap")) {
-        Outcome::Taken(picture) => Ok(*picture),
+        Outcome::Taken(picture, seen) => {
+            program = seen;
+            Ok(*picture)
+        }
         Outcome::Failed(cause) => Err(cause),
         // Whoever asked is waiting to hear so.
         Outcome::Nothing if reason == WalkReason::Asked => Ok(Picture::new(Vec::new())),
@@ -62,11 +72,11 @@ pub unsafe fn take_picture(reason: WalkReason, is_late: bool) -> Option<Taken> {
                 .for_each(|block| block.size = 0);
         }
     }
-    Some(Taken { reason, event, picture, heap_origins })
+    Some(Taken { reason, event, picture, program, pages: pages.into_values().collect(), heap_origins })
 }
 
 /// Records the walk. It needs no GIL.
-pub fn search(Taken { reason, event, picture, heap_origins }: Taken) {
+pub fn search(Taken { reason, event, picture, program, pages, heap_origins }: Taken, sources: &mut Sources) {
     let search = |picture| {
         catch_unwind(|| vramtrace_holders::search(picture)).or(Err("vramtrace failed in its search"))
     };
@@ -76,7 +86,12 @@ pub fn search(Taken { reason, event, picture, heap_origins }: Taken) {
     };
     add_rest_of_nodes(&mut holdings, &heap_origins);
     if let Some(mut entry) = record::enter() {
-        entry.add_walk(Walk { event, reason, partial, holdings });
+        // A fault here costs only the source lines.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            sources.update(program, &mut entry);
+            holdings.iter_mut().for_each(|holding| sources.find_stores(holding));
+        }));
+        entry.add_walk(Walk { event, reason, partial, holdings, pages: Some(pages) });
     }
 }
 

@@ -105,8 +105,8 @@ impl Reader {
         PYTHON_SLOTS.map(|word| memory.field(tensor, word).unwrap_or(0) & !1)
     }
 
-    /// The bytes of a tensor's elements.
-    pub fn shown(memory: &mut Memory, tensor: usize, python: usize) -> Option<u64> {
+    /// The number of a tensor's elements, and the bytes of each.
+    pub fn elements(memory: &mut Memory, tensor: usize, python: usize) -> Option<(u64, u64)> {
         let slot =
             PYTHON_SLOTS[Self::python_slots(memory, tensor).iter().position(|&word| word == python)?];
         let element = match memory.field(tensor, slot + SLOT_TO_COUNT + 1)? as u16 {
@@ -116,7 +116,7 @@ impl Reader {
             10 => 16,
             _ => 1,
         };
-        (memory.field(tensor, slot + SLOT_TO_COUNT)? as u64).checked_mul(element)
+        Some((memory.field(tensor, slot + SLOT_TO_COUNT)? as u64, element))
     }
 
     pub fn python_storage(&mut self, memory: &mut Memory, python: usize, links: &mut Vec<Link>) {

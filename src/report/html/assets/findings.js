@@ -41,8 +41,10 @@ function growth(finding) {
 
 function explanation(finding) {
   const path = (holder) => element("div", {}, element("code", {}, holder));
+  const stored = finding.stored_at;
   return [
     ["is", finding.what],
+    ["stored", stored && path(`${stored.certain ? "" : "probably "}${place(stored)}   ${stored.source}`)],
     ["held by", finding.holder && path(finding.holder)],
     ["and by", finding.also_held_by.map(path)],
     [finding.is_alarm ? "fix" : "advice", finding.advice],

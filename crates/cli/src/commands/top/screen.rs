@@ -167,6 +167,13 @@ fn detail(finding: &Finding) -> Paragraph<'static> {
     let field = |name: &str, text: String| Line::from(vec![format!("{name:10}").dim(), Span::from(text)]);
     let mut lines = Vec::new();
     lines.extend(finding.holder.as_deref().map(|holder| field("held by", harmless(holder))));
+    if let Some(store) = &finding.stored_at {
+        let (file, doubt) = (
+            vramtrace::ledger::capture::file_name(&store.file),
+            if store.certain { "" } else { "probably " },
+        );
+        lines.push(field("stored", harmless(&format!("{doubt}{file}:{}  {}", store.line, store.source))));
+    }
     for site in finding.sites.iter().take(3) {
         let source = harmless(site.source.as_deref().unwrap_or_default());
         lines.push(field("allocated", format!("{} at {}  {source}", size(site.bytes), place(site))));

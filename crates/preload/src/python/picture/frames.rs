@@ -19,6 +19,7 @@ const LONGEST_LIST: usize = 1 << 22;
 /// What a frame's code says of it.
 pub struct Code {
     pub object: Object,
+    pub file: String,
     pub function: String,
     pub is_function: bool,
     pub is_users: bool,
@@ -60,7 +61,8 @@ impl Reader {
             object: code,
             function: name.rsplit("<locals>.").next().unwrap_or_default().into(),
             is_function: classes.number(code, "co_flags").unwrap_or(0) & IS_FUNCTION != 0,
-            is_users: vramtrace::analysis::is_users_file(&file),
+            is_users: super::is_users_file(&file),
+            file,
             names: tuples.into_iter().flatten().flat_map(Object::items).flatten().map(Object::text).collect(),
             stack_size: classes.number(code, "co_stacksize").unwrap_or(0),
         };

@@ -92,7 +92,7 @@ pub unsafe fn remember(code: usize) {
         let file = unsafe {
             Object::at(code.raw().byte_add(layout.code_file).cast::<crate::python::api::Raw>().read())
         }?;
-        vramtrace::analysis::is_users_file(&file.text()).then_some(())?;
+        super::is_users_file(&file.text()).then_some(())?;
         let mut remembered = remembered();
         each_string(&mut Classes::new(layout), code, |string| {
             if remembered.len() < MOST_REMEMBERED {

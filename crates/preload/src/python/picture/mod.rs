@@ -18,6 +18,7 @@ mod heap;
 mod labels;
 mod literals;
 mod object;
+mod program;
 mod references;
 mod roots;
 mod tensors;
@@ -38,6 +39,7 @@ use self::object::Object;
 use self::roots::Roots;
 use self::tensors::Torch;
 use self::tracked::Tracked;
+use super::sources::Program;
 use crate::memory::Memory;
 
 /// More than a picture and its search need for each object, even if all of them lead to a block.
@@ -59,7 +61,7 @@ pub struct Request<'a> {
 }
 
 pub enum Outcome {
-    Taken(Box<Picture>),
+    Taken(Box<Picture>, Program),
     /// No Python object could hold any of the blocks.
     Nothing,
     Failed(&'static str),
@@ -80,6 +82,10 @@ impl Reader {
     fn heap_block(&self, address: usize) -> Option<Vertex> {
         self.heap_blocks.get(&address).and_then(|address| self.blocks.get(address)).copied()
     }
+}
+
+fn is_users_file(file: &str) -> bool {
+    vramtrace::analysis::is_users_file(file, &vramtrace::options::Options::get().user_packages)
 }
 
 /// Call before the first picture. It needs no GIL.
@@ -114,8 +120,11 @@ pub unsafe fn take(request: Request) -> Outcome {
 
     let roots = Roots::find(&mut reader, request.is_after_failure);
     let has_torch = note_torch(&mut reader, &roots, has_tensors);
-    if !(has_heap || has_torch && has_tensors) || !has_tensors && roots.is_importing() {
+    if !(has_heap || has_torch) || !has_tensors && roots.is_importing() {
         return Outcome::Nothing;
+    }
+    if request.blocks.is_empty() {
+        return Outcome::Taken(Box::new(Picture::new(Vec::new())), program::read(&mut reader, &roots));
     }
     // SAFETY: the caller's promise, and nothing here runs Python code.
     let Some(tracked) = (unsafe { Tracked::read(&mut reader.memory) }) else {
@@ -143,7 +152,7 @@ pub unsafe fn take(request: Request) -> Outcome {
             record::warn(UNKNOWN_TORCH);
         }
         picture.labels = labels.finish(&mut reader.classes, heap.codes);
-        return Outcome::Taken(Box::new(picture));
+        return Outcome::Taken(Box::new(picture), program::read(reader, &roots));
     }
 }
 

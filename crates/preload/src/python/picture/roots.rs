@@ -92,6 +92,10 @@ impl Roots {
         globals_of(reader, self.modules?.get(module)?)?.get(name)
     }
 
+    pub fn module_files(&self) -> impl Iterator<Item = String> {
+        self.namespaces.iter().filter_map(|namespace| namespace.names.get(c"__file__")).map(Object::text)
+    }
+
     pub fn is_importing(&self) -> bool {
         self.stacks.iter().flatten().any(|frame| frame.code.function == "_find_and_load")
     }
@@ -187,7 +191,7 @@ impl Namespace {
         let is_users = || {
             self.names
                 .get(c"__file__")
-                .is_some_and(|file| file.is_string() && vramtrace::analysis::is_users_file(&file.text()))
+                .is_some_and(|file| file.is_string() && super::is_users_file(&file.text()))
         };
         let (rank, cost) = match self.module {
             None => (Rank::User, 0),

@@ -70,7 +70,9 @@ impl Describer<'_> {
                 if let Link::Data(data) = link { self.reader.blocks.get(data) } else { None }
             });
             let size = data.map_or(0, |&block| self.picture.blocks[block as usize].size);
-            let shown = graph::Reader::shown(&mut self.reader.memory, tensor, python.address());
+            let elements = graph::Reader::elements(&mut self.reader.memory, tensor, python.address());
+            let shown = elements.and_then(|(count, bytes)| count.checked_mul(bytes));
+            self.picture.scalars.extend(elements.filter(|&(count, _)| count == 1).map(|_| vertex));
             self.picture.shown.extend(shown.filter(|&shown| shown < size).map(|shown| (vertex, shown)));
             if python.is_instance(self.torch.parameter) {
                 self.picture.roles.push((vertex, Role::Parameter, Some(vertex)));
