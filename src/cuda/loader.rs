@@ -6,32 +6,31 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use super::Waits;
+use super::interposers::DLSYM;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
-
-/// The address of glibc's `dlsym`. A look-up by version passes over every hook, as hooks have none.
-pub fn real_dlsym() -> usize {
-    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
-    let first_version = if cfg!(target_arch = "aarch64") { c"GLIBC_2.17" } else { c"GLIBC_2.2.5" };
-    if ADDRESS.load(Relaxed) == 0 {
-        // With the older version first, no glibc fails a look-up, which would allocate its message.
-        let found = [first_version, c"GLIBC_2.34"].iter().find_map(|version| {
-            // SAFETY: both strings are terminated.
-            let address = unsafe { libc::dlvsym(libc::RTLD_DEFAULT, c"dlsym".as_ptr(), version.as_ptr()) };
-            (!address.is_null()).then_some(address as usize)
-        });
-        ADDRESS.store(found.unwrap_or(0), Relaxed);
-    }
-    ADDRESS.load(Relaxed)
-}
 
 /// Looks a symbol up with no hook in the way. A failure leaves nothing for the program's `dlerror`.
 ///
 /// # Safety
 /// `library` is from `dlopen`, or is one of the `RTLD_` handles.
 pub unsafe fn symbol(library: *mut c_void, name: &CStr) -> Option<usize> {
-    // SAFETY: the address is that of `dlsym`, or 0, which is `None`.
-    let dlsym = unsafe { std::mem::transmute::<usize, Option<Dlsym>>(real_dlsym()) }?;
+    // SAFETY: the caller's promise.
+    unsafe { look_up(DLSYM.glibc(), library, name) }
+}
+
+/// What the program's own look-up would give if we were not there.
+///
+/// # Safety
+/// As for [`symbol`].
+pub unsafe fn next_symbol(library: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { look_up(DLSYM.next(), library, name) }
+}
+
+unsafe fn look_up(dlsym: usize, library: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the address is that of a `dlsym`, or 0, which is `None`.
+    let dlsym = unsafe { std::mem::transmute::<usize, Option<Dlsym>>(dlsym) }?;
     // SAFETY: the caller vouches for the handle.
     let address = unsafe { dlsym(library, name.as_ptr()) };
     if address.is_null() {

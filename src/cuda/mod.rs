@@ -4,17 +4,20 @@
 
 mod calls;
 mod context;
+mod driver;
 mod gpu;
 mod inspector;
+pub mod interposers;
 pub mod loader;
+pub mod objects;
 mod status;
 mod table;
 pub mod types;
 mod waits;
 
 pub use context::{Context, Queue};
+pub use driver::{Driver, NoDriver};
 pub use gpu::{Gpu, PageLog};
 pub use inspector::{Fence, Inspector};
 pub use status::Status;
-pub use table::{Driver, NoDriver};
 pub use waits::Waits;

@@ -2,87 +2,43 @@
 
 #![allow(non_snake_case)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
-
-use once_cell::race::OnceBox;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::types::*;
-use super::{Status, loader};
+use super::{Driver, Status};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("no NVIDIA driver could be loaded ({0}); `vramtrace sim -- PROGRAM` runs on a simulated GPU")]
-pub struct NoDriver(String);
-
-// Not a `OnceLock`: a child forked while another thread held one would wait for ever.
-static DRIVER: OnceBox<Driver> = OnceBox::new();
-
-impl Driver {
-    /// Loads the driver if need be. It stays loaded for good.
-    #[inline]
-    pub fn get() -> Result<&'static Self, NoDriver> {
-        DRIVER.get_or_try_init(|| Self::open(0))
+const fn terminated(symbol: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(symbol.as_bytes()) {
+        Ok(symbol) => symbol,
+        Err(_) => panic!("a symbol ends with its only zero"),
     }
-
-    /// The driver, if the program or we have already loaded it.
-    pub fn if_loaded() -> Option<&'static Self> {
-        DRIVER.get_or_try_init(|| Self::open(libc::RTLD_NOLOAD)).ok()
-    }
-
-    #[cold]
-    fn open(flags: c_int) -> Result<Box<Self>, NoDriver> {
-        // SAFETY: the name is terminated, and the driver is made to be loaded at run time.
-        let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | flags) };
-        if library.is_null() {
-            return Err(NoDriver(loader::take_error()));
-        }
-        Ok(Box::new(Self::bind(library as usize)))
-    }
-
-    /// Where the driver itself defines `name`.
-    pub fn address_of(&self, name: &CStr) -> Option<usize> {
-        find(self.library, name)
-    }
-
-    pub fn is_simulated(&self) -> bool {
-        self.address_of(c"vramtraceSimVersion").is_some()
-    }
-}
-
-fn find(library: usize, name: &CStr) -> Option<usize> {
-    // SAFETY: the handle is from `dlopen` and is never closed.
-    unsafe { loader::symbol(library as *mut c_void, name) }
 }
 
 macro_rules! entry_points {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
-        /// An entry point that this driver lacks answers `NOT_SUPPORTED`.
-        pub struct Driver {
-            library: usize,
-            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(super) enum Entry {
+            $($name,)*
         }
 
-        impl Driver {
-            fn bind(library: usize) -> Self {
-                Self {
-                    library,
-                    $($name: CString::new(stringify!($name)).ok().and_then(|name| find(library, &name)).map(|address| {
-                        // SAFETY: the table below gives each name the signature that `cuda.h` does.
-                        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Status>(address) }
-                    }),)*
-                }
+        /// By [`Entry`].
+        pub(super) const SYMBOLS: [&CStr; [$(Entry::$name),*].len()] =
+            [$(terminated(concat!(stringify!($name), "\0"))),*];
+
+        impl Driver {$(
+            /// # Safety
+            /// As for the driver's function of this name.
+            #[allow(clippy::too_many_arguments)]
+            #[inline]
+            pub unsafe fn $name(&self, $($argument: $type),*) -> Status {
+                type Function = unsafe extern "C" fn($($type),*) -> Status;
+                // SAFETY: each name has the signature that `cuda.h` gives it, and the caller keeps its rules.
+                self.dispatch(Entry::$name, move |function| unsafe {
+                    std::mem::transmute::<usize, Function>(function)($($argument),*)
+                })
             }
-
-            $(
-                /// # Safety
-                /// As for the driver's function of this name.
-                #[allow(clippy::too_many_arguments)]
-                #[inline]
-                pub unsafe fn $name(&self, $($argument: $type),*) -> Status {
-                    // SAFETY: the caller keeps the driver's rules.
-                    self.$name.map_or(Status::NOT_SUPPORTED, |function| unsafe { function($($argument),*) })
-                }
-            )*
-        }
+        )*}
     };
 }
 

@@ -1,36 +1,71 @@
-//! What the exported `dlsym` and `dlclose` do.
+//! What the exported `dlsym`, `dlvsym` and `dlclose` do.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use super::lookup;
+use crate::cuda::interposers::{self, DLSYM, DLVSYM};
+use crate::cuda::objects::Object;
 use crate::cuda::{Driver, loader};
 
 /// Returned in two registers.
 #[repr(C)]
 pub struct Answer {
-    /// What `dlsym` returns, or 0 if the real one is to answer.
-    hook: usize,
-    real_dlsym: usize,
+    /// What the look-up returns, or 0 if it is left to `next`.
+    found: usize,
+    next: usize,
 }
 
 /// Allocators look themselves up as they start, so for other names than ours this allocates nothing.
 ///
 /// # Safety
 /// As for `dlsym`.
-pub unsafe extern "C" fn answer_dlsym(library: *mut c_void, symbol: *const c_char) -> Answer {
-    // Another interposer that asks for the next definition must get just that.
-    let is_candidate = library != libc::RTLD_NEXT && !symbol.is_null();
+pub unsafe extern "C" fn answer_dlsym(library: *mut c_void, symbol: *const c_char, caller: usize) -> Answer {
+    if library == libc::RTLD_NEXT || symbol.is_null() {
+        // Through another `dlsym`, our malloc hooks would get what follows that library and not them.
+        let is_ours = DLSYM.is_interposed() && Object::containing(caller).is_some_and(interposers::is_ours);
+        return Answer { found: 0, next: if is_ours { DLSYM.glibc() } else { DLSYM.next() } };
+    }
     // SAFETY: the caller gives a valid handle and a terminated name.
-    let hook = is_candidate.then(|| unsafe { hook_for(library, CStr::from_ptr(symbol)) }).flatten();
-    Answer { hook: hook.unwrap_or(0), real_dlsym: loader::real_dlsym() }
+    let hook = unsafe { hook_for(library, CStr::from_ptr(symbol), caller) };
+    Answer { found: hook.unwrap_or(0), next: DLSYM.next() }
 }
 
-/// Our hook, if the look-up would have found the driver's own function.
-unsafe fn hook_for(library: *mut c_void, symbol: &CStr) -> Option<usize> {
+/// Our hook, if the look-up is for the driver's function.
+unsafe fn hook_for(library: *mut c_void, symbol: &CStr, caller: usize) -> Option<usize> {
     let hook = lookup::by_symbol(symbol)?;
+    if is_interposer_behind_us(caller) {
+        return None;
+    }
     // SAFETY: the caller vouches for the handle.
     let found = unsafe { loader::symbol(library, symbol) }?;
-    (Driver::if_loaded()?.address_of(symbol) == Some(found)).then_some(hook)
+    if Object::containing(found) == Object::own() {
+        return Some(found);
+    }
+    let driver = Driver::if_loaded().filter(|driver| driver.address_of(symbol) == Some(found))?;
+    // SAFETY: as above.
+    lookup::chain(driver, symbol, unsafe { loader::next_symbol(library, symbol) }?);
+    Some(hook)
+}
+
+/// Such a library is looking for the function to pass our calls on to.
+fn is_interposer_behind_us(caller: usize) -> bool {
+    Object::containing(caller).is_some_and(|caller| {
+        interposers::behind().any(|object| object == caller) && Driver::is_interposed_by(caller)
+    })
+}
+
+/// A library that hooks `dlsym` asks for the next one by version, which would pass over ours, as it has none.
+///
+/// # Safety
+/// As for `dlvsym`.
+pub unsafe extern "C" fn answer_dlvsym(library: *mut c_void, symbol: *const c_char, caller: usize) -> Answer {
+    // SAFETY: the caller gives a terminated name.
+    let wants_next_dlsym =
+        library == libc::RTLD_NEXT && !symbol.is_null() && unsafe { CStr::from_ptr(symbol) } == c"dlsym";
+    let is_ahead =
+        || Object::containing(caller).is_some_and(|it| interposers::ahead().any(|other| other == it));
+    let ours = (wants_next_dlsym && is_ahead()).then(|| Object::own()?.function(c"dlsym")).flatten();
+    Answer { found: ours.unwrap_or(0), next: DLVSYM.next() }
 }
 
 /// # Safety

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_int};
 
 use super::hooks;
+use crate::allocator::engine::Engine;
 use crate::cuda::Driver;
 
 /// The newest CUDA whose headers the list of names was checked against.
@@ -48,20 +49,27 @@ pub fn by_symbol(symbol: &CStr) -> Option<usize> {
     HOOKS.iter().find(|hook| hook.symbol.as_bytes() == symbol).map(|hook| hook.function as usize)
 }
 
-/// The hook to give in place of `real`, which is `cuGetProcAddress`'s answer to these arguments.
-pub fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, real: usize) -> Option<usize> {
+/// The hook to give in place of `next`, which is what the next `cuGetProcAddress` answers to these arguments.
+pub fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, next: usize) -> Option<usize> {
     let hook = newest_abi(name, version, flags)?;
-    driver.address_of(CStr::from_bytes_with_nul(hook.symbol.as_bytes()).ok()?)?;
+    let symbol = CStr::from_bytes_with_nul(hook.symbol.as_bytes()).ok()?;
+    driver.address_of(symbol)?;
+    let own = driver.own_answer(name, version, flags);
     // A later CUDA may have given the name another ABI. If not, it gives one function for both versions.
-    if version > NEWEST_KNOWN {
-        let mut known = 0;
-        // SAFETY: the name is terminated, and `known` is a local.
-        unsafe { driver.cuGetProcAddress(name.as_ptr(), &mut known, NEWEST_KNOWN, flags) };
-        if known != real {
-            return None;
-        }
+    if version > NEWEST_KNOWN && driver.own_answer(name, NEWEST_KNOWN, flags) != own {
+        return None;
+    }
+    if own.is_some_and(|own| own != next) {
+        chain(driver, symbol, next);
     }
     Some(hook.function as usize)
+}
+
+/// Makes the hook for `symbol` call `next`, the function that the program would have been given.
+pub fn chain(driver: &Driver, symbol: &CStr, next: usize) {
+    if driver.route_through(symbol, next) {
+        Engine::reconsider_streams();
+    }
 }
 
 fn newest_abi(name: &CStr, version: c_int, flags: u64) -> Option<&'static Hook> {

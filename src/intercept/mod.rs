@@ -54,6 +54,12 @@ macro_rules! __interpose {
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlvsym() {
+                $crate::__dlsym_stub!($crate::intercept::linker::answer_dlvsym)
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
             unsafe extern "C" fn dlclose() {
                 $crate::__jump!($crate::intercept::linker::close_library)
             }

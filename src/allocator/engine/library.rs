@@ -42,7 +42,7 @@ impl Engine {
         }
         let (context, handle) = handles(stream);
         self.driver.make_current(context)?;
-        if self.driver.is_capturing(handle)? {
+        if self.driver.is_capturing(handle)? || self.driver.shares_allocations() {
             return self.pass(Request::on_stream(self, bytes, handle, owner), &|| {
                 self.driver.allocate_async(bytes, handle)
             });

@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Engine, captures, notes, streams};
+use super::{Engine, captures, guard, notes, streams};
+use crate::allocator::record;
 use crate::cuda::types::{Ordinal, PoolHandle, device_attribute, pool_attribute};
 use crate::cuda::{Gpu, Status};
+use crate::options::Options;
 use crate::pool::{Device, Patience, Pool};
 
 /// The ledger numbers devices with a byte.
@@ -127,12 +129,27 @@ impl Engine {
 
     /// Whether `cuMemAllocAsync` on this device means the default pool, and ours can do all that it does.
     pub(super) fn stands_in(&self, home: &DevicePool) -> bool {
-        home.pool.device().page_size().is_some()
+        self.may_cache()
+            && home.pool.device().page_size().is_some()
             && home.default.is_some_and(|default| self.driver.current_pool(home.ordinal) == Ok(default))
     }
 
-    /// `cuDeviceSetMemPool` has succeeded.
-    pub fn current_pool_changed(&self) {
+    /// Not if another library must see each allocation: it would count the wrong bytes, or none.
+    pub(super) fn may_cache(&self) -> bool {
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        let is_shared = self.driver.shares_allocations();
+        if is_shared && (Options::get().serve || guard::is_on()) && !HAS_WARNED.swap(true, Ordering::Relaxed)
+        {
+            record::warn(
+                "another library intercepts CUDA's allocator, so stream-ordered memory is recorded but not \
+                 served or guarded",
+            );
+        }
+        !is_shared
+    }
+
+    /// Which streams the pool may serve has changed, as after `cuDeviceSetMemPool`.
+    pub fn reconsider_streams() {
         streams::invalidate();
     }
 

@@ -29,7 +29,7 @@ impl Engine {
 
     fn serve_whole(&self, bytes: u64) -> Option<u64> {
         // During a capture, or after a fault, a hit would succeed where the driver fails.
-        if self.captures.any_open() || self.faulted.load(Relaxed) {
+        if self.captures.any_open() || self.faulted.load(Relaxed) || !self.may_cache() {
             return None;
         }
         let context = self.current_context().ok()?;

@@ -118,11 +118,11 @@ hooks! {
     }
 
     fn cuDeviceSetMemPool(device: Ordinal, pool: PoolHandle) |engine, forward| {
-        forward().result().map(|()| engine.current_pool_changed()).into()
+        forward().result().map(|()| Engine::reconsider_streams()).into()
     }
 
     fn cuMemSetMemPool(location: *const Location, kind: c_uint, pool: PoolHandle) |engine, forward| {
-        forward().result().map(|()| engine.current_pool_changed()).into()
+        forward().result().map(|()| Engine::reconsider_streams()).into()
     }
 
     fn cuMemPoolSetAttribute(pool: PoolHandle, attribute: c_uint, value: *mut c_void) |engine, forward| {

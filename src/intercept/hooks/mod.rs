@@ -20,6 +20,9 @@ macro_rules! hooks {
                 // SAFETY: the arguments are the program's own, and it keeps the driver's rules for them.
                 unsafe {
                     let $forward = move || $engine.driver().$name($($argument),*);
+                    if $engine.driver().is_calling_back() {
+                        return $forward();
+                    }
                     $body
                 }
             };
