@@ -96,6 +96,10 @@ entry_points! {
     cuStreamBeginCaptureToGraph_ptsz(stream: StreamHandle, graph: usize, nodes: usize, edges: usize, count: usize, mode: c_uint);
     cuStreamBeginRecaptureToGraph(stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize);
     cuStreamBeginRecaptureToGraph_ptsz(stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize);
+    cuStreamBeginCaptureToCig(stream: StreamHandle, parameters: usize);
+    cuStreamBeginCaptureToCig_ptsz(stream: StreamHandle, parameters: usize);
+    cuStreamEndCaptureToCig(stream: StreamHandle);
+    cuStreamEndCaptureToCig_ptsz(stream: StreamHandle);
     cuStreamEndCapture(stream: StreamHandle, graph: *mut usize);
     cuStreamEndCapture_ptsz(stream: StreamHandle, graph: *mut usize);
 

@@ -7,7 +7,7 @@ use crate::allocator::engine::Engine;
 use crate::cuda::Driver;
 
 /// The newest CUDA whose headers the list of names was checked against.
-const NEWEST_KNOWN: c_int = 13000;
+const NEWEST_KNOWN: c_int = 13050;
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,8 @@ macro_rules! table {
             stream: DefaultStream::$stream,
             function: hooks::$symbol as *const (),
         }),*];
+        // A later hook would be compared with a function that did not exist yet, and never be given out.
+        const _: () = assert!($($version <= NEWEST_KNOWN)&&*);
     };
 }
 

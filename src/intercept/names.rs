@@ -64,6 +64,10 @@ macro_rules! __hooked_names {
             cuStreamBeginCaptureToGraph_ptsz = "cuStreamBeginCaptureToGraph" since 12030 PerThread;
             cuStreamBeginRecaptureToGraph = "cuStreamBeginRecaptureToGraph" since 13030 Legacy;
             cuStreamBeginRecaptureToGraph_ptsz = "cuStreamBeginRecaptureToGraph" since 13030 PerThread;
+            cuStreamBeginCaptureToCig = "cuStreamBeginCaptureToCig" since 13010 Legacy;
+            cuStreamBeginCaptureToCig_ptsz = "cuStreamBeginCaptureToCig" since 13010 PerThread;
+            cuStreamEndCaptureToCig = "cuStreamEndCaptureToCig" since 13010 Legacy;
+            cuStreamEndCaptureToCig_ptsz = "cuStreamEndCaptureToCig" since 13010 PerThread;
             cuStreamEndCapture = "cuStreamEndCapture" since 10000 Legacy;
             cuStreamEndCapture_ptsz = "cuStreamEndCapture" since 10000 PerThread;
         }

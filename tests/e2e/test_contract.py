@@ -6,7 +6,7 @@ import pytest
 from support import PROGRAMS, PYTHON, ROOT, compile_c, line_of, traced, vramtrace
 
 MiB = 1 << 20
-MACHINE = {"VRAMTRACE_SIM_DEVICES": "2", "VRAMTRACE_SIM_MEMORY": "1GiB"}
+MACHINE = {"VRAMTRACE_SIM_DEVICES": "2", "VRAMTRACE_SIM_MEMORY": "1GiB", "VRAMTRACE_SIM_DRIVER": "13.3"}
 SOURCE = PROGRAMS / "driver_memory.c"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import checks
 from machine import ROOT, Failed, Machine, Unable
 
-SIMULATED_MACHINE = {"VRAMTRACE_SIM_DEVICES": "2"}
+SIMULATED_MACHINE = {"VRAMTRACE_SIM_DEVICES": "2", "VRAMTRACE_SIM_DRIVER": "13.3"}
 EXIT_STATUSES = {"pass": 0, "FAIL": 1, "unable": 3}
 
 

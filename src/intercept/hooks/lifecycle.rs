@@ -109,6 +109,22 @@ hooks! {
         engine.begin_capture(stream.or(StreamHandle::PER_THREAD), forward)
     }
 
+    fn cuStreamBeginCaptureToCig(stream: StreamHandle, parameters: usize) |engine, forward| {
+        engine.begin_capture(stream.or(StreamHandle::LEGACY), forward)
+    }
+
+    fn cuStreamBeginCaptureToCig_ptsz(stream: StreamHandle, parameters: usize) |engine, forward| {
+        engine.begin_capture(stream.or(StreamHandle::PER_THREAD), forward)
+    }
+
+    fn cuStreamEndCaptureToCig(stream: StreamHandle) |engine, forward| {
+        engine.end_capture(stream.or(StreamHandle::LEGACY), forward)
+    }
+
+    fn cuStreamEndCaptureToCig_ptsz(stream: StreamHandle) |engine, forward| {
+        engine.end_capture(stream.or(StreamHandle::PER_THREAD), forward)
+    }
+
     fn cuStreamEndCapture(stream: StreamHandle, graph: *mut usize) |engine, forward| {
         engine.end_capture(stream.or(StreamHandle::LEGACY), forward)
     }

@@ -50,6 +50,27 @@ CASE(a_capture_into_a_given_graph_is_a_capture) {
     check_replay(finish(stream), stream);
 }
 
+CASE(a_recapture_is_a_capture) {
+    CUresult (*begin)(CUstream, int, CUgraph, void *, void *) = NULL;
+    cuGetProcAddress("cuStreamBeginRecaptureToGraph", (void **)&begin, 13030, 0, NULL);
+    if (!begin) unable("CUDA 13.3");
+    CUstream stream = new_stream();
+    CUdeviceptr target = take_now(MiB), block;
+    CUgraph graph;
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    write_soon(target, 1, stream);
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuMemFreeAsync(take(4 * MiB, stream), stream));
+    OK(cuStreamSynchronize(stream));
+
+    OK(begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL, graph, NULL, NULL));
+    write_soon(target, 1, stream);
+    // The first capture had no such node, so the driver may refuse it. It must be the driver that answers.
+    CUresult result = cuMemAllocAsync(&block, 4 * MiB, stream);
+    CHECK(result != CUDA_SUCCESS || pool_figure(default_pool(), CU_MEMPOOL_ATTR_USED_MEM_CURRENT) == 0);
+    cuStreamEndCapture(stream, &graph);
+}
+
 CASE(a_stream_joins_a_capture_by_waiting_on_it) {
     CUstream origin = new_stream(), joiner = warm_stream();
     CUevent event;

@@ -211,6 +211,14 @@ entry_points! {
     ) {
         begin(stream, Mode::from_code(mode)?, Some(graph))
     }
+    // The new nodes replace the old. They are not compared with them, so the callback is never called.
+    fn cuStreamBeginRecaptureToGraph / cuStreamBeginRecaptureToGraph_ptsz @13030 (
+        stream: usize, mode: u32, graph: u64, _on_mismatch: usize, _data: usize,
+    ) {
+        begin(stream, Mode::from_code(mode)?, Some(graph))?;
+        gpu::lock().graphs.entry(graph).and_modify(|graph| graph.nodes.clear());
+        Ok(())
+    }
     fn cuStreamEndCapture / cuStreamEndCapture_ptsz @10000 (stream: usize, out: Out<u64>) {
         out.set_if_wanted(0);
         end(stream::resolve(stream)?).map(|graph| out.set_if_wanted(graph))
