@@ -3,6 +3,7 @@
 //! cudarc's look-ups would return our hooks, and its `CudaContext` retains the context, which a shim must not.
 
 mod calls;
+mod consumers;
 mod context;
 mod driver;
 mod gpu;
@@ -15,6 +16,7 @@ mod table;
 pub mod types;
 mod waits;
 
+pub(crate) use consumers::with_memory_consumers;
 pub use context::{Context, Queue};
 pub use driver::{Driver, NoDriver};
 pub use gpu::{Gpu, PageLog};

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::types::*;
-use super::{Driver, Status};
+use super::{Driver, Status, with_memory_consumers};
 
 const fn terminated(symbol: &str) -> &CStr {
     match CStr::from_bytes_with_nul(symbol.as_bytes()) {
@@ -42,7 +42,7 @@ macro_rules! entry_points {
     };
 }
 
-entry_points! {
+with_memory_consumers!(entry_points {
     cuGetErrorName(status: Status, name: *mut *const c_char);
     cuGetProcAddress(name: *const c_char, function: *mut usize, version: c_int, flags: u64);
     cuGetProcAddress_v2(name: *const c_char, function: *mut usize, version: c_int, flags: u64, found: *mut c_uint);
@@ -56,7 +56,6 @@ entry_points! {
     cuDeviceSetMemPool(device: Ordinal, pool: PoolHandle);
 
     cuDevicePrimaryCtxGetState(device: Ordinal, flags: *mut c_uint, active: *mut c_int);
-    cuDevicePrimaryCtxRetain(context: *mut ContextHandle, device: Ordinal);
     cuDevicePrimaryCtxRelease(device: Ordinal);
     cuDevicePrimaryCtxRelease_v2(device: Ordinal);
     cuDevicePrimaryCtxReset(device: Ordinal);
@@ -103,17 +102,9 @@ entry_points! {
     cuStreamEndCapture(stream: StreamHandle, graph: *mut usize);
     cuStreamEndCapture_ptsz(stream: StreamHandle, graph: *mut usize);
 
-    cuStreamCreate(stream: *mut StreamHandle, flags: c_uint);
-    cuModuleLoadData(module: *mut usize, image: *const c_void);
-    cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
-    cuLaunchKernel(
-        function: usize, blocks_x: c_uint, blocks_y: c_uint, blocks_z: c_uint, threads_x: c_uint, threads_y: c_uint,
-        threads_z: c_uint, shared_bytes: c_uint, stream: StreamHandle, arguments: *mut *mut c_void, extra: *mut *mut c_void
-    );
     cuMemsetD8Async(address: u64, value: u8, bytes: u64, stream: StreamHandle);
     cuMemcpyDtoHAsync_v2(host: u64, device: u64, bytes: u64, stream: StreamHandle);
 
-    cuEventCreate(event: *mut EventHandle, flags: c_uint);
     cuEventRecord(event: EventHandle, stream: StreamHandle);
     cuEventQuery(event: EventHandle);
     cuEventSynchronize(event: EventHandle);
@@ -156,4 +147,4 @@ entry_points! {
     cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: u64);
     cuPointerGetAttributes(count: c_uint, attributes: *const c_uint, values: *const *mut c_void, address: u64);
     cuPointerSetAttribute(value: *const c_void, attribute: c_uint, address: u64);
-}
+});

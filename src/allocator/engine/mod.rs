@@ -14,6 +14,7 @@ mod ordered;
 mod passed;
 mod pointers;
 mod pools;
+mod shortage;
 mod streams;
 mod synchronous;
 

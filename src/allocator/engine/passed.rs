@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::contexts::Orphan;
-use super::pools::DevicePool;
 use super::{Allocation, Engine, notes};
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::types::{Ordinal, StreamHandle};
 use crate::cuda::{Context, Status, loader};
 use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
-use crate::pool::Patience;
 
 /// An allocation that is about to be passed to the driver.
 #[derive(Clone, Copy)]
@@ -176,22 +174,6 @@ impl Engine {
             self.note_out_of_memory(kind, request.device, request.bytes);
         }
         result
-    }
-
-    /// Gives the driver all that we cache on a device. Returns whether there was any.
-    pub(super) fn make_room(&self, device: Ordinal) -> bool {
-        let unguarded = self.release_quarantine(device);
-        let trimmed = self.pools.get(device).map_or(0, |home| home.pool.trim(0, Patience::Wait));
-        self.release_cache(device) | (trimmed > 0) | unguarded
-    }
-
-    /// For a pool that has already released its own cache. Returns whether trying again may help.
-    pub(super) fn make_room_for_pool(&self, home: &DevicePool) -> bool {
-        let driver = self.driver;
-        let trim = |pool| driver.pool_reserved_bytes(pool) != Ok(0) && driver.trim_pool(pool, 0).is_ok();
-        self.release_quarantine(home.ordinal)
-            | self.release_cache(home.ordinal)
-            | (self.captures.unless_open(|| home.default.is_some_and(trim)) == Some(true))
     }
 
     /// Frees memory that is none of ours: `cuMemFreeHost`, and the last resort of the other frees.

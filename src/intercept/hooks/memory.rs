@@ -91,7 +91,7 @@ hooks! {
     }
 
     fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: MemoryHandle, flags: u64) |engine, forward| {
-        forward().result().map(|()| engine.memory_was_mapped(address, handle)).into()
+        engine.give_way(forward).result().map(|()| engine.memory_was_mapped(address, handle)).into()
     }
 
     fn cuMemUnmap(address: u64, bytes: u64) |engine, forward| {

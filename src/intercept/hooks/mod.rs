@@ -14,6 +14,7 @@ macro_rules! hooks {
     (@define $name:ident ($($argument:ident: $type:ty),*) $engine:ident, $forward:ident, $body:block) => {
         /// # Safety
         /// As for the driver's function of this name.
+        #[allow(clippy::too_many_arguments)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
             let hook = || {
                 let Ok($engine) = Engine::get() else { return Status::NOT_INITIALIZED };
@@ -32,10 +33,12 @@ macro_rules! hooks {
     };
 }
 
+mod consumers;
 mod lifecycle;
 mod memory;
 mod queries;
 
+pub use consumers::*;
 pub use lifecycle::*;
 pub use memory::*;
 pub use queries::*;

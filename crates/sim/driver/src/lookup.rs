@@ -12,6 +12,7 @@ static TABLES: &[&[Entry]] = &[
     ENTRIES,
     context::ENTRIES,
     device::ENTRIES,
+    memory::array::ENTRIES,
     memory::ipc::ENTRIES,
     memory::plain::ENTRIES,
     memory::pointer::ENTRIES,

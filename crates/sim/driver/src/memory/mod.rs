@@ -1,5 +1,6 @@
 //! The address space: which ranges are allocated, of what kind, and who may touch them.
 
+pub mod array;
 pub mod backing;
 pub mod budget;
 pub mod ipc;
@@ -109,6 +110,8 @@ pub struct Memory {
     /// Sizes by start address.
     reservations: BTreeMap<u64, u64>,
     physical: BTreeMap<u64, vmm::Physical>,
+    /// Each with the id of its context.
+    arrays: BTreeMap<u64, (u64, Charge)>,
     pools: BTreeMap<u64, pool::Pool>,
     device_pools: BTreeMap<usize, pool::DevicePools>,
     /// Allocations made in a capture, by address. They are regions only between their graph's nodes.
@@ -121,6 +124,7 @@ impl Memory {
             regions: BTreeMap::new(),
             reservations: BTreeMap::new(),
             physical: BTreeMap::new(),
+            arrays: BTreeMap::new(),
             pools: BTreeMap::new(),
             device_pools: BTreeMap::new(),
             graph_owned: BTreeMap::new(),
@@ -172,5 +176,6 @@ impl Memory {
 
     pub fn forget_context(&mut self, context: u64) {
         self.regions.retain(|_, region| region.context != context || context == 0);
+        self.arrays.retain(|_, (owner, _)| *owner != context);
     }
 }

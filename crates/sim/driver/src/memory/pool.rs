@@ -54,6 +54,12 @@ pub struct Allocation {
     pool: u64,
 }
 
+impl Allocation {
+    fn rounded(&self) -> u64 {
+        self.bytes.next_multiple_of(plain::ALIGNMENT)
+    }
+}
+
 impl Pool {
     fn trim_to(&mut self, keep: u64) {
         let needed = self.used.max(keep).checked_next_multiple_of(GROWTH).unwrap_or(u64::MAX);
@@ -148,14 +154,37 @@ impl Memory {
         self.pools.values_mut().filter(|pool| pool.device == device).for_each(|pool| pool.trim_to(0));
     }
 
-    pub fn commit(&mut self, allocation: &Allocation) -> Result {
-        let (pool, rounded) = (allocation.pool, allocation.bytes.next_multiple_of(plain::ALIGNMENT));
+    fn take_from(&mut self, pool: u64, bytes: u64) -> Result {
         let device = self.pool(pool)?.device;
-        self.pool(pool)?.take(rounded).or_else(|_| {
+        self.pool(pool)?.take(bytes).or_else(|_| {
             self.empty_pools(device);
-            self.pool(pool)?.take(rounded)
-        })?;
+            self.pool(pool)?.take(bytes)
+        })
+    }
+
+    pub fn commit(&mut self, allocation: &Allocation) -> Result {
+        let (pool, device) = (allocation.pool, self.pool(allocation.pool)?.device);
+        self.take_from(pool, allocation.rounded())?;
         self.add(Region::new(allocation.backing.clone(), allocation.bytes, Kind::Pooled { pool }, device, 0));
+        Ok(())
+    }
+
+    /// Takes all the memory that a graph's nodes will need at once, since a launch fails before any of them runs.
+    pub fn provide_for(&mut self, nodes: &[Work]) -> Result {
+        let mut live: Vec<&Allocation> = Vec::new();
+        for node in nodes {
+            match node {
+                Work::Free(address) => live.retain(|allocation| allocation.backing.address != *address),
+                Work::Allocate(new) => {
+                    live.push(new);
+                    let in_pool = live.iter().filter(|allocation| allocation.pool == new.pool);
+                    let bytes = in_pool.map(|allocation| allocation.rounded()).sum();
+                    self.take_from(new.pool, bytes)?;
+                    self.pool(new.pool)?.used -= bytes;
+                }
+                _ => {}
+            }
+        }
         Ok(())
     }
 

@@ -39,6 +39,7 @@ impl Gpu {
                 self.submit(stream, Work::Free(allocation.backing.address))?;
             }
         }
+        self.memory.provide_for(&nodes)?;
         nodes.into_iter().try_for_each(|node| self.submit(stream, node))
     }
 }
