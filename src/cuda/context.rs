@@ -12,6 +12,8 @@ pub struct Context {
     pub handle: ContextHandle,
     pub id: u64,
     pub device: Ordinal,
+    /// For a green context, the primary context that it is part of.
+    primary: Option<Arc<Context>>,
     driver: &'static Driver,
     /// Read-locked for each use of the context or its events, so that none overlaps its destruction.
     alive: RwLock<bool>,
@@ -23,15 +25,34 @@ pub struct Context {
 impl Context {
     pub fn new(driver: &'static Driver, handle: ContextHandle, id: u64) -> Result<Self, Status> {
         let device = driver.in_context(handle, || driver.current_device())?;
-        Ok(Self {
+        Ok(Self::on_device(driver, handle, id, device))
+    }
+
+    pub fn green(primary: Arc<Self>, handle: ContextHandle, id: u64) -> Self {
+        let context = Self::on_device(primary.driver, handle, id, primary.device);
+        Self { primary: Some(primary), ..context }
+    }
+
+    fn on_device(driver: &'static Driver, handle: ContextHandle, id: u64, device: Ordinal) -> Self {
+        Self {
             handle,
             id,
             device,
+            primary: None,
             driver,
             alive: RwLock::new(true),
             waits: Waits::new(),
             spare_events: Mutex::default(),
-        })
+        }
+    }
+
+    pub fn is_green(&self) -> bool {
+        self.primary.is_some()
+    }
+
+    /// The context that owns this one's allocations. Waiting for it covers all work that may use them.
+    pub fn owner(self: &Arc<Self>) -> &Arc<Self> {
+        self.primary.as_ref().unwrap_or(self)
     }
 
     /// Runs `work` with this context current. `None` if it has been destroyed, and its work has ended with it.

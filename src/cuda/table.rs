@@ -74,6 +74,7 @@ with_memory_consumers!(entry_points {
     cuCtxDestroy_v2(context: ContextHandle);
     cuCtxEnablePeerAccess(peer: ContextHandle, flags: c_uint);
     cuCtxFromGreenCtx(context: *mut ContextHandle, green: usize);
+    cuGreenCtxCreate(green: *mut usize, resources: usize, device: Ordinal, flags: c_uint);
     cuGreenCtxDestroy(green: usize);
 
     cuStreamGetCtx(stream: StreamHandle, context: *mut ContextHandle);

@@ -43,6 +43,7 @@ macro_rules! __hooked_names {
             cuCtxDestroy = "cuCtxDestroy" since 2000 Any;
             cuCtxDestroy_v2 = "cuCtxDestroy" since 4000 Any;
             cuCtxDetach = "cuCtxDetach" since 2000 Any;
+            cuGreenCtxCreate = "cuGreenCtxCreate" since 12040 Any;
             cuGreenCtxDestroy = "cuGreenCtxDestroy" since 12040 Any;
             cuDevicePrimaryCtxRelease = "cuDevicePrimaryCtxRelease" since 7000 Any;
             cuDevicePrimaryCtxRelease_v2 = "cuDevicePrimaryCtxRelease" since 11000 Any;

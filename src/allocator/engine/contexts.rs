@@ -13,7 +13,22 @@ use crate::cuda::{Context, Status};
 #[derive(Default)]
 pub(super) struct Contexts {
     by_id: FxHashMap<u64, Arc<Context>>,
+    /// By handle, since the headers do not say that a green context's id differs from its primary's.
+    green: FxHashMap<ContextHandle, Arc<Context>>,
+    green_count: u64,
     orphans: Vec<Orphan>,
+}
+
+impl Contexts {
+    pub fn add_green(&mut self, handle: ContextHandle, primary: Arc<Context>) {
+        self.green_count += 1;
+        // The driver counts its ids upwards.
+        self.green.insert(handle, Arc::new(Context::green(primary, handle, u64::MAX - self.green_count)));
+    }
+
+    pub fn green(&self, handle: ContextHandle) -> Option<Arc<Context>> {
+        self.green.get(&handle).cloned()
+    }
 }
 
 /// A block that was still live when its context ended. It stays in the ledger, to be reported as never freed,
@@ -30,6 +45,9 @@ impl Engine {
         if handle == ContextHandle::NONE {
             return Err(Status::INVALID_CONTEXT);
         }
+        if let Some(green) = self.contexts.lock().green(handle) {
+            return Ok(green);
+        }
         let id = self.driver.context_id(handle)?;
         if let Some(known) = self.contexts.lock().by_id.get(&id) {
             return Ok(Arc::clone(known));
@@ -39,8 +57,9 @@ impl Engine {
         Ok(Arc::clone(self.contexts.lock().by_id.entry(id).or_insert(context)))
     }
 
+    /// The context that owns what this thread allocates.
     pub(super) fn current_context(&self) -> Result<Arc<Context>, Status> {
-        self.context(self.driver.current_context())
+        self.context(self.driver.current_context()).map(|context| Arc::clone(context.owner()))
     }
 
     /// `cuCtxDestroy`
@@ -90,15 +109,26 @@ impl Engine {
     }
 
     /// The driver has freed the context's plain allocations, streams and events. Pool memory lives on.
-    fn forget_context(&self, context: &Context) {
-        self.contexts.lock().by_id.remove(&context.id);
+    pub(super) fn forget_context(&self, context: &Context) {
+        let is_its_child = |green: &&Arc<Context>| green.id != context.id && green.owner().id == context.id;
+        let children: Vec<_> = self.contexts.lock().green.values().filter(is_its_child).cloned().collect();
+        for child in children {
+            child.end(|| true);
+            self.forget_context(&child);
+        }
+        let mut contexts = self.contexts.lock();
+        contexts.by_id.remove(&context.id);
+        contexts.green.retain(|_, green| green.id != context.id);
+        drop(contexts);
         self.forget_guards_of(context);
         self.forget_streams_of(context);
         self.forget_captures_of(context);
         let mut orphans = self.cache.lock().forget_context(context);
         orphans.extend(self.passed.lock().forget_context(context));
         self.contexts.lock().orphans.extend(orphans);
-        self.faulted.store(false, Relaxed);
+        if !context.is_green() {
+            self.faulted.store(false, Relaxed);
+        }
     }
 
     pub(super) fn forget_orphans(&self, device: Ordinal) {
@@ -120,7 +150,8 @@ impl Engine {
         let _ = self.current_context();
     }
 
-    /// Whether every other context is known to have no work that could touch `own`'s memory.
+    /// Whether every other context is known to have no work that could touch `own`'s memory. A primary
+    /// context answers for its green ones.
     pub(super) fn others_are_idle(&self, own: &Context) -> bool {
         let others: Vec<_> =
             self.contexts.lock().by_id.values().filter(|other| other.id != own.id).cloned().collect();

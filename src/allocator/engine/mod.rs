@@ -6,6 +6,7 @@
 mod cache;
 mod captures;
 mod contexts;
+mod green;
 mod guard;
 mod handles;
 mod library;

@@ -33,8 +33,12 @@ hooks! {
         engine.detach_context(context, forward)
     }
 
+    fn cuGreenCtxCreate(out: *mut usize, resources: usize, device: Ordinal, flags: c_uint) |engine, forward| {
+        engine.give_way(forward).result().map(|()| engine.green_context_was_created(*out, device)).into()
+    }
+
     fn cuGreenCtxDestroy(green: usize) |engine, forward| {
-        engine.destroy_context(engine.driver().context_of_green(green).unwrap_or_default(), forward)
+        engine.destroy_green_context(green, forward)
     }
 
     fn [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Ordinal) |engine, forward| {

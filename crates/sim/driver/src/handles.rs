@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
-use crate::abi::{INVALID_HANDLE, OUT_OF_MEMORY, Result, require};
+use crate::abi::{INVALID_HANDLE, OUT_OF_MEMORY, Result, STREAM_DETACHED, require};
 use crate::context::{self, Context};
 use crate::gpu;
 
@@ -37,6 +37,13 @@ impl Slot {
     pub fn context(&self) -> &'static Context {
         &context::CONTEXTS[self.context_index.load(Relaxed) as usize]
     }
+}
+
+/// The ids of green contexts that have ended. Their streams answer with an error until they are destroyed.
+static DETACHED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+pub fn detach(context: u64) {
+    DETACHED.lock().push(context);
 }
 
 const CAPACITY: usize = 1 << 22;
@@ -95,6 +102,7 @@ impl Slots {
         if slot.id() != 0 && slot.context().id() == slot.context_id.load(Relaxed) {
             return Ok(slot);
         }
+        require(self.detached(handle).is_none(), STREAM_DETACHED)?;
         // Contract 3.1 and 4.3.
         let why = if slot.id() == 0 { "it" } else { "its context" };
         let what = self.what;
@@ -102,6 +110,11 @@ impl Slots {
             format_args!("{what} {handle:#x} was used after {why} was destroyed"),
             INVALID_HANDLE,
         ))
+    }
+
+    pub fn detached(&self, handle: usize) -> Option<&'static Slot> {
+        self.at(handle)
+            .filter(|slot| slot.id() != 0 && DETACHED.lock().contains(&slot.context_id.load(Relaxed)))
     }
 
     pub fn destroy(&self, slot: &'static Slot) {

@@ -16,6 +16,7 @@ mod context;
 mod control;
 mod device;
 mod gpu;
+mod green;
 mod handles;
 mod lookup;
 mod memory;

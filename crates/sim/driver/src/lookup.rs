@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use crate::abi::*;
 use crate::config::config;
 use crate::entry::{Entry, bare_name};
-use crate::{context, device, memory, work};
+use crate::{context, device, green, memory, work};
 
 static TABLES: &[&[Entry]] = &[
     ENTRIES,
     context::ENTRIES,
     device::ENTRIES,
+    green::ENTRIES,
     memory::array::ENTRIES,
     memory::ipc::ENTRIES,
     memory::plain::ENTRIES,

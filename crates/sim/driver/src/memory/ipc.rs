@@ -47,7 +47,7 @@ fn export(address: u64) -> Result<Handle> {
 }
 
 fn open(out: Out<u64>, Handle { export, .. }: Handle) -> Result {
-    let context = context::current()?;
+    let context = context::current()?.owner();
     out.check()?;
     require(export.process != std::process::id(), INVALID_CONTEXT)?;
     let memory = &mut gpu::lock().memory;

@@ -12,7 +12,7 @@ use crate::work::order;
 pub const ALIGNMENT: u64 = 512;
 
 fn allocate(out: Out<u64>, bytes: u64, kind: Kind) -> Result {
-    let context = context::current()?.healthy()?;
+    let context = context::current()?.healthy()?.owner();
     out.check()?;
     // Contract 2.4.
     require(bytes > 0, INVALID_VALUE)?;
@@ -68,7 +68,7 @@ fn free(address: u64) -> Result {
 }
 
 fn register(address: u64, bytes: u64, flags: u32) -> Result {
-    let context = context::current()?.healthy()?;
+    let context = context::current()?.healthy()?.owner();
     let end = address.checked_add(bytes).filter(|_| address != 0 && bytes != 0).ok_or(INVALID_VALUE)?;
     let mut gpu = gpu::lock();
     require(!gpu.memory.overlaps(address, end), HOST_MEMORY_ALREADY_REGISTERED)?;

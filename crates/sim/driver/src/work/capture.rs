@@ -91,7 +91,8 @@ impl Gpu {
 
     /// For calls that cover a whole context, which no mode allows.
     pub fn forbid_while_context_captures(&mut self, context: u64) -> Result {
-        self.forbid_during(|capture| capture.context == context)
+        let covered = self.captures.iter().filter(|(_, capture)| self.is_within(capture.context, context));
+        self.ruin_all(covered.map(|(id, _)| *id).collect(), STREAM_CAPTURE_UNSUPPORTED)
     }
 
     pub fn forbid_waiting_for(&mut self, stream: Stream) -> Result {

@@ -62,7 +62,7 @@ fn note_time(event: &Slot) {
 fn record(handle: usize, stream: Stream, flags: u32) -> Result {
     let event = EVENTS.get(handle)?;
     // Contract 1.10.
-    require(event.context().id() == stream.context.id(), INVALID_HANDLE)?;
+    require(event.context().owner().id() == stream.context.owner().id(), INVALID_HANDLE)?;
     note_time(event);
     if gpu::tracking() { gpu::lock().record(event, stream, flags) } else { Ok(()) }
 }

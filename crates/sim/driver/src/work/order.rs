@@ -84,6 +84,9 @@ impl Gpu {
         let context = &self.contexts[&timeline.context];
         let mut clock = timeline.clock.clone();
         clock.join(&context.barrier);
+        if context.owner != timeline.context {
+            clock.join(&self.contexts[&context.owner].barrier);
+        }
         let implicit: &[u64] = match timeline.blocking {
             Blocking::Legacy => &context.blocking_streams,
             Blocking::Yes => std::slice::from_ref(&context.legacy_stream),
@@ -94,12 +97,12 @@ impl Gpu {
         clock
     }
 
-    /// All the work of a context's streams.
+    /// All the work of a context's streams, and of its green contexts'.
     pub fn context_clock(&self, context: u64) -> Clock {
         let mut clock = self.contexts.get(&context).map(|state| state.barrier.clone()).unwrap_or_default();
         self.timelines
             .values()
-            .filter(|timeline| timeline.context == context)
+            .filter(|timeline| self.is_within(timeline.context, context))
             .for_each(|timeline| clock.join(&timeline.clock));
         clock
     }

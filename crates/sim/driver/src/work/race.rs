@@ -97,7 +97,7 @@ impl Gpu {
             Kind::Plain if engine != Engine::Copy && region.device != device => {
                 return self
                     .contexts
-                    .get(&stream.context.id())
+                    .get(&stream.context.owner().id())
                     .is_some_and(|own| own.peers.contains(&region.context));
             }
             _ => return true,

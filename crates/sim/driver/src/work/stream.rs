@@ -16,7 +16,7 @@ use crate::thread;
 pub const GREATEST_PRIORITY: i32 = -5;
 const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
-const NON_BLOCKING: u32 = 1;
+pub const NON_BLOCKING: u32 = 1;
 
 static STREAMS: Slots = Slots::new("stream");
 
@@ -63,7 +63,11 @@ fn own_stream(context: u64) -> Result<u64> {
 }
 
 fn create(out: Out<usize>, flags: u32, priority: i32) -> Result {
-    let context = context::current()?.healthy()?;
+    create_in(context::current()?, out, flags, priority)
+}
+
+pub fn create_in(context: &'static Context, out: Out<usize>, flags: u32, priority: i32) -> Result {
+    context.healthy()?;
     out.check().and(require(flags <= NON_BLOCKING, INVALID_VALUE))?;
     let slot = STREAMS.create(context, flags)?;
     slot.priority.store(priority.clamp(GREATEST_PRIORITY, 0), Relaxed);
@@ -76,6 +80,10 @@ fn create(out: Out<usize>, flags: u32, priority: i32) -> Result {
 }
 
 fn destroy(handle: usize) -> Result {
+    if let Some(slot) = STREAMS.detached(handle) {
+        STREAMS.destroy(slot);
+        return Ok(());
+    }
     let slot = STREAMS.get(handle)?;
     let mut gpu = gpu::lock();
     gpu.captures.retain(|_, capture| capture.origin != slot.id());
@@ -128,8 +136,9 @@ entry_points! {
     }
     #[Hot]
     fn cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz @12050 (handle: usize, out: Out<usize>, green: Out<usize>) {
-        out.set_if_wanted(resolve(handle)?.context.handle());
-        green.set_if_wanted(0);
+        let context = resolve(handle)?.context;
+        out.set_if_wanted(context.owner().handle());
+        green.set_if_wanted(crate::green::handle_of(context));
         Ok(())
     }
     #[Hot]

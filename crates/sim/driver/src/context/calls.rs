@@ -1,145 +1,15 @@
-//! Contexts: their lifetime, each thread's stack of them, and peer access between them.
+//! The entry points for contexts: making them, each thread's stack of them, and peer access between them.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::{
+    Context, activate_spare, current, end, from_handle, named_or_current, primary, release_primary,
+    retain_primary,
+};
 use crate::abi::*;
 use crate::config::{MAX_DEVICES, config};
-use crate::gpu::{self, Gpu, Locked};
-use crate::handles::next_id;
-use crate::memory::budget::Charge;
-use crate::work::clock::Clock;
-use crate::work::order::{self, Blocking};
-use crate::{device, thread};
-
-/// The part of a context that is read without the lock. Its address is the handle.
-pub struct Context {
-    /// Zero unless active. A primary context keeps its handle across a reset, but not its id (contract 3.5).
-    id: AtomicU64,
-    legacy_stream: AtomicU64,
-    device: AtomicUsize,
-    flags: AtomicU32,
-    retains: AtomicU32,
-    sticky_error: AtomicI32,
-}
-
-/// The primary contexts, by device, and then room for created ones.
-pub static CONTEXTS: [Context; 256] = [const {
-    Context {
-        id: AtomicU64::new(0),
-        legacy_stream: AtomicU64::new(0),
-        device: AtomicUsize::new(0),
-        flags: AtomicU32::new(0),
-        retains: AtomicU32::new(0),
-        sticky_error: AtomicI32::new(0),
-    }
-}; 256];
-
-pub struct ContextState {
-    pub legacy_stream: u64,
-    /// Streams that synchronise with the legacy stream.
-    pub blocking_streams: Vec<u64>,
-    /// By thread id.
-    pub per_thread_streams: BTreeMap<u64, u64>,
-    /// What `cuCtxWaitEvent` has put before all later work.
-    pub barrier: Clock,
-    /// Contexts whose allocations this one may touch.
-    pub peers: Vec<u64>,
-    _own_memory: Charge,
-}
-
-impl Context {
-    #[inline]
-    pub fn id(&self) -> u64 {
-        self.id.load(Acquire)
-    }
-
-    pub fn handle(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
-    pub fn index(&self) -> usize {
-        (self.handle() - CONTEXTS.as_ptr().addr()) / size_of::<Self>()
-    }
-
-    pub fn device(&self) -> usize {
-        self.device.load(Relaxed)
-    }
-
-    pub fn legacy_stream(&self) -> u64 {
-        self.legacy_stream.load(Relaxed)
-    }
-
-    pub fn poison(&self, error: Error) {
-        self.sticky_error.store(error.0, Relaxed);
-    }
-
-    /// Fails for good once a kernel has faulted (contract 2.11).
-    #[inline]
-    pub fn healthy(&'static self) -> Result<&'static Self> {
-        match self.sticky_error.load(Relaxed) {
-            0 => Ok(self),
-            code => Err(Error(code)),
-        }
-    }
-
-    #[inline]
-    fn active(&'static self) -> Result<&'static Self> {
-        require(self.id() != 0, CONTEXT_IS_DESTROYED).map(|()| self)
-    }
-}
-
-fn from_handle(handle: usize) -> Result<&'static Context> {
-    let index = handle.wrapping_sub(CONTEXTS.as_ptr().addr()) / size_of::<Context>();
-    CONTEXTS.get(index).filter(|context| context.handle() == handle).ok_or(INVALID_CONTEXT)
-}
-
-#[inline]
-pub fn current() -> Result<&'static Context> {
-    thread::with(|thread| thread.current.get()).ok_or(INVALID_CONTEXT)?.active()
-}
-
-#[inline]
-pub fn named_or_current(handle: usize) -> Result<&'static Context> {
-    if handle == 0 { current() } else { from_handle(handle)?.active() }
-}
-
-fn primary(device: i32) -> Result<&'static Context> {
-    Ok(&CONTEXTS[device::index(device)?])
-}
-
-fn activate(gpu: &mut Gpu, context: &Context, device: usize) -> Result {
-    let own_memory = gpu.memory.charge(device, (config().memory / 16).min(256 << 20) & !((2 << 20) - 1))?;
-    let (id, legacy_stream) = (next_id(), next_id());
-    let state = ContextState {
-        legacy_stream,
-        blocking_streams: Vec::new(),
-        per_thread_streams: BTreeMap::new(),
-        barrier: Clock::default(),
-        peers: Vec::new(),
-        _own_memory: own_memory,
-    };
-    gpu.contexts.insert(id, state);
-    gpu.open_timeline(legacy_stream, id, Blocking::Legacy);
-    context.device.store(device, Relaxed);
-    context.legacy_stream.store(legacy_stream, Relaxed);
-    context.sticky_error.store(0, Relaxed);
-    context.id.store(id, Release);
-    Ok(())
-}
-
-/// Contract 3.1 and 3.2.
-fn deactivate(gpu: &mut Locked, context: &Context) {
-    let id = context.id();
-    order::finish_context(gpu, id);
-    context.id.store(0, Release);
-    gpu.memory.forget_context(id);
-    gpu.captures.retain(|_, capture| capture.context != id);
-    gpu.timelines.retain(|_, timeline| timeline.context != id);
-    gpu.events.retain(|_, event| event.context != id);
-    gpu.contexts.remove(&id);
-}
+use crate::work::order;
+use crate::{device, gpu, thread};
 
 fn push(context: &'static Context) -> Result {
     thread::with(|thread| {
@@ -163,9 +33,7 @@ fn pop() -> Option<&'static Context> {
 fn create(out: Out<usize>, flags: u32, device: i32) -> Result {
     out.check()?;
     let device = device::index(device)?;
-    let mut gpu = gpu::lock();
-    let context = CONTEXTS[MAX_DEVICES..].iter().find(|context| context.id() == 0).ok_or(OUT_OF_MEMORY)?;
-    activate(&mut gpu, context, device)?;
+    let context = activate_spare(&mut gpu::lock(), device, None)?;
     context.flags.store(flags, Relaxed);
     push(context)?;
     out.set(context.handle())
@@ -173,28 +41,16 @@ fn create(out: Out<usize>, flags: u32, device: i32) -> Result {
 
 fn destroy(handle: usize) -> Result {
     let context = from_handle(handle)?;
-    require(context.index() >= MAX_DEVICES && context.id() != 0, INVALID_CONTEXT)?;
+    require(context.index() >= MAX_DEVICES && context.id() != 0 && !context.is_green(), INVALID_CONTEXT)?;
     if current().is_ok_and(|current| current.handle() == handle) {
         pop();
     }
-    deactivate(&mut gpu::lock(), context);
-    Ok(())
-}
-
-/// Contract 3.3.
-fn release_primary(device: i32) -> Result {
-    let context = primary(device)?;
-    let mut gpu = gpu::lock();
-    let retains = context.retains.load(Relaxed).checked_sub(1).ok_or(INVALID_CONTEXT)?;
-    context.retains.store(retains, Relaxed);
-    if retains == 0 {
-        deactivate(&mut gpu, context);
-    }
+    end(&mut gpu::lock(), context);
     Ok(())
 }
 
 fn reset_primary(device: i32) -> Result {
-    primary(device).map(|context| deactivate(&mut gpu::lock(), context))
+    primary(device).map(|context| end(&mut gpu::lock(), context))
 }
 
 fn set_primary_flags(device: i32, flags: u32) -> Result {
@@ -211,7 +67,7 @@ fn synchronize(context: &'static Context) -> Result {
 }
 
 fn set_peer_access(peer: usize, enable: bool) -> Result {
-    let (context, peer) = (current()?, from_handle(peer)?.active()?);
+    let (context, peer) = (current()?.owner(), from_handle(peer)?.active()?.owner());
     require(context.device() != peer.device(), INVALID_DEVICE)?;
     require(config().peers, PEER_ACCESS_UNSUPPORTED)?;
     let mut gpu = gpu::lock();
@@ -228,13 +84,7 @@ fn set_peer_access(peer: usize, enable: bool) -> Result {
 entry_points! {
     fn cuDevicePrimaryCtxRetain @7000 (out: Out<usize>, device: i32) {
         out.check()?;
-        let context = primary(device)?;
-        let mut gpu = gpu::lock();
-        if context.id() == 0 {
-            activate(&mut gpu, context, context.index())?;
-        }
-        context.retains.fetch_add(1, Relaxed);
-        out.set(context.handle())
+        out.set(retain_primary(&mut gpu::lock(), device)?.handle())
     }
     fn cuDevicePrimaryCtxRelease @7000 (device: i32) { release_primary(device) }
     fn cuDevicePrimaryCtxRelease_v2 @11000 (device: i32) { release_primary(device) }
