@@ -97,6 +97,19 @@ impl Driver {
         call!(self.cuCtxSynchronize())
     }
 
+    /// Makes the current context's synchronous copies and fills wait until they are done. Needs CUDA 12.1.
+    pub fn synchronize_memory_operations(&self) -> Result<(), Status> {
+        const SYNC_MEMOPS: c_uint = 0x80;
+        // Every context behaves as if it had this one, and it is not among those that can be set.
+        const MAP_HOST: c_uint = 0x08;
+        let flags = written(|flags| call!(self.cuCtxGetFlags(flags)))?;
+        if flags & SYNC_MEMOPS != 0 {
+            Ok(())
+        } else {
+            call!(self.cuCtxSetFlags(flags & !MAP_HOST | SYNC_MEMOPS))
+        }
+    }
+
     pub fn primary_is_active(&self, device: Ordinal) -> bool {
         written(|active| call!(self.cuDevicePrimaryCtxGetState(device, &mut 0, active)))
             .is_ok_and(|active| active != 0)

@@ -65,6 +65,8 @@ with_memory_consumers!(entry_points {
     cuCtxPushCurrent_v2(context: ContextHandle);
     cuCtxPopCurrent_v2(context: *mut ContextHandle);
     cuCtxGetId(context: ContextHandle, id: *mut u64);
+    cuCtxGetFlags(flags: *mut c_uint);
+    cuCtxSetFlags(flags: c_uint);
     cuCtxGetDevice(device: *mut Ordinal);
     cuCtxSynchronize();
     cuCtxSynchronize_v2(context: ContextHandle);

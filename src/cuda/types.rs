@@ -125,6 +125,7 @@ pub mod pool_attribute {
 /// `CUpointer_attribute`
 pub mod pointer_attribute {
     pub const P2P_TOKENS: u32 = 5;
+    pub const SYNC_MEMOPS: u32 = 6;
     pub const BUFFER_ID: u32 = 7;
     pub const DEVICE: u32 = 9;
     pub const RANGE_START: u32 = 11;

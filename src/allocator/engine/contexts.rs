@@ -62,6 +62,11 @@ impl Engine {
         self.context(self.driver.current_context()).map(|context| Arc::clone(context.owner()))
     }
 
+    /// A device's known contexts, without the green ones.
+    pub(super) fn contexts_of(&self, device: Ordinal) -> Vec<Arc<Context>> {
+        self.contexts.lock().by_id.values().filter(|context| context.device == device).cloned().collect()
+    }
+
     /// `cuCtxDestroy`
     pub fn destroy_context(&self, handle: ContextHandle, forward: impl FnOnce() -> Status) -> Status {
         self.end_context(Some(handle), forward, || true)
@@ -83,8 +88,7 @@ impl Engine {
     }
 
     fn known_primary(&self, device: Ordinal) -> Option<ContextHandle> {
-        let is_used = self.contexts.lock().by_id.values().any(|context| context.device == device);
-        is_used.then(|| self.driver.active_primary(device))?
+        (!self.contexts_of(device).is_empty()).then(|| self.driver.active_primary(device))?
     }
 
     fn end_context(

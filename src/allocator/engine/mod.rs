@@ -23,6 +23,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 pub use self::ordered::Allocation;
 pub use self::pointers::Extent;
@@ -31,8 +32,8 @@ use super::record;
 use crate::cuda::{Driver, NoDriver};
 pub use crate::pool::Usage;
 
-/// Lock order: `guard`, then `streams` or `captures`, then `pools`, then a pool's own locks. The rest are leaves, and none
-/// is held while the host waits for the GPU.
+/// Lock order: `guard`, then `streams` or `captures`, then `pools` or `sync_memops`, then a pool's own locks. The
+/// rest are leaves, and none is held while the host waits for the GPU.
 pub struct Engine {
     driver: &'static Driver,
     contexts: Mutex<contexts::Contexts>,
@@ -42,6 +43,8 @@ pub struct Engine {
     cache: Mutex<cache::Cache>,
     passed: Mutex<passed::Passed>,
     handles: Mutex<handles::Handles>,
+    /// The pool blocks that the program has set `SYNC_MEMOPS` on.
+    sync_memops: Mutex<FxHashSet<u64>>,
     kept: Mutex<library::Kept>,
     guard: Mutex<guard::Guard>,
     /// A kernel has faulted, so allocations go to the driver, which says so.
@@ -90,6 +93,7 @@ impl Engine {
             cache: Mutex::default(),
             passed: Mutex::default(),
             handles: Mutex::default(),
+            sync_memops: Mutex::default(),
             kept: Mutex::default(),
             guard: Mutex::default(),
             faulted: AtomicBool::new(false),

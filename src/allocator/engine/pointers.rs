@@ -3,6 +3,7 @@
 use super::Engine;
 use super::cache::State;
 use crate::allocator::record::Ticket;
+use crate::cuda::Status;
 use crate::cuda::types::PoolHandle;
 
 /// A block as the program should see it, where the driver would describe our pages.
@@ -33,6 +34,31 @@ impl Engine {
         let segment = cache.around(address)?;
         let State::Live { bytes, .. } = segment.state else { return None };
         Some(Extent { address: segment.address, bytes, pool: None })
+    }
+
+    /// Sets `SYNC_MEMOPS` on a block of a pool. The driver refuses it for our pages, so the promise is kept
+    /// for all memory instead, in the caller's context and in those of the block's device.
+    pub fn set_sync_memops(&self, address: u64, is_on: bool) -> Result<(), Status> {
+        let home = self.pools.owner_of(address).ok_or(Status::NOT_SUPPORTED)?;
+        let block = self.extent(address).ok_or(Status::INVALID_VALUE)?;
+        if is_on {
+            for context in self.current_context().into_iter().chain(self.contexts_of(home.ordinal)) {
+                context.enter(|| self.driver.synchronize_memory_operations()).unwrap_or(Ok(()))?;
+            }
+        }
+        let mut flagged = self.sync_memops.lock();
+        // A free does not look here. A later block at the same address keeps the flag, which is true of it.
+        if flagged.len() == flagged.capacity() {
+            flagged.retain(|&other| home.pool.block_at(other).is_some() || !home.pool.owns(other));
+        }
+        _ = if is_on { flagged.insert(block.address) } else { flagged.remove(&block.address) };
+        Ok(())
+    }
+
+    /// Whether [`set_sync_memops`](Self::set_sync_memops) has set it for the block around `address`.
+    pub fn has_sync_memops(&self, address: u64) -> bool {
+        self.is_pooled(address)
+            && self.extent(address).is_some_and(|block| self.sync_memops.lock().contains(&block.address))
     }
 
     /// The recorder's handle for the live block at `address`.

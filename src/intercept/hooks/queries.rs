@@ -25,6 +25,10 @@ unsafe fn amend(engine: &Engine, attribute: c_uint, out: *mut c_void, address: u
             engine.extent(address).and_then(|block| block.pool).map(|pool| pool.0 as u64)
         }
         pointer_attribute::BUFFER_ID | pointer_attribute::P2P_TOKENS => return engine.expose(address),
+        pointer_attribute::SYNC_MEMOPS if !out.is_null() && engine.has_sync_memops(address) => {
+            // SAFETY: the driver has just written false there, in a byte or in a little-endian word.
+            return unsafe { out.cast::<u8>().write(1) };
+        }
         _ => None,
     };
     // SAFETY: each of the three attributes is eight bytes.
@@ -82,7 +86,12 @@ hooks! {
     }
 
     fn cuPointerSetAttribute(value: *const c_void, attribute: c_uint, address: u64) |engine, forward| {
-        forward().result().map(|()| engine.expose(address)).into()
+        match forward() {
+            Status::NOT_SUPPORTED if attribute == pointer_attribute::SYNC_MEMOPS && !value.is_null() => {
+                engine.set_sync_memops(address, value.cast::<c_uint>().read_unaligned() != 0).into()
+            }
+            status => status.result().map(|()| engine.expose(address)).into(),
+        }
     }
 
     fn cuIpcGetMemHandle(out: *mut c_void, address: u64) |engine, forward| {

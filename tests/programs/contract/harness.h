@@ -55,6 +55,8 @@ size_t most_memory(void);
 
 CUdeviceptr take(size_t bytes, CUstream stream);
 CUdeviceptr take_now(size_t bytes);
+// Maps 2 MiB from cuMemCreate.
+CUdeviceptr map_a_page(void);
 
 // Writes a block's first bytes, in work that is still pending when the call returns.
 void write_late(CUdeviceptr block, uint8_t value, CUstream stream);

@@ -108,6 +108,18 @@ CUdeviceptr take_now(size_t bytes) {
     return block;
 }
 
+CUdeviceptr map_a_page(void) {
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE}};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr address;
+    OK(cuMemAddressReserve(&address, 2 * MiB, 0, 0, 0));
+    OK(cuMemCreate(&handle, 2 * MiB, &properties, 0));
+    OK(cuMemMap(address, 2 * MiB, 0, handle, 0));
+    OK(cuMemSetAccess(address, 2 * MiB, &(CUmemAccessDesc){properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
+    OK(cuMemRelease(handle));
+    return address;
+}
+
 static void dawdle(void *unused) { usleep(20000); }
 
 void write_late(CUdeviceptr block, uint8_t value, CUstream stream) {

@@ -90,6 +90,33 @@ CASE(a_pool_block_has_no_handle) {
     GIVES(CUDA_ERROR_INVALID_VALUE, cuMemRetainAllocationHandle(&handle, (void *)take(4 * MiB, 0)));
 }
 
+static bool has_sync_memops(CUdeviceptr block) {
+    unsigned is_on = 0;
+    OK(cuPointerGetAttribute(&is_on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    return is_on;
+}
+
+// MPI libraries set it on each buffer in which they find no handle.
+CASE(a_pool_block_takes_sync_memops) {
+    CUdeviceptr block = take(4 * MiB, 0);
+    unsigned on = 1, off = 0, flags;
+    CHECK(!has_sync_memops(block));
+    OK(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block + KiB));
+    CHECK(has_sync_memops(block));
+    OK(cuCtxGetFlags(&flags));
+    if (counting()) CHECK(flags & CU_CTX_SYNC_MEMOPS);
+    OK(cuPointerSetAttribute(&off, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    CHECK(!has_sync_memops(block));
+}
+
+CASE(the_programs_own_mapping_refuses_sync_memops_and_has_a_handle) {
+    CUdeviceptr mapped = map_a_page();
+    CUmemGenericAllocationHandle handle;
+    unsigned on = 1;
+    GIVES(CUDA_ERROR_NOT_SUPPORTED, cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, mapped));
+    OK(cuMemRetainAllocationHandle(&handle, (void *)mapped));
+}
+
 static CUcontext grant_to_peer(void) {
     CUcontext peer = second_device();
     int can;

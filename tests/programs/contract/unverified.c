@@ -49,6 +49,27 @@ CASE(see_an_interior_export) {
     SEEN("interior cuIpcGetMemHandle", "result %d, %s handle", result, memcmp(&base, &inside, sizeof base) ? "another" : "the base's");
 }
 
+// These are the questions by which UCX tells one kind of memory from another.
+CASE(see_what_each_kind_of_block_answers) {
+    const char *kinds[] = {"a plain block", "a pool block", "a mapping"};
+    CUdeviceptr blocks[] = {take_now(4 * MiB), take(4 * MiB, 0), map_a_page()};
+    for (int i = 0; i < 3; i++) {
+        CUmemGenericAllocationHandle handle;
+        CUcontext context = NULL;
+        uint64_t type = 0, legacy_ipc = 0, handle_types = 0, rdma = 0;
+        unsigned on = 1;
+        CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                       CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                       CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                                       CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE};
+        OK(cuPointerGetAttributes(5, which, (void *[]){&context, &type, &legacy_ipc, &handle_types, &rdma}, blocks[i]));
+        SEEN("%s", "retaining its handle %d, setting SYNC_MEMOPS %d, context %d, type %d, legacy IPC %d, handle types %d, RDMA %d",
+             kinds[i], cuMemRetainAllocationHandle(&handle, (void *)blocks[i]),
+             cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, blocks[i]), context != NULL, (int)type,
+             (int)legacy_ipc, (int)handle_types, (int)rdma);
+    }
+}
+
 CASE(see_another_stream_allocate_during_a_capture) {
     CUstream capturing = new_stream(), other = new_stream();
     OK(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));

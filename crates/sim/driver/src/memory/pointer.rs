@@ -95,6 +95,9 @@ entry_points! {
     }
     fn cuPointerSetAttribute @6000 (value: In<u32>, attribute: i32, address: u64) {
         require(attribute == SYNC_MEMOPS, INVALID_VALUE)?;
+        // The header is silent, but real drivers refuse memory from `cuMemCreate` (openucx/ucx issue 9895).
+        let kind = gpu::lock().memory.containing(address).map(|region| region.kind);
+        require(!matches!(kind, Some(Kind::Mapped { .. })), NOT_SUPPORTED)?;
         set_sync_memops(address, value.get()? != 0)
     }
     fn cuMemGetAddressRange_v2 @3020 (start: Out<u64>, bytes: Out<u64>, address: u64) {
