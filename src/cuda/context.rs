@@ -1,6 +1,7 @@
 //! Contexts and streams that the program may destroy while we still remember them.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -83,14 +84,33 @@ impl Context {
 
     /// Whether all its work is known to be done. No capture may be open.
     pub fn is_idle(self: &Arc<Self>) -> bool {
+        self.finishes_within(Duration::ZERO) == Ok(true)
+    }
+
+    /// Whether it is known to have work under way. No capture may be open.
+    pub fn is_busy(self: &Arc<Self>) -> bool {
+        /// Even an idle GPU takes some microseconds to reach an event.
+        const ROUND_TRIP: Duration = Duration::from_micros(200);
+        self.finishes_within(ROUND_TRIP) == Ok(false)
+    }
+
+    fn finishes_within(self: &Arc<Self>, time: Duration) -> Result<bool, Status> {
         let query = || {
             let event = self.event()?;
             self.driver.record_context(event.handle, self.handle)?;
-            self.driver.event_is_complete(event.handle)
+            let start = Instant::now();
+            loop {
+                // Read first, so that a thread that was descheduled still asks once more.
+                let is_late = start.elapsed() >= time;
+                let is_complete = self.driver.event_is_complete(event.handle)?;
+                if is_complete || is_late {
+                    return Ok(is_complete);
+                }
+            }
         };
         // One that is being destroyed may be waiting for its work.
-        let Some(_alive) = self.alive.try_read_recursive() else { return false };
-        self.enter(query).is_none_or(|answer| answer == Ok(true))
+        let Some(_alive) = self.alive.try_read_recursive() else { return Ok(false) };
+        self.enter(query).unwrap_or(Ok(true))
     }
 
     /// The caller has entered the context.

@@ -27,11 +27,15 @@ pub struct Gpu {
     page_size: Option<u64>,
     mappings: Mutex<Mappings>,
     log: PageLog,
-    synchronize: Synchronize,
+    whole_contexts: WholeContexts,
 }
 
-/// Waits for a context. It is left to whoever knows when that would spoil a capture.
-type Synchronize = fn(&Context) -> Result<(), Status>;
+/// Calls that cover whole contexts. They are left to whoever knows when one would spoil a capture.
+#[derive(Clone, Copy)]
+pub struct WholeContexts {
+    pub synchronize: fn(&Context) -> Result<(), Status>,
+    pub device_is_busy: fn(Ordinal) -> bool,
+}
 
 /// Under one lock, so that no mapping misses a change of access.
 struct Mappings {
@@ -51,7 +55,7 @@ impl Gpu {
         driver: &'static Driver,
         ordinal: Ordinal,
         log: PageLog,
-        synchronize: Synchronize,
+        whole_contexts: WholeContexts,
     ) -> Result<Self, Status> {
         let supports = |attribute| driver.device_supports(ordinal, attribute);
         let properties =
@@ -70,7 +74,7 @@ impl Gpu {
             page_size,
             mappings,
             log,
-            synchronize,
+            whole_contexts,
         })
     }
 
@@ -198,6 +202,10 @@ impl Device for Gpu {
         });
     }
 
+    fn is_busy(&self) -> bool {
+        (self.whole_contexts.device_is_busy)(self.ordinal)
+    }
+
     fn record(&self, stream: &Queue) -> Result<Event, Status> {
         stream.context.enter(|| stream.record()).unwrap_or(Err(Status::INVALID_CONTEXT))
     }
@@ -228,7 +236,7 @@ impl Device for Gpu {
     }
 
     fn synchronize(&self, stream: &Queue) -> Result<(), Status> {
-        (self.synchronize)(&stream.context)
+        (self.whole_contexts.synchronize)(&stream.context)
     }
 
     fn recycle(&self, event: Event) {

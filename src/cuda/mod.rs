@@ -19,7 +19,7 @@ mod waits;
 pub(crate) use consumers::with_memory_consumers;
 pub use context::{Context, Queue};
 pub use driver::{Driver, NoDriver};
-pub use gpu::{Gpu, PageLog};
+pub use gpu::{Gpu, PageLog, WholeContexts};
 pub use inspector::{Fence, Inspector};
 pub use status::Status;
 pub use waits::Waits;

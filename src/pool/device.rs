@@ -38,6 +38,10 @@ pub trait Device {
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Self::Memory), Self::Error>;
     /// Gives back one whole handle or segment. No work is using the memory.
     fn release(&self, address: u64, bytes: u64, memory: Self::Memory);
+    /// Whether [`release`](Self::release) might now have to wait for work that has nothing to do with the memory.
+    fn is_busy(&self) -> bool {
+        false
+    }
 
     /// Records an event on a stream that the calling thread has just named in a call of its own.
     fn record(&self, stream: &Self::Stream) -> Result<Self::Event, Self::Error>;

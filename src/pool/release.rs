@@ -10,6 +10,7 @@ use super::arena::{Arena, Books, Sharing, Status, drop_event};
 use super::device::{Device, Patience};
 use super::serve::Pool;
 use super::size;
+use super::tier::Tier;
 
 /// Less than this in an idle stream's cache is not worth the driver calls.
 const WORTH_SHARING: u64 = 32 << 20;
@@ -37,10 +38,44 @@ impl<D: Device> Pool<D> {
     /// Call after the program has waited for a stream, an event or a context.
     #[inline]
     pub fn synchronized(&self) {
+        if self.postponed_trim.load(Relaxed) != u64::MAX {
+            self.trim_when_idle(self.postponed_trim.swap(u64::MAX, Relaxed));
+        }
         match self.release_threshold.load(Relaxed) {
             u64::MAX => {}
-            threshold => drop(self.trim(threshold, Patience::NoWait)),
+            threshold => _ = self.trim_unless_busy(threshold),
         }
+    }
+
+    /// Trims for a caller that must not wait. If the device is busy, a later synchronisation does it.
+    pub fn trim_when_idle(&self, keep: u64) {
+        if !self.trim_unless_busy(keep) {
+            self.postponed_trim.fetch_min(keep, Relaxed);
+        }
+    }
+
+    /// False if there is memory to release, and releasing it might wait for the device.
+    fn trim_unless_busy(&self, keep: u64) -> bool {
+        if self.usage().reserved <= keep || self.releasable_bytes() == 0 {
+            return true;
+        }
+        let is_idle = !self.device.is_busy();
+        if is_idle {
+            self.trim(keep, Patience::NoWait);
+        }
+        is_idle
+    }
+
+    /// What a trim could release once the streams' work is done. Nothing, while a capture is open.
+    pub fn releasable_bytes(&self) -> u64 {
+        let Some(_housekeeping) = self.gate.enter() else { return 0 };
+        let in_arena = |arena: &Arc<Arena<D>>| {
+            let mut books = arena.books.lock();
+            // A failure is met again by the next allocation.
+            let _ = books.reclaim_completed(&self.device);
+            books.tiers.iter_mut().map(Tier::free_chunk_bytes).sum::<u64>()
+        };
+        self.arenas().iter().map(in_arena).sum()
     }
 
     pub(super) fn release(&self, keep: u64, patience: Patience) -> Result<u64, D::Error> {

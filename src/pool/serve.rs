@@ -25,6 +25,8 @@ pub struct Pool<D: Device> {
     /// Threads that are giving memory back to the driver.
     pub(super) releasers: Headcount,
     pub(super) release_threshold: AtomicU64,
+    /// What a trim that found the device busy was to keep.
+    pub(super) postponed_trim: AtomicU64,
     pub(super) allows_dependencies: AtomicBool,
     /// The device has run out of memory before, so growth is by the smallest steps.
     pub(super) is_tight: AtomicBool,
@@ -65,6 +67,7 @@ impl<D: Device> Pool<D> {
             gate: Gate::default(),
             releasers: Headcount::default(),
             release_threshold: AtomicU64::new(u64::MAX),
+            postponed_trim: AtomicU64::new(u64::MAX),
             allows_dependencies: AtomicBool::new(true),
             is_tight: AtomicBool::new(false),
         }

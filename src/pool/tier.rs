@@ -144,6 +144,16 @@ impl<M> Tier<M> {
         }
     }
 
+    /// The bytes of the chunks that no block touches.
+    pub fn free_chunk_bytes(&mut self) -> u64 {
+        self.flush();
+        let in_span = |span: std::ops::Range<u32>| {
+            let chunks = self.space.chunks.range(span.clone());
+            chunks.filter(move |(offset, chunk)| *offset + chunk.units <= span.end)
+        };
+        self.heap.spans().flat_map(in_span).map(|(_, chunk)| size::bytes(chunk.units)).sum()
+    }
+
     /// Hands new physical memory to the heap.
     pub fn add_chunk(&mut self, offset: u32, units: u32, memory: M) {
         let end = offset + units;

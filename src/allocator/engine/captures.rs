@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use super::Engine;
 use super::streams::{self, StreamKey};
 use crate::allocator::record;
-use crate::cuda::types::{ContextHandle, StreamHandle};
-use crate::cuda::{Context, Status, Waits};
+use crate::cuda::types::{ContextHandle, Ordinal, StreamHandle};
+use crate::cuda::{Context, Status, Waits, WholeContexts};
 use crate::ledger::capture::fact;
 
 #[derive(Default)]
@@ -33,8 +33,19 @@ impl Captures {
     }
 }
 
+pub(super) const FOR_POOLS: WholeContexts =
+    WholeContexts { synchronize: synchronize_for_pool, device_is_busy };
+
+/// Without hooks we would not know of a capture, which the question would spoil.
+fn device_is_busy(device: Ordinal) -> bool {
+    Engine::running().filter(|_| Engine::has_hooks()).is_some_and(|engine| {
+        let is_busy = || engine.contexts_of(device).iter().any(|context| context.is_busy());
+        engine.captures.unless_open(is_busy).unwrap_or(true)
+    })
+}
+
 /// How a pool that is short of memory waits for a context. It stays short if a capture has just begun.
-pub(super) fn synchronize_for_pool(context: &Context) -> Result<(), Status> {
+fn synchronize_for_pool(context: &Context) -> Result<(), Status> {
     let waited = Engine::running().and_then(|engine| engine.captures.unless_open(|| context.synchronize()));
     waited.unwrap_or(Err(Status::OUT_OF_MEMORY))
 }

@@ -111,7 +111,7 @@ impl Engine {
         }
         let has_pools = self.driver.device_supports(ordinal, device_attribute::MEMORY_POOLS);
         let default = has_pools.then(|| self.driver.default_pool(ordinal)).transpose()?;
-        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG, captures::synchronize_for_pool)?;
+        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG, captures::FOR_POOLS)?;
         default.map_or(Ok(()), |pool| gpu.mirror_access(pool))?;
         let home =
             DevicePool { ordinal, pool: Pool::new(gpu), default, has_threshold: AtomicBool::new(false) };
@@ -188,7 +188,7 @@ impl Engine {
     /// `cuMemPoolTrimTo` has succeeded. Like the driver's, ours does not wait for the GPU.
     pub fn pool_was_trimmed(&self, pool: PoolHandle, keep: u64) {
         if let Some(home) = self.pools.standing_for(pool) {
-            home.pool.trim(keep, Patience::NoWait);
+            home.pool.trim_when_idle(keep);
             self.describe(home.ordinal);
         }
     }

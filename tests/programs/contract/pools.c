@@ -45,6 +45,24 @@ CASE(trimming_spares_memory_that_work_still_uses) {
     CHECK(reserved() == 0);
 }
 
+// Unmapping may wait for the whole device, and here that would be for ever.
+CASE(giving_memory_back_does_not_wait_for_another_stream) {
+    CUstream idle = new_stream(), held = new_stream();
+    sem_t gate;
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, UINT64_MAX);
+    OK(cuMemFreeAsync(take(64 * MiB, idle), idle));
+    OK(cuStreamSynchronize(idle));
+    hold(held, &gate);
+    free_memory();
+    OK(cuMemPoolTrimTo(default_pool(), 0));
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0);
+    OK(cuStreamSynchronize(idle));
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, UINT64_MAX);
+    sem_post(&gate);
+    OK(cuCtxSynchronize());
+    CHECK(reserved() == 0);
+}
+
 CASE(freed_memory_is_reported_as_free) {
     OK(cuMemFreeAsync(take(MiB, 0), 0));
     OK(cuCtxSynchronize());

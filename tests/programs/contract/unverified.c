@@ -111,3 +111,16 @@ CASE(see_whether_growing_waits_for_the_device) {
     CHECK(pthread_join(opener, NULL) == 0);
     OK(cuCtxSynchronize());
 }
+
+CASE(see_whether_unmapping_waits_for_the_device) {
+    sem_t gate;
+    pthread_t opener;
+    CUdeviceptr mapped = map_a_page();
+    hold(new_stream(), &gate);
+    CHECK(pthread_create(&opener, NULL, open_later, &gate) == 0);
+    OK(cuMemUnmap(mapped, 2 * MiB));
+    SEEN("cuMemUnmap beside a held stream", "%s", gate_is_open ? "took over 0.3 s" : "did not wait");
+    if (simulated) CHECK(gate_is_open);
+    CHECK(pthread_join(opener, NULL) == 0);
+    OK(cuCtxSynchronize());
+}

@@ -10,6 +10,7 @@ use super::{Access, Kind, Memory, Region};
 use crate::abi::*;
 use crate::config::config;
 use crate::handles::next_id;
+use crate::work::order;
 use crate::{context, device, gpu};
 
 pub const PINNED: i32 = 1;
@@ -107,6 +108,10 @@ fn map(start: u64, bytes: u64, handle: u64) -> Result {
 
 fn unmap(start: u64, bytes: u64) -> Result {
     let mut gpu = gpu::lock();
+    // The header calls it synchronous "for most use cases", so it may wait, but cannot be relied on to.
+    if let Some(device) = gpu.memory.regions.get(&start).map(|region| region.device) {
+        order::stall_behind_device(&mut gpu, device);
+    }
     for (start, handle) in gpu.memory.tiling(start, bytes)? {
         // Contract 7.13.
         gpu.require_idle(&gpu.memory.regions[&start], "cuMemUnmap");

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::clock::{Clock, Stamp};
 use crate::abi::{NOT_READY, Result, require};
 use crate::config::config;
+use crate::context::CONTEXTS;
 use crate::gpu::{self, Gpu, Locked, PROGRESS};
 use crate::thread;
 
@@ -199,6 +200,20 @@ pub fn finish(gpu: &mut Locked, clock: &Clock) {
         PROGRESS.wait(gpu);
     }
     gpu.mark_finished(clock);
+}
+
+/// Blocks while a host function holds up the device's present work, but leaves that work pending.
+pub fn stall_behind_device(gpu: &mut Locked, device: usize) {
+    if gpu.blocked.is_empty() {
+        return;
+    }
+    let mut clock = Clock::default();
+    for context in CONTEXTS.iter().filter(|context| context.id() != 0 && context.device() == device) {
+        clock.join(&gpu.context_clock(context.id()));
+    }
+    while gpu.is_held_up(&clock) {
+        PROGRESS.wait(gpu);
+    }
 }
 
 pub fn finish_context(gpu: &mut Locked, context: u64) {
