@@ -13,6 +13,8 @@ pub struct Context {
     pub handle: ContextHandle,
     pub id: u64,
     pub device: Ordinal,
+    /// The device's bytes, or 0 if the driver would not say.
+    pub total_memory: u64,
     /// For a green context, the primary context that it is part of.
     primary: Option<Arc<Context>>,
     driver: &'static Driver,
@@ -39,6 +41,7 @@ impl Context {
             handle,
             id,
             device,
+            total_memory: driver.total_memory(device).unwrap_or(0),
             primary: None,
             driver,
             alive: RwLock::new(true),

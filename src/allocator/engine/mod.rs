@@ -23,12 +23,13 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::ordered::Allocation;
 pub use self::pointers::Extent;
 pub use self::pools::Setting;
 use super::record;
+use crate::cuda::types::Ordinal;
 use crate::cuda::{Driver, NoDriver};
 pub use crate::pool::Usage;
 
@@ -45,6 +46,8 @@ pub struct Engine {
     handles: Mutex<handles::Handles>,
     /// The pool blocks that the program has set `SYNC_MEMOPS` on.
     sync_memops: Mutex<FxHashSet<u64>>,
+    /// Each device's peak of reserved bytes when the driver was last asked about it.
+    described_peaks: Mutex<FxHashMap<Ordinal, u64>>,
     kept: Mutex<library::Kept>,
     guard: Mutex<guard::Guard>,
     /// A kernel has faulted, so allocations go to the driver, which says so.
@@ -94,6 +97,7 @@ impl Engine {
             passed: Mutex::default(),
             handles: Mutex::default(),
             sync_memops: Mutex::default(),
+            described_peaks: Mutex::default(),
             kept: Mutex::default(),
             guard: Mutex::default(),
             faulted: AtomicBool::new(false),

@@ -58,12 +58,15 @@ pub(super) fn bad_free(fault: Fault, space: Space, pointer: u64) {
 }
 
 impl Engine {
-    /// Passes on how full the device is. For paths that have just been to the driver for memory anyway.
+    /// Passes on how full the device is, when the program has just reserved more of it than ever before.
+    /// A real driver is slow to answer, so a loop that takes and returns the same memory does not ask.
     pub(super) fn describe(&self, device: Ordinal) {
-        if record::is_recording()
+        let Some(mut entry) = record::enter_if_recording() else { return };
+        let peak = entry.peak_reserved_bytes(device as u8);
+        if self.described_peaks.lock().get(&device) != Some(&peak)
             && let Some((free, total)) = self.driver.memory_of(device)
-            && let Some(mut entry) = record::enter()
         {
+            self.described_peaks.lock().insert(device, peak);
             entry.describe_device(device as u8, &self.driver.device_name(device), total, free);
         }
     }

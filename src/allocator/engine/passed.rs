@@ -151,7 +151,8 @@ impl Engine {
         self.forget_orphans(request.device);
         let origin = notes::origin(notes::space(request.kind, request.device), request.owner);
         let ticket = self.passed.lock().insert(address, request, origin);
-        if request.context.is_some() && !request.kind.is_host() {
+        // A captured allocation has neither, and takes no memory yet.
+        if (request.context.is_some() || request.stream != 0) && !request.kind.is_host() {
             self.describe(request.device);
         }
         ticket

@@ -10,7 +10,7 @@ use crate::allocator::record;
 use crate::cuda::types::{Ordinal, PoolHandle, device_attribute, pool_attribute};
 use crate::cuda::{Gpu, Status};
 use crate::options::Options;
-use crate::pool::{Device, Patience, Pool};
+use crate::pool::{Device, Pool};
 
 /// The ledger numbers devices with a byte.
 const MOST_DEVICES: usize = 256;
@@ -94,11 +94,9 @@ impl DevicePool {
         }
     }
 
-    /// Gives back what the driver's pool would have given back by now. It keeps nothing unless told to.
-    pub fn shed_unasked_cache(&self) {
-        if !self.has_threshold.load(Ordering::Relaxed) {
-            self.pool.trim(0, Patience::NoWait);
-        }
+    /// What the driver's pool would have given back by now. It keeps nothing unless told to.
+    pub fn unasked_cache(&self) -> u64 {
+        if self.has_threshold.load(Ordering::Relaxed) { 0 } else { self.pool.releasable_bytes() }
     }
 }
 
@@ -189,7 +187,6 @@ impl Engine {
     pub fn pool_was_trimmed(&self, pool: PoolHandle, keep: u64) {
         if let Some(home) = self.pools.standing_for(pool) {
             home.pool.trim_when_idle(keep);
-            self.describe(home.ordinal);
         }
     }
 

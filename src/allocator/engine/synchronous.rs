@@ -33,7 +33,7 @@ impl Engine {
             return None;
         }
         let context = self.current_context().ok()?;
-        let class = class_of(bytes).filter(|&class| class <= self.idle_limit(context.device))?;
+        let class = class_of(bytes).filter(|&class| class <= idle_limit(context.total_memory))?;
         // PyTorch caches its own segments, and frees one only when it wants the memory back.
         if loader::pytorch_is_loaded() {
             return None;
@@ -50,10 +50,6 @@ impl Engine {
         let state = live(origin, address, bytes);
         self.cache.lock().insert(Segment { address, class, context, pages, state, exposed: false });
         Some(address)
-    }
-
-    fn idle_limit(&self, device: Ordinal) -> u64 {
-        idle_limit(self.driver.total_memory(device).unwrap_or(0))
     }
 
     /// `cuMemFree`
@@ -97,7 +93,7 @@ impl Engine {
         let began_in_capture = self.captures.any_open();
         if may_wait && !exposed && self.drain(&context) {
             notes::freed(ticket);
-            let limit = self.idle_limit(context.device);
+            let limit = idle_limit(context.total_memory);
             let evicted = self.cache.lock().shelve(address, limit);
             self.release_segments(evicted);
             return Ok(());
@@ -157,12 +153,10 @@ impl Engine {
 
     /// `cuMemGetInfo`. Returns what to add to the free bytes: memory that we give back when it is wanted.
     pub fn memory_info(&self, forward: impl FnOnce() -> Status) -> Result<u64, Status> {
-        let device = self.driver.current_device().ok();
-        if let Some(home) = device.and_then(|device| self.pools.get(device)) {
-            home.shed_unasked_cache();
-        }
-        // Releasing these instead would wait for the GPU, which this call never does.
-        forward().result().map(|()| device.map_or(0, |device| self.cache.lock().idle_bytes(device)))
+        forward().result()?;
+        let Ok(device) = self.driver.current_device() else { return Ok(0) };
+        let pooled = self.pools.get(device).map_or(0, |home| home.unasked_cache());
+        Ok(pooled + self.cache.lock().idle_bytes(device))
     }
 }
 

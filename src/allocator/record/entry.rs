@@ -186,6 +186,10 @@ impl Entry {
         self.read(|ledger| ledger.live_bytes(device))
     }
 
+    pub fn peak_reserved_bytes(&self, device: u8) -> u64 {
+        self.read(|ledger| ledger.peak_reserved_bytes(device))
+    }
+
     pub fn add_walk(&mut self, walk: Walk) {
         self.read(|ledger| {
             ledger.add_walk(walk);

@@ -41,6 +41,10 @@ impl Ledger {
         self.state().live_bytes(device.into()).max(0) as u64
     }
 
+    pub fn peak_reserved_bytes(&self, device: u8) -> u64 {
+        self.mapping.header().peaks[usize::from(device)].reserved.load(Relaxed)
+    }
+
     #[cold]
     pub(super) fn raise_limit(&self, shard: &Shard, device: usize) {
         let mut state = self.state();

@@ -115,6 +115,7 @@ CASE(a_failure_of_the_pools_own_calls_is_not_the_programs) {
         expect(block, i);
         OK(cuMemFreeAsync(block, 0));
         OK(cuCtxSynchronize());
+        OK(cuMemPoolTrimTo(default_pool(), 0));
         CHECK(free_memory() == before);
     }
 }

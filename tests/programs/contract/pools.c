@@ -53,7 +53,6 @@ CASE(giving_memory_back_does_not_wait_for_another_stream) {
     OK(cuMemFreeAsync(take(64 * MiB, idle), idle));
     OK(cuStreamSynchronize(idle));
     hold(held, &gate);
-    free_memory();
     OK(cuMemPoolTrimTo(default_pool(), 0));
     set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0);
     OK(cuStreamSynchronize(idle));
@@ -73,6 +72,33 @@ CASE(freed_memory_is_reported_as_free) {
     OK(cuMemFree(plain));
     OK(cuCtxSynchronize());
     CHECK(free_memory() + (simulated ? 0 : 8 * MiB) >= before);
+}
+
+static void step_with_every_allocator(void) {
+    CUdeviceptr ordered = take(40 * MiB, 0), small = take(4 * KiB, 0), plain = take_now(MiB), pitched, managed;
+    size_t pitch;
+    OK(cuMemAllocPitch(&pitched, &pitch, KiB, 64, 4));
+    OK(cuMemAllocManaged(&managed, MiB, CU_MEM_ATTACH_GLOBAL));
+    OK(cuMemFreeAsync(ordered, 0));
+    OK(cuMemFreeAsync(small, 0));
+    OK(cuMemFree(plain));
+    OK(cuMemFree(pitched));
+    OK(cuMemFree(managed));
+    OK(cuCtxSynchronize());
+    free_memory();
+}
+
+// These calls cost nothing on the simulator, and microseconds to milliseconds on a real driver.
+CASE(a_warm_step_makes_no_slow_call_of_ours) {
+    enum { STEPS = 20, SLOW = 7 };
+    const char *slow[SLOW] = {"cuMemGetInfo", "cuDeviceTotalMem", "cuDeviceGetName", "cuMemCreate", "cuMemUnmap",
+                              "cuMemSetAccess", "cuMemAlloc"};
+    uint64_t before[SLOW];
+    for (int step = 0; step < 2; step++) step_with_every_allocator();
+    for (int i = 0; i < SLOW; i++) before[i] = driver_calls(slow[i]);
+    for (int step = 0; step < STEPS; step++) step_with_every_allocator();
+    // The first is the program's own.
+    for (int i = 0; counting() && i < SLOW; i++) CHECK(driver_calls(slow[i]) - before[i] == (i == 0 ? STEPS : 0));
 }
 
 CASE(a_pool_of_the_programs_own_is_used) {
