@@ -32,6 +32,7 @@ macro_rules! __hooked_names {
             cuMemCreate = "cuMemCreate" since 10020 Any;
             cuMemMap = "cuMemMap" since 10020 Any;
             cuMemUnmap = "cuMemUnmap" since 10020 Any;
+            cuMemAddressFree = "cuMemAddressFree" since 10020 Any;
             cuMemRetainAllocationHandle = "cuMemRetainAllocationHandle" since 11000 Any;
             cuMemRelease = "cuMemRelease" since 10020 Any;
             cuIpcGetMemHandle = "cuIpcGetMemHandle" since 4010 Any;

@@ -1,4 +1,4 @@
-"""Another library that hooks the driver, such as a cluster's quota layer, works as it does without vramtrace."""
+"""Another library that hooks the driver, such as a quota layer, works as it does without vramtrace."""
 
 import subprocess
 

@@ -1,8 +1,9 @@
 """PyTorch with our pool serving its tensors, and with its own expandable segments."""
 
 import json
+import subprocess
 
-from support import ALARMS, PROGRAMS, PYTHON, traced, vramtrace
+from support import ALARMS, PROGRAMS, PYTHON, ROOT, command, cuda_include, traced, vramtrace
 
 MiB = 1 << 20
 PROGRAM = PROGRAMS / "torch_backends.py"
@@ -38,6 +39,22 @@ def test_expandable_segments_are_passed_through(tmp_path):
     run = traced(tmp_path, PYTHON, PROGRAM, *FEATURES, env=settings)
     assert check_features(run)["backend"] == "native"
     assert 600 * MiB <= run.report["processes"][0]["devices"][0]["peak_reserved_bytes"] <= 1024 * MiB
+
+
+def test_tensors_count_only_while_memory_is_mapped_under_them(tmp_path):
+    library, folder = tmp_path / "allocator.so", tmp_path / "out"
+    source = PROGRAMS / "sleep/allocator.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-isystem", cuda_include(), "-o", library, source], check=True)
+    program = [PYTHON, PROGRAMS / "sleep/sleeper.py", library, command(), folder]
+    run = traced(folder, *program, env={"PYTHONPATH": str(ROOT / "python")})
+    # Live, reserved and peak. The two small tensors share a segment of 20 MiB.
+    assert json.loads(run.stdout) == {
+        "awake": [170, 180, 170],
+        "asleep": [20, 20, 170],
+        "woken": [130, 180, 170],
+        "asleep again": [20, 20, 170],
+        "freed": [124, 180, 170],
+    }
 
 
 def test_the_shim_alone_switches_the_backend(tmp_path):

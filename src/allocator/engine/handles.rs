@@ -1,10 +1,12 @@
 //! The program's own `cuMemCreate` memory, which lasts until its last mapping and its last reference have gone.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::passed::Request;
+use super::vacated::{self, Vacated};
 use super::{Engine, notes};
 use crate::allocator::record::Ticket;
 use crate::cuda::Status;
@@ -28,9 +30,20 @@ pub(super) struct Handles {
     by_handle: FxHashMap<MemoryHandle, u64>,
     by_address: BTreeMap<u64, u64>,
     last_number: u64,
+    vacated: Vacated,
 }
 
 impl Handles {
+    /// Each mapping's addresses, and its memory's number and origin.
+    fn mappings_in(&self, range: Range<u64>) -> Vec<(Range<u64>, u64, Option<OriginId>)> {
+        let describe = |(&start, &number)| {
+            self.memories
+                .get(&number)
+                .map(|memory: &Memory| (start..start + memory.bytes, number, memory.origin))
+        };
+        self.by_address.range(range).filter_map(describe).collect()
+    }
+
     /// Changes a memory's references or mappings, and brings the ledger into line.
     fn change(&mut self, number: u64, change: impl FnOnce(&mut Memory)) {
         let Some(memory) = self.memories.get_mut(&number) else { return };
@@ -78,28 +91,44 @@ impl Engine {
     }
 
     /// `cuMemMap` has succeeded. A handle imported from another process is that process's memory.
-    pub fn memory_was_mapped(&self, address: u64, handle: MemoryHandle) {
+    pub fn memory_was_mapped(&self, address: u64, bytes: u64, handle: MemoryHandle) {
         let mut handles = self.handles.lock();
         if let Some(&number) = handles.by_handle.get(&handle) {
+            let inherited = handles.vacated.origin_at(address);
             handles.by_address.insert(address, number);
-            handles.change(number, |memory| memory.mapped_at.push(address));
+            handles.change(number, |memory| {
+                memory.origin = inherited.or(memory.origin);
+                memory.mapped_at.push(address);
+            });
         }
+        handles.vacated.refill(address..address.saturating_add(bytes));
     }
 
     /// `cuMemUnmap`, which may cover several mappings. The addresses stay the program's, so none is reused yet.
     pub fn unmap_memory(&self, address: u64, bytes: u64, forward: impl FnOnce() -> Status) -> Status {
-        let range = address..address.saturating_add(bytes);
-        let mappings: Vec<_> =
-            self.handles.lock().by_address.range(range).map(|(&at, &number)| (at, number)).collect();
         let status = forward();
-        if status.is_success() {
-            let mut handles = self.handles.lock();
-            for (at, number) in mappings {
-                handles.by_address.remove(&at);
-                handles.change(number, |memory| memory.mapped_at.retain(|&other| other != at));
-            }
+        if !status.is_success() {
+            return status;
+        }
+        let mappings = self.handles.lock().mappings_in(address..address.saturating_add(bytes));
+        let under_tensors: Vec<_> = mappings
+            .iter()
+            .filter_map(|(range, _, origin)| Some((range.clone(), (*origin)?)))
+            .filter(|(_, origin)| vacated::is_behind_pytorch(*origin))
+            .collect();
+        let mut handles = self.handles.lock();
+        handles.vacated.vacate(&under_tensors);
+        for (Range { start, .. }, number, _) in mappings {
+            handles.by_address.remove(&start);
+            handles.change(number, |memory| memory.mapped_at.retain(|&other| other != start));
         }
         status
+    }
+
+    /// `cuMemAddressFree`. The lock is kept, since the driver may give another thread the addresses at once.
+    pub fn free_addresses(&self, address: u64, bytes: u64, forward: impl FnOnce() -> Status) -> Status {
+        let mut handles = self.handles.lock();
+        forward().result().map(|()| _ = handles.vacated.remove(address..address.saturating_add(bytes))).into()
     }
 
     /// `cuMemRetainAllocationHandle` has succeeded.

@@ -18,6 +18,7 @@ mod pools;
 mod shortage;
 mod streams;
 mod synchronous;
+mod vacated;
 
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};

@@ -93,6 +93,15 @@ impl Entry {
         self.with(|local| local.writer.untrack(kind, address))
     }
 
+    /// Takes the tensors in a range out of the ledger while no memory is mapped under them.
+    pub fn suspend_tensors(&mut self, range: std::ops::Range<u64>) -> Vec<Block> {
+        self.with(|local| local.writer.suspend_tensors(range))
+    }
+
+    pub fn resume_tensor(&mut self, block: &Block) {
+        self.with(|local| local.writer.resume_tensor(block));
+    }
+
     pub fn block(&self, ticket: Ticket) -> Option<Block> {
         self.read(|ledger| ledger.block(ticket))
     }

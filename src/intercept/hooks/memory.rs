@@ -91,11 +91,15 @@ hooks! {
     }
 
     fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: MemoryHandle, flags: u64) |engine, forward| {
-        engine.give_way(forward).result().map(|()| engine.memory_was_mapped(address, handle)).into()
+        engine.give_way(forward).result().map(|()| engine.memory_was_mapped(address, bytes, handle)).into()
     }
 
     fn cuMemUnmap(address: u64, bytes: u64) |engine, forward| {
         engine.unmap_memory(address, bytes, forward)
+    }
+
+    fn cuMemAddressFree(address: u64, bytes: u64) |engine, forward| {
+        engine.free_addresses(address, bytes, forward)
     }
 
     fn cuMemRetainAllocationHandle(out: *mut MemoryHandle, address: u64) |engine, forward| {

@@ -1,5 +1,6 @@
 //! Tickets by address, for hooks that have nowhere to keep one.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
@@ -9,6 +10,8 @@ use crate::ledger::capture::{Block, Kind, OriginId};
 use crate::pool::SpinLock;
 
 const TABLE_BITS: u32 = 5;
+/// No block has this ticket.
+const SUSPENDED: Ticket = 0;
 
 type Table = SpinLock<FxHashMap<u64, Ticket>>;
 
@@ -46,6 +49,33 @@ impl Writer {
         let key = key(kind, address);
         let ticket = self.ledger.addresses.table(kind, key).lock().remove(&key)?;
         self.in_order(|writer| writer.freed(ticket))
+    }
+
+    /// Ends the tensors that begin in `range`, but keeps their places, so that `resume` knows which were freed.
+    pub fn suspend_tensors(&mut self, range: Range<u64>) -> Vec<Block> {
+        let keys = key(Kind::Tensor, range.start)..key(Kind::Tensor, range.end);
+        let mut tickets = Vec::new();
+        for table in self.ledger.addresses.0.iter() {
+            let mut table = table.0.lock();
+            let within = table.iter_mut().filter(|(key, _)| keys.contains(key));
+            tickets.extend(within.map(|(_, ticket)| std::mem::replace(ticket, SUSPENDED)));
+        }
+        tickets.into_iter().filter_map(|ticket| self.in_order(|writer| writer.freed(ticket))).collect()
+    }
+
+    /// Makes a suspended tensor live again, unless it has been untracked since.
+    pub fn resume_tensor(&mut self, block: &Block) {
+        let (key, ledger) = (key(Kind::Tensor, block.address), self.ledger.clone());
+        let table = ledger.addresses.table(Kind::Tensor, key);
+        if table.lock().get(&key) != Some(&SUSPENDED) {
+            return;
+        }
+        let mut ticket = self.in_order(|writer| writer.allocated(block.origin, block.address, block.size, 0));
+        if let Some(place) = table.lock().get_mut(&key).filter(|place| **place == SUSPENDED) {
+            std::mem::swap(place, &mut ticket);
+        }
+        // Still ours only if another thread freed the tensor meanwhile.
+        self.freed(ticket);
     }
 
     /// Forward and backward take turns on two threads, and a trace is only of use if it shows that order.
