@@ -22,4 +22,5 @@ pub use driver::{Driver, NoDriver};
 pub use gpu::{Gpu, PageLog, WholeContexts};
 pub use inspector::{Fence, Inspector};
 pub use status::Status;
+pub use table::terminated;
 pub use waits::Waits;

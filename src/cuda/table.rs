@@ -7,7 +7,8 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use super::types::*;
 use super::{Driver, Status, with_memory_consumers};
 
-const fn terminated(symbol: &str) -> &CStr {
+/// For a symbol that a macro has put a zero after.
+pub const fn terminated(symbol: &str) -> &CStr {
     match CStr::from_bytes_with_nul(symbol.as_bytes()) {
         Ok(symbol) => symbol,
         Err(_) => panic!("a symbol ends with its only zero"),

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use super::hooks;
 use crate::allocator::engine::Engine;
-use crate::cuda::Driver;
+use crate::cuda::{Driver, terminated};
 
 /// The newest CUDA whose headers the list of names was checked against.
 const NEWEST_KNOWN: c_int = 13050;
@@ -18,8 +18,7 @@ enum DefaultStream {
 }
 
 struct Hook {
-    /// With a zero at its end.
-    symbol: &'static str,
+    symbol: &'static CStr,
     name: &'static str,
     since: c_int,
     stream: DefaultStream,
@@ -29,7 +28,7 @@ struct Hook {
 macro_rules! table {
     ($($symbol:ident = $name:literal since $version:literal $stream:ident;)*) => {
         const HOOKS: &[Hook] = &[$(Hook {
-            symbol: concat!(stringify!($symbol), "\0"),
+            symbol: terminated(concat!(stringify!($symbol), "\0")),
             name: $name,
             since: $version,
             stream: DefaultStream::$stream,
@@ -44,25 +43,23 @@ crate::__hooked_names!(table);
 
 /// The hook for an exported symbol.
 pub fn by_symbol(symbol: &CStr) -> Option<usize> {
-    let symbol = symbol.to_bytes_with_nul();
-    if !symbol.starts_with(b"cu") {
+    if !symbol.to_bytes().starts_with(b"cu") {
         return None;
     }
-    HOOKS.iter().find(|hook| hook.symbol.as_bytes() == symbol).map(|hook| hook.function as usize)
+    HOOKS.iter().find(|hook| hook.symbol == symbol).map(|hook| hook.function as usize)
 }
 
 /// The hook to give in place of `next`, which is what the next `cuGetProcAddress` answers to these arguments.
 pub fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, next: usize) -> Option<usize> {
-    let hook = newest_abi(name, version, flags)?;
-    let symbol = CStr::from_bytes_with_nul(hook.symbol.as_bytes()).ok()?;
-    driver.address_of(symbol)?;
+    // An older driver may answer a request for a newer CUDA, with the newest ABI that it has.
+    let hook = newest_abi(name, version, flags, |hook| driver.address_of(hook.symbol).is_some())?;
     let own = driver.own_answer(name, version, flags);
     // A later CUDA may have given the name another ABI. If not, it gives one function for both versions.
     if version > NEWEST_KNOWN && driver.own_answer(name, NEWEST_KNOWN, flags) != own {
         return None;
     }
     if own.is_some_and(|own| own != next) {
-        chain(driver, symbol, next);
+        chain(driver, hook.symbol, next);
     }
     Some(hook.function as usize)
 }
@@ -74,12 +71,18 @@ pub fn chain(driver: &Driver, symbol: &CStr, next: usize) {
     }
 }
 
-fn newest_abi(name: &CStr, version: c_int, flags: u64) -> Option<&'static Hook> {
+fn newest_abi(
+    name: &CStr,
+    version: c_int,
+    flags: u64,
+    exists: impl Fn(&Hook) -> bool,
+) -> Option<&'static Hook> {
     let wants_per_thread = flags & PER_THREAD_DEFAULT_STREAM != 0;
     let offered =
         HOOKS.iter().filter(|hook| hook.name.as_bytes() == name.to_bytes() && hook.since <= version);
     offered
         .filter(|hook| wants_per_thread || hook.stream != DefaultStream::PerThread)
+        .filter(|hook| exists(hook))
         .max_by_key(|hook| (hook.since, hook.stream == DefaultStream::PerThread))
 }
 
@@ -105,7 +108,7 @@ mod tests {
             (c"cuStreamSynchronize", 2000, 2, Some("cuStreamSynchronize")),
             (c"cuStreamSynchronize", 7000, 2, Some("cuStreamSynchronize_ptsz")),
         ] {
-            let found = newest_abi(name, version, flags).map(|hook| hook.symbol.trim_end_matches('\0'));
+            let found = newest_abi(name, version, flags, |_| true).map(|hook| hook.symbol.to_str().unwrap());
             assert_eq!(found, symbol, "{name:?} {version} {flags}");
         }
     }
