@@ -45,8 +45,8 @@ seconds_for(steps)
 seconds = seconds_for(steps)
 bits = torch.cat([parameter.detach().cpu().flatten() for parameter in model.parameters()])
 result = {
-    "digest": hashlib.sha256(ctypes.string_at(bits.data_ptr(), bits.nbytes)).hexdigest(),
-    "learned": losses[-1].item() < losses[0].item(),
+    "values": hashlib.sha256(ctypes.string_at(bits.data_ptr(), bits.nbytes)).hexdigest()[:16],
+    "sound": losses[-1].item() < losses[0].item(),
     "memory": [torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()],
     "step_ms": 1000 * seconds / steps,
 }

@@ -6,4 +6,4 @@ import cupy
 
 kept = [cupy.arange(1 << 20, dtype=cupy.int64) * step for step in range(20)]
 total = sum(int(array.sum()) for array in kept)
-print(json.dumps({"total": total, "pool_bytes": cupy.get_default_memory_pool().total_bytes()}))
+print(json.dumps({"values": total, "bytes": cupy.get_default_memory_pool().total_bytes()}))

@@ -1,7 +1,7 @@
 """Asks cuGetProcAddress for each name at each version, with each kind of default stream.
 
-Standard input has the names and the versions, as JSON. For each request it prints the status, the library that
-answers, and the exported name under which dlsym gives that same function.
+Standard input has the names and the versions, as JSON. For each request it prints the status, the
+library that answers, and the exported name under which dlsym gives that same function.
 """
 
 import ctypes

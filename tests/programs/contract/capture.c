@@ -171,8 +171,8 @@ static void await_call(const char *first, const char *second) {
     while (driver_calls(first) + driver_calls(second) == 0) usleep(1000);
 }
 
-CASE(a_capture_may_begin_during_a_free) {
-    if (!counting()) unable("the shim on the simulator, to see that its wait has begun");
+SIMULATOR_CASE(a_capture_may_begin_during_a_free) {
+    if (!shimmed) unable("the shim, to see that its wait has begun");
     CUcontext other = new_context();
     CUstream stream = warm_stream();
     OK(cuCtxSetCurrent(primary));
@@ -191,8 +191,8 @@ static void take_or_run_short(void *bytes) {
     CHECK(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-CASE(a_capture_may_begin_during_a_shortage) {
-    if (!counting()) unable("the shim on the simulator, to see that its wait has begun");
+SIMULATOR_CASE(a_capture_may_begin_during_a_shortage) {
+    if (!shimmed) unable("the shim, to see that its wait has begun");
     CUstream busy = new_stream();
     size_t bytes = most_memory();
     CUdeviceptr block = take(bytes, busy);

@@ -90,8 +90,7 @@ CASE(cached_memory_gives_way_to_every_allocator) {
     }
 }
 
-CASE(a_fault_is_not_hidden_by_a_cache_hit) {
-    if (!simulated) unable("the simulator, to inject the fault");
+SIMULATOR_CASE(a_fault_is_not_hidden_by_a_cache_hit) {
     int (*inject)(const char *, uint64_t, uint64_t, int) = driver_symbol("vramtraceSimFail");
     OK(cuMemFreeAsync(take(MiB, 0), 0));
     CUdeviceptr live = take_now(MiB), block;
@@ -103,8 +102,7 @@ CASE(a_fault_is_not_hidden_by_a_cache_hit) {
     GIVES(CUDA_ERROR_ILLEGAL_ADDRESS, cuMemFree(live));
 }
 
-CASE(a_failure_of_the_pools_own_calls_is_not_the_programs) {
-    if (!simulated) unable("the simulator, to inject the failures");
+SIMULATOR_CASE(a_failure_of_the_pools_own_calls_is_not_the_programs) {
     int (*inject)(const char *, uint64_t, uint64_t, int) = driver_symbol("vramtraceSimFail");
     const char *calls[] = {"cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess"};
     size_t before = free_memory();

@@ -17,9 +17,13 @@
 #define MiB ((size_t)1 << 20)
 
 // Defines a case. It runs in a process of its own, with device 0's primary context current.
-#define CASE(name)                                                                        \
-    static void name(void);                                                               \
-    __attribute__((constructor)) static void add_##name(void) { add_case(#name, name); } \
+#define CASE(name) DEFINE_CASE(name, false)
+// One that needs the simulator, to inject a failure or to see inside the driver. It is no part of a run on hardware.
+#define SIMULATOR_CASE(name) DEFINE_CASE(name, true)
+
+#define DEFINE_CASE(name, needs_simulator)                                                                \
+    static void name(void);                                                                               \
+    __attribute__((constructor)) static void add_##name(void) { add_case(#name, name, needs_simulator); } \
     static void name(void)
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition, -1))
@@ -30,7 +34,7 @@
     } while (0)
 #define OK(call) GIVES(CUDA_SUCCESS, call)
 
-void add_case(const char *name, void (*run)(void));
+void add_case(const char *name, void (*run)(void), bool needs_simulator);
 _Noreturn void fail(const char *file, int line, const char *what, int result);
 // Ends a case that this machine cannot run.
 _Noreturn void unable(const char *need);

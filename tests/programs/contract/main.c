@@ -3,6 +3,7 @@
 //   contract            runs every case
 //   contract NAME...    runs these
 //   contract --list
+//   contract --list-for-hardware
 //
 // It prints `pass NAME`, `FAIL NAME (how)` or `unable NAME`, and exits with 1 if any case failed.
 #include "harness.h"
@@ -14,15 +15,16 @@ enum { MOST_CASES = 128, UNABLE = 77, SECONDS_A_CASE = 240, WRITTEN_BYTES = 256 
 static struct Case {
     const char *name;
     void (*run)(void);
+    bool needs_simulator;
 } cases[MOST_CASES];
 static int case_count;
 
 CUcontext primary;
 bool simulated, shimmed;
 
-void add_case(const char *name, void (*run)(void)) {
+void add_case(const char *name, void (*run)(void), bool needs_simulator) {
     CHECK(case_count < MOST_CASES);
-    cases[case_count++] = (struct Case){name, run};
+    cases[case_count++] = (struct Case){name, run, needs_simulator};
 }
 
 void fail(const char *file, int line, const char *what, int result) {
@@ -186,6 +188,7 @@ static bool passes(const struct Case *chosen) {
     CHECK(child >= 0);
     if (child == 0) {
         alarm(SECONDS_A_CASE);
+        if (chosen->needs_simulator && !simulated) unable("the simulator");
         OK(cuInit(0));
         void (*set_polls)(uint32_t) = driver_symbol("vramtraceSimSetPolls");
         if (set_polls) set_polls(UINT32_MAX);
@@ -211,8 +214,10 @@ static const struct Case *named(const char *name) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 2 && strcmp(argv[1], "--list") == 0) {
-        for (int i = 0; i < case_count; i++) puts(cases[i].name);
+    bool lists_all = argc == 2 && strcmp(argv[1], "--list") == 0;
+    if (lists_all || (argc == 2 && strcmp(argv[1], "--list-for-hardware") == 0)) {
+        for (int i = 0; i < case_count; i++)
+            if (lists_all || !cases[i].needs_simulator) puts(cases[i].name);
         return 0;
     }
     simulated = driver_symbol("vramtraceSimVersion") != NULL;

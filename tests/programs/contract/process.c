@@ -60,8 +60,7 @@ static void keep_until_thread_exit(void *key) {
     pthread_setspecific(*(pthread_key_t *)key, (void *)take(4 * MiB, CU_STREAM_PER_THREAD));
 }
 
-CASE(a_threads_last_destructors_may_allocate_and_free) {
-    if (!simulated) unable("the simulator, as a real driver's own destructors may have run");
+SIMULATOR_CASE(a_threads_last_destructors_may_allocate_and_free) {
     pthread_key_t key;
     pthread_key_create(&key, free_at_thread_exit);
     for (int i = 0; i < 8; i++) on_another_thread(keep_until_thread_exit, &key);

@@ -78,8 +78,7 @@ CASE(cached_memory_gives_way_to_modules_and_launches) {
     OK(cuCtxSynchronize());
 }
 
-CASE(a_call_is_not_repeated_when_nothing_is_cached) {
-    if (!simulated) unable("the simulator, to inject the failure");
+SIMULATOR_CASE(a_call_is_not_repeated_when_nothing_is_cached) {
     int (*inject)(const char *, uint64_t, uint64_t, int) = driver_symbol("vramtraceSimFail");
     CUmodule module;
     take(MiB, 0);

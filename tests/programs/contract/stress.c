@@ -1,10 +1,11 @@
-// Sixteen threads on eight streams and two devices. No two live blocks overlap, each keeps what was written to
-// it, and the simulator sees no race.
+// Sixteen threads on eight streams of one or two devices. No two live blocks overlap, each keeps what was written
+// to it, and the simulator sees no race.
 #include "harness.h"
 
-enum { THREADS = 16, STREAMS = 8, DEVICES = 2, SLOTS = 64, ROUNDS = 500 };
+enum { THREADS = 16, STREAMS = 8, MOST_DEVICES = 2, SLOTS = 64, ROUNDS = 500 };
 
-static CUcontext contexts[DEVICES];
+static int devices;
+static CUcontext contexts[MOST_DEVICES];
 static CUstream streams[STREAMS];
 
 // Blocks pass between threads through these. One that a thread is working on is busy, and still live.
@@ -32,7 +33,7 @@ static void fill(struct Slot *slot, unsigned *seed) {
     slot->is_plain = rand_r(seed) % 16 == 0;
     slot->value = rand_r(seed);
     CUstream stream = streams[slot->stream];
-    OK(cuCtxSetCurrent(contexts[slot->stream % DEVICES]));
+    OK(cuCtxSetCurrent(contexts[slot->stream % devices]));
     publish(slot, slot->is_plain ? take_now(bytes) : take(bytes, stream), bytes);
     write_soon(slot->block, slot->value, stream);
     write_soon(slot->block + bytes - 256, slot->value, stream);
@@ -41,8 +42,8 @@ static void fill(struct Slot *slot, unsigned *seed) {
 static void empty(struct Slot *slot, unsigned *seed) {
     CUdeviceptr block = slot->block;
     // Any stream of the same device.
-    CUstream from = streams[slot->stream], to = streams[(slot->stream + DEVICES * (rand_r(seed) % 4)) % STREAMS];
-    OK(cuCtxSetCurrent(contexts[slot->stream % DEVICES]));
+    CUstream from = streams[slot->stream], to = streams[(slot->stream + devices * (rand_r(seed) % 4)) % STREAMS];
+    OK(cuCtxSetCurrent(contexts[slot->stream % devices]));
     if (to != from) {
         CUevent ready;
         OK(cuEventCreate(&ready, CU_EVENT_DISABLE_TIMING));
@@ -80,13 +81,14 @@ static void work(void *number) {
     }
 }
 
-CASE(sixteen_threads_on_eight_streams_and_two_devices) {
+static void stress(int device_count) {
     void (*set_polls)(uint32_t) = driver_symbol("vramtraceSimSetPolls");
     if (set_polls) set_polls(2);
     contexts[0] = primary;
-    contexts[1] = second_device();
+    devices = device_count;
+    if (devices > 1) contexts[1] = second_device();
     for (int i = 0; i < STREAMS; i++) {
-        OK(cuCtxSetCurrent(contexts[i % DEVICES]));
+        OK(cuCtxSetCurrent(contexts[i % devices]));
         streams[i] = new_stream();
     }
     pthread_t threads[THREADS];
@@ -96,7 +98,7 @@ CASE(sixteen_threads_on_eight_streams_and_two_devices) {
     unsigned seed = 0;
     for (struct Slot *slot = slots; slot < slots + SLOTS; slot++)
         if (slot->block) empty(slot, &seed);
-    for (int device = 0; device < DEVICES; device++) {
+    for (int device = 0; device < devices; device++) {
         CUmemoryPool pool;
         OK(cuCtxSetCurrent(contexts[device]));
         OK(cuCtxSynchronize());
@@ -106,3 +108,6 @@ CASE(sixteen_threads_on_eight_streams_and_two_devices) {
         CHECK(pool_figure(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == 0);
     }
 }
+
+CASE(sixteen_threads_on_eight_streams) { stress(1); }
+CASE(sixteen_threads_on_eight_streams_and_two_devices) { stress(2); }

@@ -23,7 +23,6 @@ CASE(a_block_from_one_route_is_freed_by_another) {
 }
 
 CASE(each_version_gets_its_own_abi) {
-    if (!simulated && !shimmed) unable("functions that can be compared by address");
     CHECK(ask("cuMemAlloc", 3020, 0) == driver_symbol("cuMemAlloc_v2"));
     CHECK(ask("cuMemAlloc", 2000, 0) != driver_symbol("cuMemAlloc_v2"));
     CHECK(ask("cuDevicePrimaryCtxReset", 7000, 0) == driver_symbol("cuDevicePrimaryCtxReset"));

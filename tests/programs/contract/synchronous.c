@@ -52,8 +52,7 @@ CASE(a_free_respects_a_copy_on_another_device) {
 
 static void free_block(void *block) { OK(cuMemFree(*(CUdeviceptr *)block)); }
 
-CASE(a_waiting_free_holds_no_other_thread_up) {
-    if (!simulated) unable("the simulator, to see that the free has begun");
+SIMULATOR_CASE(a_waiting_free_holds_no_other_thread_up) {
     CUdeviceptr block = take_now(MiB);
     CUstream other = new_stream();
     sem_t gate;
@@ -159,8 +158,7 @@ CASE(an_exported_block_is_what_the_importer_sees) {
     CHECK(cuIpcGetMemHandle(&next, take(4 * MiB, 0)) != CUDA_SUCCESS);
 }
 
-CASE(the_cache_is_bounded) {
-    if (!simulated) unable("the simulator, to see what is really in use");
+SIMULATOR_CASE(the_cache_is_bounded) {
     uint64_t (*really_used)(int) = driver_symbol("vramtraceSimUsedBytes");
     size_t free, total;
     OK(cuMemGetInfo(&free, &total));
