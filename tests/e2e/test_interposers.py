@@ -8,12 +8,14 @@ from support import PROGRAMS, compile_c, example, traced, vramtrace
 pytestmark = pytest.mark.xdist_group("interposers")
 
 MiB = 1 << 20
+VERSIONS = PROGRAMS / "interposers/versioned.map"
 # For each kind of library, how it is built and the routes on which it sees a program.
 KINDS = {
     "exports, by order": (["-DEXPORTS", "-DNEXT=by_order"], ["linked"]),
     "exports, by handle": (["-DEXPORTS", "-DNEXT=by_handle", "-Wl,--hash-style=sysv"], ["linked"]),
     "exports, by request": (["-DEXPORTS", "-DNEXT=by_request"], ["linked"]),
     "look-ups": (["-DLOOKUPS", "-DNEXT=by_handle"], ["dlsym", "request"]),
+    "versioned look-ups": (["-DLOOKUPS", "-DNEXT=by_handle", f"-Wl,--version-script={VERSIONS}"], ["dlsym"]),
     "requests": (["-DREQUESTS", "-DNEXT=by_handle"], ["request"]),
     "everything": (["-DEXPORTS", "-DLOOKUPS", "-DNEXT=by_handle"], ["linked", "dlsym", "request"]),
 }
