@@ -75,7 +75,9 @@ impl Model {
             }
             Step::Trim(keep, wait) => {
                 let before = program.world().mapped_bytes();
+                let promised = if keep == 0 && wait { program.pool.releasable_bytes() } else { 0 };
                 let released = program.pool.trim(keep, if wait { Patience::Wait } else { Patience::NoWait });
+                assert!(may_fail || released >= promised);
                 assert_eq!(program.world().mapped_bytes(), before - released);
                 assert!(before - released >= keep.min(before));
                 assert!(keep > 0 || !wait || is_capturing || may_fail || self.every_mapping_is_pinned());
