@@ -18,6 +18,7 @@ static TABLES: &[&[Entry]] = &[
     memory::plain::ENTRIES,
     memory::pointer::ENTRIES,
     memory::pool::ENTRIES,
+    memory::pool::graphs::ENTRIES,
     memory::vmm::ENTRIES,
     work::capture::ENTRIES,
     work::copy::ENTRIES,

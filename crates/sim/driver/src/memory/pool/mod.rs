@@ -1,5 +1,7 @@
 //! Stream-ordered allocation, and the pools that account for it.
 
+pub mod graphs;
+
 use std::sync::Arc;
 
 use super::backing::Backing;
@@ -169,25 +171,6 @@ impl Memory {
         Ok(())
     }
 
-    /// Takes all the memory that a graph's nodes will need at once, since a launch fails before any of them runs.
-    pub fn provide_for(&mut self, nodes: &[Work]) -> Result {
-        let mut live: Vec<&Allocation> = Vec::new();
-        for node in nodes {
-            match node {
-                Work::Free(address) => live.retain(|allocation| allocation.backing.address != *address),
-                Work::Allocate(new) => {
-                    live.push(new);
-                    let in_pool = live.iter().filter(|allocation| allocation.pool == new.pool);
-                    let bytes = in_pool.map(|allocation| allocation.rounded()).sum();
-                    self.take_from(new.pool, bytes)?;
-                    self.pool(new.pool)?.used -= bytes;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
     /// Removes a region, and gives it back to its pool if it has one.
     pub fn release(&mut self, address: u64) {
         if let Some(Region { kind: Kind::Pooled { pool }, bytes, .. }) = self.regions.remove(&address)
@@ -230,17 +213,6 @@ fn free(address: u64, stream: Stream) -> Result {
     let graph_owned = gpu.memory.graph_owned.get(&address).is_some_and(|backing| backing.strong_count() > 0);
     require(graph_owned || gpu.capture_of(stream)?.is_none(), INVALID_VALUE)?;
     gpu.submit(stream, Work::Free(address))
-}
-
-fn with_graph_pool(device: i32, action: impl FnOnce(&mut Pool) -> Result) -> Result {
-    let memory = &mut gpu::lock().memory;
-    let graphs = memory.pools_of(device::index(device)?)?.graphs;
-    action(memory.pool(graphs)?)
-}
-
-/// The pool attribute that answers a `CUgraphMem_attribute`.
-fn graph_attribute(attribute: u32) -> Result<i32> {
-    [7, 8, 5, 6].get(attribute as usize).copied().ok_or(INVALID_VALUE)
 }
 
 entry_points! {
@@ -308,18 +280,5 @@ entry_points! {
     }
     fn cuMemPoolGetAccess @11020 (out: Out<u32>, pool: u64, location: In<Location>) {
         out.set(gpu::lock().memory.pool(pool)?.access.0[device::at(location.get()?)?].into())
-    }
-
-    fn cuDeviceGetGraphMemAttribute @11040 (device: i32, attribute: u32, out: Out<u64>) {
-        with_graph_pool(device, |pool| pool.attribute(graph_attribute(attribute)?, out))
-    }
-    fn cuDeviceSetGraphMemAttribute @11040 (device: i32, attribute: u32, value: In<u64>) {
-        with_graph_pool(device, |pool| pool.set_attribute(graph_attribute(attribute)?, value))
-    }
-    fn cuDeviceGraphMemTrim @11040 (device: i32) {
-        with_graph_pool(device, |pool| {
-            pool.trim_to(0);
-            Ok(())
-        })
     }
 }
