@@ -21,7 +21,7 @@ def result_of(output):
     return json.loads(re.findall(r"^\{.*", output, re.M)[-1])
 
 
-def same_every_way(machine, script, *arguments, env=None, ways=WAYS):
+def same_every_way(machine, script, *arguments, env=None, ways=WAYS, memory_repeats=True):
     """Cases for a PyTorch program that prints `values`, `sound`, `memory` and perhaps `step_ms`."""
     package_folder("torch")
     program, env = [sys.executable, HERE / script, *arguments], {**DETERMINISTIC, **(env or {})}
@@ -41,7 +41,11 @@ def same_every_way(machine, script, *arguments, env=None, ways=WAYS):
         result = result_of(output)
         require(result["values"] == bare["values"], f"it gives {result['values']}, but {bare['values']} bare")
         # Under --serve another allocator rounds the sizes.
-        require(flags or result["memory"] == bare["memory"], "PyTorch's memory figures change")
+        if memory_repeats and not flags:
+            require(
+                result["memory"] == bare["memory"],
+                f"PyTorch counts {result['memory']}, but {bare['memory']} bare",
+            )
         peak, pytorchs = machine.peak(folder), result["memory"][1]
         require(flags or peak >= pytorchs, f"the report's peak is {peak}, below PyTorch's {pytorchs}")
         alarms = [(found["verdict"], found["bytes"], found["sites"][:1]) for found in machine.alarms(folder)]
@@ -79,12 +83,14 @@ def compiled(machine):
     if machine.simulated:
         raise Unable("the simulated GPU does not run Triton's kernels")
     package_folder("triton")
-    yield from same_every_way(machine, "features.py", "compiled")
+    # Only the first run compiles and tunes, which takes memory.
+    yield from same_every_way(machine, "features.py", "compiled", memory_repeats=False)
 
 
 def nccl(machine):
     """DistributedDataParallel and NCCL's collectives, with one rank."""
-    yield from same_every_way(machine, "features.py", "nccl")
+    # A thread of PyTorch's lets go of a collective's tensors in its own time.
+    yield from same_every_way(machine, "features.py", "nccl", memory_repeats=False)
 
 
 def threads(machine):
