@@ -3,18 +3,24 @@
 //! cudarc's look-ups would return our hooks, and its `CudaContext` retains the context, which a shim must not.
 
 mod calls;
+mod consumers;
 mod context;
+mod driver;
 mod gpu;
 mod inspector;
+pub mod interposers;
 pub mod loader;
+pub mod objects;
 mod status;
 mod table;
 pub mod types;
 mod waits;
 
+pub(crate) use consumers::with_memory_consumers;
 pub use context::{Context, Queue};
-pub use gpu::{Gpu, PageLog};
+pub use driver::{Driver, NoDriver};
+pub use gpu::{Gpu, PageLog, WholeContexts};
 pub use inspector::{Fence, Inspector};
 pub use status::Status;
-pub use table::{Driver, NoDriver};
+pub use table::terminated;
 pub use waits::Waits;

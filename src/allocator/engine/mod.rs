@@ -6,6 +6,7 @@
 mod cache;
 mod captures;
 mod contexts;
+mod green;
 mod guard;
 mod handles;
 mod library;
@@ -14,23 +15,27 @@ mod ordered;
 mod passed;
 mod pointers;
 mod pools;
+mod shortage;
 mod streams;
 mod synchronous;
+mod vacated;
 
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
 use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::ordered::Allocation;
 pub use self::pointers::Extent;
 pub use self::pools::Setting;
 use super::record;
+use crate::cuda::types::Ordinal;
 use crate::cuda::{Driver, NoDriver};
 pub use crate::pool::Usage;
 
-/// Lock order: `guard`, then `streams` or `captures`, then `pools`, then a pool's own locks. The rest are leaves, and none
-/// is held while the host waits for the GPU.
+/// Lock order: `guard`, then `streams` or `captures`, then `pools` or `sync_memops`, then a pool's own locks. The
+/// rest are leaves, and none is held while the host waits for the GPU.
 pub struct Engine {
     driver: &'static Driver,
     contexts: Mutex<contexts::Contexts>,
@@ -40,6 +45,10 @@ pub struct Engine {
     cache: Mutex<cache::Cache>,
     passed: Mutex<passed::Passed>,
     handles: Mutex<handles::Handles>,
+    /// The pool blocks that the program has set `SYNC_MEMOPS` on.
+    sync_memops: Mutex<FxHashSet<u64>>,
+    /// Each device's peak of reserved bytes when the driver was last asked about it.
+    described_peaks: Mutex<FxHashMap<Ordinal, u64>>,
     kept: Mutex<library::Kept>,
     guard: Mutex<guard::Guard>,
     /// A kernel has faulted, so allocations go to the driver, which says so.
@@ -88,6 +97,8 @@ impl Engine {
             cache: Mutex::default(),
             passed: Mutex::default(),
             handles: Mutex::default(),
+            sync_memops: Mutex::default(),
+            described_peaks: Mutex::default(),
             kept: Mutex::default(),
             guard: Mutex::default(),
             faulted: AtomicBool::new(false),

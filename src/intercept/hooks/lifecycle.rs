@@ -33,8 +33,12 @@ hooks! {
         engine.detach_context(context, forward)
     }
 
+    fn cuGreenCtxCreate(out: *mut usize, resources: usize, device: Ordinal, flags: c_uint) |engine, forward| {
+        engine.give_way(forward).result().map(|()| engine.green_context_was_created(*out, device)).into()
+    }
+
     fn cuGreenCtxDestroy(green: usize) |engine, forward| {
-        engine.destroy_context(engine.driver().context_of_green(green).unwrap_or_default(), forward)
+        engine.destroy_green_context(green, forward)
     }
 
     fn [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Ordinal) |engine, forward| {
@@ -109,6 +113,22 @@ hooks! {
         engine.begin_capture(stream.or(StreamHandle::PER_THREAD), forward)
     }
 
+    fn cuStreamBeginCaptureToCig(stream: StreamHandle, parameters: usize) |engine, forward| {
+        engine.begin_capture(stream.or(StreamHandle::LEGACY), forward)
+    }
+
+    fn cuStreamBeginCaptureToCig_ptsz(stream: StreamHandle, parameters: usize) |engine, forward| {
+        engine.begin_capture(stream.or(StreamHandle::PER_THREAD), forward)
+    }
+
+    fn cuStreamEndCaptureToCig(stream: StreamHandle) |engine, forward| {
+        engine.end_capture(stream.or(StreamHandle::LEGACY), forward)
+    }
+
+    fn cuStreamEndCaptureToCig_ptsz(stream: StreamHandle) |engine, forward| {
+        engine.end_capture(stream.or(StreamHandle::PER_THREAD), forward)
+    }
+
     fn cuStreamEndCapture(stream: StreamHandle, graph: *mut usize) |engine, forward| {
         engine.end_capture(stream.or(StreamHandle::LEGACY), forward)
     }
@@ -118,11 +138,11 @@ hooks! {
     }
 
     fn cuDeviceSetMemPool(device: Ordinal, pool: PoolHandle) |engine, forward| {
-        forward().result().map(|()| engine.current_pool_changed()).into()
+        forward().result().map(|()| Engine::reconsider_streams()).into()
     }
 
     fn cuMemSetMemPool(location: *const Location, kind: c_uint, pool: PoolHandle) |engine, forward| {
-        forward().result().map(|()| engine.current_pool_changed()).into()
+        forward().result().map(|()| Engine::reconsider_streams()).into()
     }
 
     fn cuMemPoolSetAttribute(pool: PoolHandle, attribute: c_uint, value: *mut c_void) |engine, forward| {

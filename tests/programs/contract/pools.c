@@ -45,6 +45,23 @@ CASE(trimming_spares_memory_that_work_still_uses) {
     CHECK(reserved() == 0);
 }
 
+// Unmapping may wait for the whole device, and here that would be for ever.
+CASE(giving_memory_back_does_not_wait_for_another_stream) {
+    CUstream idle = new_stream(), held = new_stream();
+    sem_t gate;
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, UINT64_MAX);
+    OK(cuMemFreeAsync(take(64 * MiB, idle), idle));
+    OK(cuStreamSynchronize(idle));
+    hold(held, &gate);
+    OK(cuMemPoolTrimTo(default_pool(), 0));
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0);
+    OK(cuStreamSynchronize(idle));
+    set_pool_figure(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, UINT64_MAX);
+    sem_post(&gate);
+    OK(cuCtxSynchronize());
+    CHECK(reserved() == 0);
+}
+
 CASE(freed_memory_is_reported_as_free) {
     OK(cuMemFreeAsync(take(MiB, 0), 0));
     OK(cuCtxSynchronize());
@@ -55,6 +72,33 @@ CASE(freed_memory_is_reported_as_free) {
     OK(cuMemFree(plain));
     OK(cuCtxSynchronize());
     CHECK(free_memory() + (simulated ? 0 : 8 * MiB) >= before);
+}
+
+static void step_with_every_allocator(void) {
+    CUdeviceptr ordered = take(40 * MiB, 0), small = take(4 * KiB, 0), plain = take_now(MiB), pitched, managed;
+    size_t pitch;
+    OK(cuMemAllocPitch(&pitched, &pitch, KiB, 64, 4));
+    OK(cuMemAllocManaged(&managed, MiB, CU_MEM_ATTACH_GLOBAL));
+    OK(cuMemFreeAsync(ordered, 0));
+    OK(cuMemFreeAsync(small, 0));
+    OK(cuMemFree(plain));
+    OK(cuMemFree(pitched));
+    OK(cuMemFree(managed));
+    OK(cuCtxSynchronize());
+    free_memory();
+}
+
+// These calls cost nothing on the simulator, and microseconds to milliseconds on a real driver.
+CASE(a_warm_step_makes_no_slow_call_of_ours) {
+    enum { STEPS = 20, SLOW = 7 };
+    const char *slow[SLOW] = {"cuMemGetInfo", "cuDeviceTotalMem", "cuDeviceGetName", "cuMemCreate", "cuMemUnmap",
+                              "cuMemSetAccess", "cuMemAlloc"};
+    uint64_t before[SLOW];
+    for (int step = 0; step < 2; step++) step_with_every_allocator();
+    for (int i = 0; i < SLOW; i++) before[i] = driver_calls(slow[i]);
+    for (int step = 0; step < STEPS; step++) step_with_every_allocator();
+    // The first is the program's own.
+    for (int i = 0; counting() && i < SLOW; i++) CHECK(driver_calls(slow[i]) - before[i] == (i == 0 ? STEPS : 0));
 }
 
 CASE(a_pool_of_the_programs_own_is_used) {
@@ -88,6 +132,33 @@ CASE(another_devices_pool_gets_that_devices_cache) {
 CASE(a_pool_block_has_no_handle) {
     CUmemGenericAllocationHandle handle;
     GIVES(CUDA_ERROR_INVALID_VALUE, cuMemRetainAllocationHandle(&handle, (void *)take(4 * MiB, 0)));
+}
+
+static bool has_sync_memops(CUdeviceptr block) {
+    unsigned is_on = 0;
+    OK(cuPointerGetAttribute(&is_on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    return is_on;
+}
+
+// MPI libraries set it on each buffer in which they find no handle.
+CASE(a_pool_block_takes_sync_memops) {
+    CUdeviceptr block = take(4 * MiB, 0);
+    unsigned on = 1, off = 0, flags;
+    CHECK(!has_sync_memops(block));
+    OK(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block + KiB));
+    CHECK(has_sync_memops(block));
+    OK(cuCtxGetFlags(&flags));
+    if (counting()) CHECK(flags & CU_CTX_SYNC_MEMOPS);
+    OK(cuPointerSetAttribute(&off, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    CHECK(!has_sync_memops(block));
+}
+
+CASE(the_programs_own_mapping_refuses_sync_memops_and_has_a_handle) {
+    CUdeviceptr mapped = map_a_page();
+    CUmemGenericAllocationHandle handle;
+    unsigned on = 1;
+    GIVES(CUDA_ERROR_NOT_SUPPORTED, cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, mapped));
+    OK(cuMemRetainAllocationHandle(&handle, (void *)mapped));
 }
 
 static CUcontext grant_to_peer(void) {

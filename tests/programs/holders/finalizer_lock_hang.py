@@ -5,6 +5,7 @@ A finaliser that ran on a thread of vramtrace's, while the main thread waited fo
 
 import logging
 import os
+import sys
 import threading
 import time
 
@@ -31,6 +32,10 @@ def serve():
 
 worker = threading.Thread(target=serve, name="the worker")
 worker.start()
+longest, last = 0, time.monotonic()
 while worker.is_alive():
     logging.info("main is alive")
+    longest, last = max(longest, time.monotonic() - last), time.monotonic()
+if "--timed" in sys.argv:
+    print(f"longest pause {longest:.2f} s")
 print("finalised on", *sorted(finalised_on))

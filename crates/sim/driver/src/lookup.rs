@@ -6,16 +6,19 @@ use std::sync::OnceLock;
 use crate::abi::*;
 use crate::config::config;
 use crate::entry::{Entry, bare_name};
-use crate::{context, device, memory, work};
+use crate::{context, device, green, memory, work};
 
 static TABLES: &[&[Entry]] = &[
     ENTRIES,
     context::ENTRIES,
     device::ENTRIES,
+    green::ENTRIES,
+    memory::array::ENTRIES,
     memory::ipc::ENTRIES,
     memory::plain::ENTRIES,
     memory::pointer::ENTRIES,
     memory::pool::ENTRIES,
+    memory::pool::graphs::ENTRIES,
     memory::vmm::ENTRIES,
     work::capture::ENTRIES,
     work::copy::ENTRIES,

@@ -91,7 +91,8 @@ impl Gpu {
 
     /// For calls that cover a whole context, which no mode allows.
     pub fn forbid_while_context_captures(&mut self, context: u64) -> Result {
-        self.forbid_during(|capture| capture.context == context)
+        let covered = self.captures.iter().filter(|(_, capture)| self.is_within(capture.context, context));
+        self.ruin_all(covered.map(|(id, _)| *id).collect(), STREAM_CAPTURE_UNSUPPORTED)
     }
 
     pub fn forbid_waiting_for(&mut self, stream: Stream) -> Result {
@@ -210,6 +211,14 @@ entry_points! {
         stream: usize, graph: u64, _after: usize, _edges: usize, _count: usize, mode: u32,
     ) {
         begin(stream, Mode::from_code(mode)?, Some(graph))
+    }
+    // The new nodes replace the old. They are not compared with them, so the callback is never called.
+    fn cuStreamBeginRecaptureToGraph / cuStreamBeginRecaptureToGraph_ptsz @13030 (
+        stream: usize, mode: u32, graph: u64, _on_mismatch: usize, _data: usize,
+    ) {
+        begin(stream, Mode::from_code(mode)?, Some(graph))?;
+        gpu::lock().graphs.entry(graph).and_modify(|graph| graph.nodes.clear());
+        Ok(())
     }
     fn cuStreamEndCapture / cuStreamEndCapture_ptsz @10000 (stream: usize, out: Out<u64>) {
         out.set_if_wanted(0);

@@ -1,5 +1,7 @@
 //! Stream-ordered allocation, and the pools that account for it.
 
+pub mod graphs;
+
 use std::sync::Arc;
 
 use super::backing::Backing;
@@ -52,6 +54,12 @@ pub struct Allocation {
     pub backing: Arc<Backing>,
     bytes: u64,
     pool: u64,
+}
+
+impl Allocation {
+    fn rounded(&self) -> u64 {
+        self.bytes.next_multiple_of(plain::ALIGNMENT)
+    }
 }
 
 impl Pool {
@@ -148,13 +156,17 @@ impl Memory {
         self.pools.values_mut().filter(|pool| pool.device == device).for_each(|pool| pool.trim_to(0));
     }
 
-    pub fn commit(&mut self, allocation: &Allocation) -> Result {
-        let (pool, rounded) = (allocation.pool, allocation.bytes.next_multiple_of(plain::ALIGNMENT));
+    fn take_from(&mut self, pool: u64, bytes: u64) -> Result {
         let device = self.pool(pool)?.device;
-        self.pool(pool)?.take(rounded).or_else(|_| {
+        self.pool(pool)?.take(bytes).or_else(|_| {
             self.empty_pools(device);
-            self.pool(pool)?.take(rounded)
-        })?;
+            self.pool(pool)?.take(bytes)
+        })
+    }
+
+    pub fn commit(&mut self, allocation: &Allocation) -> Result {
+        let (pool, device) = (allocation.pool, self.pool(allocation.pool)?.device);
+        self.take_from(pool, allocation.rounded())?;
         self.add(Region::new(allocation.backing.clone(), allocation.bytes, Kind::Pooled { pool }, device, 0));
         Ok(())
     }
@@ -201,17 +213,6 @@ fn free(address: u64, stream: Stream) -> Result {
     let graph_owned = gpu.memory.graph_owned.get(&address).is_some_and(|backing| backing.strong_count() > 0);
     require(graph_owned || gpu.capture_of(stream)?.is_none(), INVALID_VALUE)?;
     gpu.submit(stream, Work::Free(address))
-}
-
-fn with_graph_pool(device: i32, action: impl FnOnce(&mut Pool) -> Result) -> Result {
-    let memory = &mut gpu::lock().memory;
-    let graphs = memory.pools_of(device::index(device)?)?.graphs;
-    action(memory.pool(graphs)?)
-}
-
-/// The pool attribute that answers a `CUgraphMem_attribute`.
-fn graph_attribute(attribute: u32) -> Result<i32> {
-    [7, 8, 5, 6].get(attribute as usize).copied().ok_or(INVALID_VALUE)
 }
 
 entry_points! {
@@ -279,18 +280,5 @@ entry_points! {
     }
     fn cuMemPoolGetAccess @11020 (out: Out<u32>, pool: u64, location: In<Location>) {
         out.set(gpu::lock().memory.pool(pool)?.access.0[device::at(location.get()?)?].into())
-    }
-
-    fn cuDeviceGetGraphMemAttribute @11040 (device: i32, attribute: u32, out: Out<u64>) {
-        with_graph_pool(device, |pool| pool.attribute(graph_attribute(attribute)?, out))
-    }
-    fn cuDeviceSetGraphMemAttribute @11040 (device: i32, attribute: u32, value: In<u64>) {
-        with_graph_pool(device, |pool| pool.set_attribute(graph_attribute(attribute)?, value))
-    }
-    fn cuDeviceGraphMemTrim @11040 (device: i32) {
-        with_graph_pool(device, |pool| {
-            pool.trim_to(0);
-            Ok(())
-        })
     }
 }
