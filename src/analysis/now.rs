@@ -18,12 +18,15 @@ const NOTICEABLE: u64 = 16;
 /// `None` for a program that has ended with no walk at its end.
 pub fn now(context: &Context, report: &ProcessReport) -> Option<Now> {
     let capture = context.capture;
-    let walk = capture.walks.last().filter(|walk| walk.partial.is_none()).filter(|walk| {
-        match capture.process.ending {
-            Ending::Exited => walk.reason == WalkReason::Exit,
-            _ => walk.event == capture.process.events && !walk.holdings.is_empty(),
-        }
-    });
+    let is_current = |walk: &Walk| {
+        capture.process.ending != Ending::Exited
+            && walk.event == capture.process.events
+            && !walk.holdings.is_empty()
+    };
+    let walk = capture
+        .walks
+        .last()
+        .filter(|walk| walk.partial.is_none() && (walk.reason == WalkReason::Exit || is_current(walk)));
     let (levels, portions): (_, Vec<(OriginId, Portion)>) = match (walk, capture.process.ending) {
         // Format 1 did not record a walk's pages.
         (Some(walk @ Walk { pages: Some(pages), .. }), _) => {
@@ -68,6 +71,7 @@ pub fn now(context: &Context, report: &ProcessReport) -> Option<Now> {
     Some(Now {
         devices: devices::indices(capture).into_iter().map(device).collect(),
         differs: differs(&found, &report.findings),
+        is_at_end: walk.is_some_and(|walk| walk.reason == WalkReason::Exit),
         findings: found,
         summary: outlived(context, &claims),
     })

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::ParameterCost;
 use super::context::Context;
 use super::history::{level_in, total};
-use crate::ledger::capture::{Holder, Holding, Role, Walk};
+use crate::ledger::capture::{Holder, Holding, Role, Step, Walk};
 
 const MAX_PARAMETERS: usize = 10;
 
@@ -54,7 +54,10 @@ fn whole(cost: &ParameterCost) -> u64 {
 fn by_parameter(walk: &Walk) -> BTreeMap<&Holder, Vec<&Holding>> {
     let mut parameters = BTreeMap::<_, Vec<_>>::new();
     for holding in walk.holdings.iter().filter(|holding| !holding.is_garbage()) {
-        if let Some(parameter) = &holding.parameter {
+        // A path that ends in `[*]` stands for many parameters.
+        if let Some(parameter) =
+            holding.parameter.as_ref().filter(|path| !path.steps.last().is_some_and(Step::is_entry))
+        {
             parameters.entry(parameter).or_default().push(holding);
         }
     }

@@ -92,6 +92,13 @@ def test_memory_allocated_is_our_live_bytes_and_is_the_same_without_us(traced, u
     assert tuple(allocated for allocated, _ in untraced[name,].steps) == theirs
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_now_is_memory_allocated_after_the_last_line_and_adds_up(traced, name):
+    now, (allocated, _) = process_of(traced[name,])["now"], traced[name,].steps[-1]
+    assert now["devices"][0]["live_bytes"] == allocated <= now["devices"][0]["reserved_bytes"]
+    assert sum(finding["bytes"] for finding in now["findings"] if finding["memory"] == "device") == allocated
+
+
 @pytest.mark.parametrize("name", SERVED)
 def test_the_answer_is_the_same_when_our_pool_serves_the_tensors(served, name):
     findings = process_of(served[name,])["findings"]

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, PYTHON, ROOT, line_of, traced, vramtrace
+from support import PROGRAMS, PYTHON, ROOT, compile_c, line_of, traced, vramtrace
 
 HERE = PROGRAMS / "holders"
 PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
@@ -67,6 +67,14 @@ def test_frames_are_read_on_each_python(tmp_path, version):
     process = process_in(report)
     assert process["facts"]["python"].startswith(version)
     assert wrong_answers(program, process) == []
+
+
+def test_holders_are_named_where_process_vm_readv_is_refused(tmp_path):
+    refuses = compile_c(tmp_path / "refuses.so", HERE / "refuses_reads.c", flags=["-shared", "-fPIC"])
+    program, report = HERE / "no_torch.py", tmp_path / "report.json"
+    env = {**PACKAGE, "LD_PRELOAD": str(refuses)}
+    vramtrace("run", "--host", "-o", tmp_path / "out", "--", PYTHON, program, report, env=env)
+    assert wrong_answers(program, process_in(report)) == []
 
 
 def test_our_threads_do_not_keep_a_process_alive(tmp_path):

@@ -1,7 +1,7 @@
 """Runs many scripts, each in a forked child, so that PyTorch is imported once.
 
 Reads a JSON list of argument lists from standard input. For each it prints a JSON line with the child's pid,
-exit status, and PyTorch's and vramtrace's live bytes each time that the script printed.
+exit status, and PyTorch's and vramtrace's live bytes each time that the script printed, and at its end.
 """
 
 import ast
@@ -58,6 +58,7 @@ def run(job, writer):
     main.__file__ = job[0]
     sys.argv, sys.modules["__main__"], builtins.print = job, main, measure
     exec(compile(Path(job[0]).read_text(), job[0], "exec"), vars(main))
+    measure()
     # Taking PyTorch apart costs more than most scripts do.
     atexit._run_exitfuncs()
     LIBC.exit(0)

@@ -141,6 +141,9 @@ pub struct Now {
     /// Other variables hold the memory than at the last step, or a different amount of it.
     #[serde(skip)]
     pub differs: bool,
+    /// It is of the moment when the program's last line had run.
+    #[serde(skip)]
+    pub is_at_end: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -12,7 +12,9 @@ const MAX_HOLDERS: usize = 3;
 /// `None` if the other findings are of the same moment, or say the same.
 pub fn worth_showing(process: &ProcessReport) -> Option<&Now> {
     let has_steps = process.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
-    process.now.as_ref().filter(|now| now.summary.is_some() || has_steps && now.differs)
+    // Nobody could look for the holders of a process at the moment that it was killed.
+    let now = process.now.as_ref().filter(|now| now.is_at_end || process.ending == Ending::Running);
+    now.filter(|now| now.summary.is_some() || has_steps && now.differs)
 }
 
 pub fn show(page: &mut Page, process: &ProcessReport, now: &Now) {
@@ -21,7 +23,7 @@ pub fn show(page: &mut Page, process: &ProcessReport, now: &Now) {
         .iter()
         .map(|device| format!("{} live on cuda:{}", size(device.live_bytes), device.index))
         .collect();
-    let when = if process.ending == Ending::Exited { " when the program's last line had run" } else { "" };
+    let when = if now.is_at_end { " when the program's last line had run" } else { "" };
     page.headed(Ink::Bold, "NOW", &format!("{}{when}", live.join(", ")));
     if let Some(summary) = &now.summary {
         page.headed(Ink::Yellow, "", summary);

@@ -131,7 +131,10 @@ pub unsafe fn take(request: Request) -> Outcome {
         return Outcome::Failed("this Python's cycle collector is not laid out as expected");
     };
     // Rust aborts when memory is refused, as it may be under `ulimit -v`. This only asks, and touches no page.
-    if Vec::<u8>::new().try_reserve_exact(tracked.len() as usize * ROOM_FOR_AN_OBJECT).is_err() {
+    if std::hint::black_box(&mut Vec::<u8>::new())
+        .try_reserve_exact(tracked.len() as usize * ROOM_FOR_AN_OBJECT)
+        .is_err()
+    {
         return Outcome::Failed("there was not enough host memory for a picture of the heap");
     }
     loop {
