@@ -29,13 +29,15 @@ pub struct BadSuppressions(String);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Suppressions(Vec<Entry>);
 
-/// One line: `[VERDICT] FIELD:PATTERN`.
+/// One line: `[VERDICT] FIELD:PATTERN` or `[VERDICT] FILE:LINE`, and perhaps a comment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Entry {
     text: String,
     verdict: Option<Verdict>,
     field: Field,
     pattern: String,
+    /// The pattern with what looks like a comment, since a holder's own name may hold ` #`.
+    whole_pattern: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,21 +60,16 @@ impl Suppressions {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(bad("larger than the limit of 1 MiB".into()));
         }
-        let text = decode(&bytes).ok_or_else(|| bad("not UTF-8 or UTF-16 text".into()))?;
-        Self::parse(&text).map_err(|error| bad(error.0))
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|error| bad(error.0))
     }
 
     pub fn parse(text: &str) -> Result<Self, BadSuppressions> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.replace("\r\n", "\n");
         let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
         let entries = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let entries = entries.map(|(number, line)| {
-            Entry::parse(line).ok_or_else(|| {
-                BadSuppressions(format!(
-                    "line {number}: {line:?}: expected holder:, site:, function: or stack: and a pattern, \
-                     optionally after leak, garbage or unfreed"
-                ))
-            })
+            Entry::parse(line)
+                .map_err(|problem| BadSuppressions(format!("line {number}: {line:?}: {problem}")))
         });
         entries.collect::<Result<_, _>>().map(Self)
     }
@@ -108,27 +105,32 @@ impl Suppressions {
 }
 
 impl Entry {
-    fn parse(line: &str) -> Option<Self> {
-        let (head, pattern) = line.split_once(':')?;
-        let mut words = head.split_whitespace().rev().map(str::to_ascii_lowercase);
-        let field = match words.next()?.as_str() {
-            "holder" => Field::Holder,
-            "site" => Field::Site,
-            "function" => Field::Function,
-            "stack" => Field::Stack,
-            _ => return None,
+    fn parse(line: &str) -> Result<Self, &'static str> {
+        const EXPECTED: &str = "expected holder:, site:, function: or stack: and a pattern, or FILE:LINE, \
+                                optionally after leak, garbage or unfreed";
+        let text = without_comment(line);
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err("not UTF-8 or UTF-16 text");
+        }
+        let (first_word, after) = line.split_once(char::is_whitespace).unwrap_or_default();
+        let verdict =
+            Verdict::ALL.into_iter().find(|it| it.is_alarm() && it.name().eq_ignore_ascii_case(first_word));
+        let rest = if verdict.is_some() { after } else { line };
+        let (head, tail) = rest.split_once(':').ok_or(EXPECTED)?;
+        let (field, whole_pattern) = match head.trim().to_ascii_lowercase().as_str() {
+            "holder" => (Field::Holder, tail),
+            "site" => (Field::Site, tail),
+            "function" => (Field::Function, tail),
+            "stack" => (Field::Stack, tail),
+            file if is_file_name(file) && without_comment(tail).parse::<u32>().is_ok() => (Field::Site, rest),
+            _ => return Err(EXPECTED),
         };
-        let verdict = match words.next() {
-            Some(word) => Some(Verdict::ALL.into_iter().find(|v| v.is_alarm() && v.name() == word)?),
-            None => None,
-        };
-        let pattern = pattern.trim();
-        (words.next().is_none() && !pattern.is_empty()).then(|| Self {
-            text: line.into(),
-            verdict,
-            field,
-            pattern: pattern.into(),
-        })
+        let pattern = without_comment(whole_pattern).trim_start();
+        if pattern.is_empty() {
+            return Err(EXPECTED);
+        }
+        let (pattern, whole_pattern) = (pattern.into(), whole_pattern.trim_start().into());
+        Ok(Self { text: text.into(), verdict, field, pattern, whole_pattern })
     }
 
     fn covers(&self, finding: &Finding, site: usize) -> bool {
@@ -139,7 +141,11 @@ impl Entry {
                 Field::Holder => {
                     let typed =
                         finding.path.as_ref().map(|path| path.prefix(paths::typed_steps(path)).to_string());
-                    finding.holder.iter().chain(&typed).any(|holder| named(holder))
+                    finding
+                        .holder
+                        .iter()
+                        .chain(&typed)
+                        .any(|holder| named(holder) || glob(&self.whole_pattern, holder))
                 }
                 Field::Site => site.is_some_and(|site| self.names_place(site.file.as_deref(), site.line)),
                 Field::Function => site.and_then(|site| site.function.as_deref()).is_some_and(named),
@@ -153,23 +159,37 @@ impl Entry {
 
     /// The pattern may give any tail of the path, with or without the line.
     fn names_place(&self, file: Option<&str>, line: Option<u32>) -> bool {
-        let Some(file) = file else { return false };
-        let mut tails = std::iter::once(file).chain(file.match_indices('/').map(|(at, _)| &file[at + 1..]));
+        let Some(file) = file.map(without_dots) else { return false };
+        let pattern = without_dots(&self.pattern);
+        let mut tails = std::iter::once(&*file).chain(file.match_indices('/').map(|(at, _)| &file[at + 1..]));
         tails.any(|tail| {
-            glob(&self.pattern, tail)
-                || line.is_some_and(|line| glob(&self.pattern, &format!("{tail}:{line}")))
+            glob(&pattern, tail) || line.is_some_and(|line| glob(&pattern, &format!("{tail}:{line}")))
         })
     }
 }
 
-/// Windows editors save UTF-16 with a byte order mark.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    String::from_utf16(&bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>()).ok()
+/// A comment begins at a `#` that follows white space. Others are part of a name, as in `{lambda()#1}`.
+fn without_comment(line: &str) -> &str {
+    let mut comments = line.match_indices('#').map(|(at, _)| &line[..at]);
+    comments.find(|before| before.ends_with(char::is_whitespace)).unwrap_or(line).trim_end()
+}
+
+/// Anything else before a colon is more likely a misspelt field.
+fn is_file_name(text: &str) -> bool {
+    text.contains(['.', '/']) && !text.contains(char::is_whitespace)
+}
+
+/// A path with its `.` and `..` resolved. Leading ones are dropped, which leaves a tail of the full path.
+fn without_dots(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
 }
 
 /// Whether the whole of `text` fits `pattern`, in which `*` stands for any text.

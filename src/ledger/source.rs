@@ -24,11 +24,11 @@ impl Source {
         }
         let bytes = std::fs::read(path).ok()?;
         let is_program = path.extension().is_some_and(|end| EXTENSIONS.iter().any(|known| end == *known));
-        (is_program || bytes.starts_with(b"#!")).then(|| Self::new(&String::from_utf8_lossy(&bytes)))
+        (is_program || bytes.starts_with(b"#!")).then(|| Self::new(&encoding_rs::UTF_8.decode(&bytes).0))
     }
 
     pub fn new(text: &str) -> Self {
-        Self { lines: text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect() }
+        Self { lines: text.lines().map(str::to_owned).collect() }
     }
 
     pub fn lines(&self) -> &[String] {

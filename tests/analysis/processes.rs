@@ -58,7 +58,7 @@ fn suppressions_read_the_same_however_they_were_saved() {
         std::fs::write(file.path(), bytes).unwrap();
         assert_eq!(Suppressions::read(file.path()).as_ref(), Ok(&plain));
     }
-    for bad in ["train.py:4", "steady site:a.py", "site:", "leak"] {
+    for bad in ["train.py", "sight:4", "site: # why", "steady site:a.py", "site:", "leak"] {
         assert!(
             Suppressions::parse(&format!("\n{bad}")).unwrap_err().to_string().starts_with("line 2"),
             "{bad}"
