@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::capture::{Capture, Ending};
+use super::capture::{Capture, Ending, Process};
 use super::format::{self, HEADER_BYTES, MAX_FILE_BYTES, Problem};
 use super::shared::Reader;
 use super::{process, resolve, write};
@@ -22,12 +22,20 @@ pub enum ReadError {
 
 /// The capture files in a folder and below it, sorted.
 pub fn captures_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = files_in(folder)?;
+    found.retain(|file| file.extension().is_some_and(|extension| extension == EXTENSION));
+    Ok(found)
+}
+
+/// The files in a folder and below it, sorted. Hidden files are left out: they are other programs'
+/// by-products, such as the `._NAME` that macOS adds for each file that it copies.
+pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            found.extend(captures_in(&entry.path()).unwrap_or_default());
-        } else if entry.path().extension().is_some_and(|extension| extension == EXTENSION) {
+            found.extend(files_in(&entry.path()).unwrap_or_default());
+        } else if !entry.file_name().as_encoded_bytes().starts_with(b".") {
             found.push(entry.path());
         }
     }
@@ -36,6 +44,11 @@ pub fn captures_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn read_file(path: &Path) -> Result<(Capture, Option<String>), ReadError> {
+    read_start(path, MAX_FILE_BYTES)
+}
+
+/// Any prefix of a capture's records is a capture.
+fn read_start(path: &Path, length: u64) -> Result<(Capture, Option<String>), ReadError> {
     let io_error = |error| ReadError::Io(path.into(), error);
     let problem = |problem| ReadError::Format(path.into(), problem);
     let file = File::open(path).map_err(io_error)?;
@@ -45,7 +58,7 @@ fn read_file(path: &Path) -> Result<(Capture, Option<String>), ReadError> {
     if file.metadata().map_err(io_error)?.len() > MAX_FILE_BYTES {
         return Err(problem(Problem::TooLarge));
     }
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(io_error)?;
+    file.take(length).read_to_end(&mut bytes).map_err(io_error)?;
     format::decode_linked(&bytes).map_err(problem)
 }
 
@@ -70,6 +83,15 @@ fn read_latest(path: &Path) -> Result<(Capture, Option<Reader>), ReadError> {
 /// Reads a capture file, preferring its process's shared mapping where that survives. Changes nothing.
 pub fn read(path: &Path) -> Result<Capture, ReadError> {
     read_latest(path).map(|(capture, _)| capture)
+}
+
+/// Which process a capture is of. For one that has exited, only the start of the file is read.
+pub fn read_process(path: &Path) -> Result<Process, ReadError> {
+    const USUAL_FIRST_RECORD_BYTES: u64 = 4096;
+    match read_start(path, USUAL_FIRST_RECORD_BYTES) {
+        Ok((start, _)) if start.process.ending != Ending::Running => Ok(start.process),
+        _ => read(path).map(|capture| capture.process),
+    }
 }
 
 /// Reads and resolves a capture. If its process has ended, also stores the result in the file, so that it

@@ -19,7 +19,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use capture::Capture;
 pub use catalog::{Catalog, Limits, SharedCatalog};
-pub use files::{EXTENSION, ReadError, ask, captures_in, read, running, settle, sweep};
+pub use files::{
+    EXTENSION, ReadError, ask, captures_in, files_in, read, read_process, running, settle, sweep,
+};
 pub use format::{FORMAT, decode, encode};
 pub use live::{Ledger, Observers, Ticket, Writer};
 pub use replay::Replay;

@@ -43,8 +43,8 @@ def vramtrace(*arguments, env=None, status=0, **options):
     return done
 
 
-def report_of(capture):
-    return json.loads(vramtrace("report", capture, "--format", "json").stdout)
+def report_of(capture, *flags):
+    return json.loads(vramtrace("report", capture, "--format", "json", *flags).stdout)
 
 
 @dataclass

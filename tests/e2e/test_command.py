@@ -104,7 +104,7 @@ def test_a_run_reports_only_its_own_captures(steps, leaky, tmp_path):
         traced("out", steps, 30, 2)
         report = job.communicate(timeout=TIMEOUT)[1]
     assert job.returncode == 0 and "LEAK" not in report
-    assert len(report_of("out")["processes"]) == 3
+    assert len(list(Path("out").iterdir())) == 3
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_sigkill_at_any_moment_leaves_a_readable_capture(built, tmp_path):
             assert process.stdout.readline() == b"ready\n"
             time.sleep(moments.random() ** 3 * 0.03)
             process.kill()
-    processes = report_of(killed)["processes"]
+    processes = report_of(killed, "--run", "all")["processes"]
     assert len(processes) == tries
     # The file written before the first block has no device, so each of these came from a mapping.
     assert all(process["devices"][0]["peak_live_bytes"] >= 512 for process in processes)

@@ -10,7 +10,7 @@ use vramtrace::ledger::Capture;
 use vramtrace::options::{LEAK_STATUS, Options};
 
 use crate::failure::{Failure, Result, TROUBLE};
-use crate::inputs::{ask_running, files, open};
+use crate::inputs::{Selection, ask_running, open};
 use crate::terminal::{Progress, say};
 
 const MAX_READERS: usize = 16;
@@ -71,15 +71,18 @@ impl Analysed {
         Self { report, failures, is_truncated, files: sources }
     }
 
-    /// Like `new`, for the paths that a user named. Having read none of them is a failure.
-    pub fn of_paths(paths: &[PathBuf], settings: &Settings) -> Result<Self> {
-        let files = files(paths)?;
-        ask_running(&files);
-        let mut analysed = Self::new(&files, settings);
+    /// Like `new`, for the files that a user named. Having read none of them is a failure.
+    pub fn of_selection(selection: &Selection, settings: &Settings) -> Result<Self> {
+        ask_running(&selection.files);
+        let mut analysed = Self::new(&selection.files, settings);
         if analysed.report.processes.is_empty() && !analysed.failures.is_empty() {
             return Err(analysed.failures.swap_remove(0));
         }
         analysed.name_failures();
+        // Every format shows this process first, with its notes.
+        if let Some(first) = analysed.report.groups.first().map(|group| group.processes[0]) {
+            analysed.report.processes[first].notes.extend_from_slice(&selection.notes);
+        }
         Ok(analysed)
     }
 

@@ -8,51 +8,116 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use vramtrace::analysis::words::counted;
 use vramtrace::ledger::{self, Capture};
 use vramtrace::report::torch;
 
 use crate::failure::{Failure, Result};
+use crate::runs::{Choice, Runs};
 use crate::terminal::{Progress, say};
 
 /// Longer than a walk of the Python heap may take.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The files that these paths stand for: at least one for each.
-pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in paths {
-        if !path.metadata().map_err(|error| Failure::io("read", path, &error))?.is_dir() {
-            files.push(path.clone());
-            continue;
+/// The files that the user's paths stand for.
+pub struct Selection {
+    /// At least one.
+    pub files: Vec<PathBuf>,
+    /// A sentence for each folder that has runs which were left out.
+    pub notes: Vec<String>,
+}
+
+impl Selection {
+    /// A file that is named is always read. Of a folder, only the chosen run is.
+    pub fn new(paths: &[PathBuf], run: Choice) -> Result<Self> {
+        let mut selection = Self { files: Vec::new(), notes: Vec::new() };
+        for path in paths {
+            if path.metadata().map_err(|error| Failure::io("read", path, &error))?.is_dir() {
+                selection.add_folder(path, run)?;
+            } else {
+                selection.files.push(path.clone());
+            }
         }
-        let found = ledger::captures_in(path).map_err(|error| Failure::io("read", path, &error))?;
-        if found.is_empty() {
-            return Err(Failure::new(format_args!(
-                "nothing was recorded: there is no capture in {}",
-                path.display()
-            )));
+        // `find` and `xargs` name macOS's side files along with the real ones.
+        if !selection.files.iter().all(|file| is_apple_double(file)) {
+            selection.files.retain(|file| !is_apple_double(file));
         }
-        files.extend(found);
+        let mut seen = HashSet::new();
+        selection.files.retain(|file| seen.insert(identity(file)));
+        Ok(selection)
     }
-    let mut seen = HashSet::new();
-    files.retain(|file| seen.insert(identity(file)));
-    Ok(files)
+
+    fn add_folder(&mut self, folder: &Path, run: Choice) -> Result<()> {
+        let found = files_in(folder)?;
+        if let Choice::All = run {
+            self.files.extend(found);
+            return Ok(());
+        }
+        let Runs { runs, unplaced } = Runs::of(&found);
+        let (name, count) = (folder.display(), runs.len());
+        let held = format!("{name} holds {}", counted(count as u64, "run"));
+        let number = if let Choice::Numbered(number) = run { number } else { count };
+        if count > 0 && !(1..=count).contains(&number) {
+            return Err(Failure::new(format_args!("there is no run {number}: {held}, counted from 1")));
+        }
+        if count > 1 {
+            let which = if number == count { "the newest".into() } else { format!("run {number}") };
+            self.notes.push(format!(
+                "{held}, and only {which} was read; `vramtrace report --run N` shows another (the oldest is 1), \
+                 and `--run all` shows them together"
+            ));
+        }
+        let mut files = unplaced;
+        files.extend(runs.into_iter().nth(number.saturating_sub(1)).into_iter().flatten());
+        files.sort();
+        self.files.extend(files);
+        Ok(())
+    }
+
+    /// For output that has no place for the notes.
+    pub fn say_notes(&self) {
+        self.notes.iter().for_each(say);
+    }
+
+    /// The only file. `why` says why there may be no more.
+    pub fn single(&self, why: &str) -> Result<&Path> {
+        match self.files.as_slice() {
+            [file] => Ok(file),
+            files => Err(Failure::new(format_args!(
+                "{why}, and there are {} captures: name one, such as {}",
+                files.len(),
+                files[0].display()
+            ))),
+        }
+    }
+}
+
+/// The captures of every run in a folder: at least one.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let found = ledger::captures_in(folder).map_err(|error| Failure::io("read", folder, &error))?;
+    if found.is_empty() {
+        let name = folder.display();
+        return Err(Failure::new(format_args!("nothing was recorded: there is no capture in {name}")));
+    }
+    Ok(found)
+}
+
+fn is_apple_double(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"))
+}
+
+/// The files that these paths stand for, of every run.
+pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    Selection::new(paths, Choice::All).map(|selection| selection.files)
+}
+
+/// The files of a path's newest run. It says so if there are older ones.
+pub fn newest(path: &Path) -> Result<Selection> {
+    Selection::new(&[path.to_owned()], Choice::Newest).inspect(Selection::say_notes)
 }
 
 pub fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
-/// The one file that the paths stand for. `why` says why there may be no more.
-pub fn single_file(paths: &[PathBuf], why: &str) -> Result<PathBuf> {
-    match files(paths)?.as_slice() {
-        [file] => Ok(file.clone()),
-        files => Err(Failure::new(format_args!(
-            "{why}, and there are {} captures: name one, such as {}",
-            files.len(),
-            files[0].display()
-        ))),
-    }
 }
 
 /// Has each process that is still running find its holders now.

@@ -5,6 +5,7 @@ mod commands;
 mod failure;
 mod inputs;
 mod launch;
+mod runs;
 mod terminal;
 
 use std::process::ExitCode;

@@ -1,7 +1,6 @@
 //! `vramtrace diff`
 
 use std::path::PathBuf;
-use std::slice;
 
 use clap::{ValueEnum, ValueHint};
 use vramtrace::analysis::{self, Diff, Settings};
@@ -55,10 +54,11 @@ pub fn main(args: &Args) -> Result<u8> {
 
 fn compare(args: &Args) -> Result<Diff> {
     if let Some(after) = &args.after {
-        let analyse = |path| Analysed::of_paths(slice::from_ref(path), &Settings::default());
+        let analyse = |path| Analysed::of_selection(&inputs::newest(path)?, &Settings::default());
         return Ok(analysis::diff(&analyse(&args.before)?.report, &analyse(after)?.report));
     }
-    let file = inputs::single_file(slice::from_ref(&args.before), "marks belong to one process")?;
-    inputs::ask_running(slice::from_ref(&file));
-    analysis::diff_marks(&inputs::open(&file)?, &args.marks[0], &args.marks[1]).map_err(Failure::new)
+    let selection = inputs::newest(&args.before)?;
+    let file = selection.single("marks belong to one process")?;
+    inputs::ask_running(&selection.files);
+    analysis::diff_marks(&inputs::open(file)?, &args.marks[0], &args.marks[1]).map_err(Failure::new)
 }

@@ -10,15 +10,17 @@ use vramtrace::report::{html, json, text, torch};
 
 use crate::analysed::{Analysed, analysis_settings};
 use crate::failure::{Failure, Result};
-use crate::inputs;
+use crate::inputs::{self, Selection};
 use crate::launch::settings::GateArgs;
+use crate::runs::Choice;
 use crate::terminal;
 
 const AFTER_HELP: &str = "\
-A job that is still running is asked for its holders first.
+Of a folder that holds several runs, the newest is read. A job that is still running is asked for its holders first.
 
 Examples:
   vramtrace report vramtrace-out --all
+  vramtrace report vramtrace-out --run 1
   vramtrace report vramtrace-out -o report.html
   vramtrace report snapshot.pickle --format json
   vramtrace report /scratch/job --fail-on-leak --suppressions known-leaks.txt";
@@ -38,6 +40,9 @@ pub struct Args {
     /// In text, list every finding with its stacks
     #[arg(long)]
     all: bool,
+    /// Which of a folder's runs to read: a number (the oldest is 1), newest or all
+    #[arg(long, value_name = "RUN", default_value = "newest")]
+    run: Choice,
     #[command(flatten)]
     gate: GateArgs,
 }
@@ -85,7 +90,13 @@ impl Args {
 pub fn main(args: &Args) -> Result<u8> {
     let options = args.gate.options()?;
     args.check_output()?;
-    let analysed = Analysed::of_paths(&args.captures, &analysis_settings(&options)?)?;
+    let settings = analysis_settings(&options)?;
+    let selection = Selection::new(&args.captures, args.run)?;
+    // Text on standard output has the notes in sight already.
+    if args.format() != Format::Text || args.output.is_some() {
+        selection.say_notes();
+    }
+    let analysed = Analysed::of_selection(&selection, &settings)?;
     let report = &analysed.report;
     let bytes = match args.format() {
         Format::Text => {
@@ -94,7 +105,7 @@ pub fn main(args: &Args) -> Result<u8> {
         }
         Format::Json => json::render(report).into_bytes(),
         Format::Html => html::render(report, |process| analysed.capture_of(process)).into_bytes(),
-        Format::Torch => snapshot(&args.captures)?,
+        Format::Torch => snapshot(&selection)?,
     };
     match &args.output {
         Some(file) => terminal::write_file(file, &bytes)?,
@@ -103,8 +114,8 @@ pub fn main(args: &Args) -> Result<u8> {
     Ok(if options.fail_on_leak { analysed.gate() } else { 0 })
 }
 
-fn snapshot(paths: &[PathBuf]) -> Result<Vec<u8>> {
-    let capture = inputs::open(&inputs::single_file(paths, "a snapshot holds one process")?)?;
+fn snapshot(selection: &Selection) -> Result<Vec<u8>> {
+    let capture = inputs::open(selection.single("a snapshot holds one process")?)?;
     if capture.truncated {
         terminal::say("the capture is truncated, so the snapshot has only what it held");
     }

@@ -4,7 +4,6 @@ mod trace;
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::slice;
 
 use clap::ValueHint;
 use vramtrace::analysis::words::size;
@@ -38,8 +37,9 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<u8> {
-    let file = inputs::single_file(slice::from_ref(&args.capture), "a replay is of one process")?;
-    let capture = inputs::open(&file)?;
+    let selection = inputs::newest(&args.capture)?;
+    let file = selection.single("a replay is of one process")?;
+    let capture = inputs::open(file)?;
     let traces = Trace::of_each_device(&capture);
     if traces.is_empty() {
         return Err(Failure::new(format_args!(
