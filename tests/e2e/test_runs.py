@@ -1,13 +1,15 @@
 """Folders as they are after some use: several runs, other programs' files, no room left."""
 
 import json
+import os
+import shlex
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from cli_support import build_steps, one_line, started
-from support import PYTHON, environment, report_of, traced, vramtrace
+from support import PYTHON, TIMEOUT, command, environment, report_of, traced, vramtrace
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +112,25 @@ def test_the_side_files_of_macos_are_not_captures(steps):
     for paths in (["out"], [side_file, capture]):
         done = vramtrace("report", *paths, "--fail-on-leak", "--format", "json")
         assert (json.loads(done.stdout), done.stderr) == (clean, "")
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        (
+            "mount -t tmpfs -o size=4k tmpfs out; head -c 4096 /dev/zero > out/filler",
+            "no space left on device",
+        ),
+        ("ulimit -f 0", "file too large"),
+    ],
+)
+def test_a_capture_that_cannot_be_written_is_not_called_nothing_intercepted(steps, setting, cause):
+    # This unpacks the libraries, while there is room.
+    traced("before", steps, 30, 0)
+    os.mkdir("out")
+    run = shlex.join(map(str, [command(), "run", "--sim", "--fail-on-leak", "-o", "out", "--", steps, 30, 1]))
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    script = [*unshare, "sh", "-ec", f"{setting}; {run}"]
+    done = subprocess.run(script, env=environment(), capture_output=True, text=True, timeout=TIMEOUT)
+    assert done.returncode == 2 and "intercepted" not in done.stderr
+    assert f"nothing was recorded: cannot write captures to {Path.cwd()}/out: {cause}" in done.stderr

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder};
 use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -60,7 +61,10 @@ pub fn main(args: &Args) -> Result<u8> {
     let files = folder.captures_of(&run);
     let analysed = Analysed::new(&files, &analysis);
     if files.is_empty() {
-        say(why_nothing_was_recorded(name, &settings));
+        say(match folder.check_room() {
+            Err(failure) if settings.options.record => format!("nothing was recorded: {}", failure.message),
+            _ => why_nothing_was_recorded(name, &settings),
+        });
     } else {
         if !analysed.report.processes.is_empty() {
             write_to_stderr(&format!("\n{}\n", text::render(&analysed.report, &Style::for_stderr())));
@@ -102,6 +106,18 @@ impl Folder {
             Ok(_) => Ok(Self { path, is_default }),
             Err(error) => Err(Failure::io("write captures to", &path, &error)),
         }
+    }
+
+    /// Whether a process's first capture would fit. An empty file can be made even on a full disk.
+    fn check_room(&self) -> Result<()> {
+        const PROBE: [u8; 4096] = [1; 4096];
+        let written = if ledger::process::may_write(PROBE.len() as u64) {
+            tempfile::tempfile_in(&self.path)
+                .and_then(|mut file| file.write_all(&PROBE).and_then(|()| file.sync_all()))
+        } else {
+            Err(io::ErrorKind::FileTooLarge.into())
+        };
+        written.map_err(|error| Failure::io("write captures to", &self.path, &error))
     }
 
     fn captures_of(&self, run: &str) -> Vec<PathBuf> {
