@@ -35,8 +35,9 @@ pub fn capture(bytes: &[u8]) {
 }
 
 pub fn snapshot(bytes: &[u8]) {
-    if let Ok(snapshot) = torch::Snapshot::parse(bytes) {
-        report_in_every_form(torch::import(&snapshot).unwrap());
+    let outcomes = [torch::Snapshot::from_pickle(|| Ok(bytes)), torch::Snapshot::from_json(bytes)];
+    for snapshot in outcomes.iter().flatten() {
+        report_in_every_form(torch::import(snapshot, torch::Events::All).unwrap());
     }
 }
 

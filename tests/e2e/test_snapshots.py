@@ -163,7 +163,7 @@ def test_what_is_no_plain_snapshot_is_refused_and_nothing_in_it_runs(tmp_path):
     nested = []
     for _ in range(100):
         nested = [nested]
-    shared = [segment(*[{"size": 512, "state": "inactive"}] * 20_000)] * 20_000
+    shared = [segment(*[{"size": 512, "state": "active_allocated"}] * 20_000)] * 20_000
     refusals = {
         "not plain data": pickle.dumps({"segments": [], "extra": MakesAFile()}),
         "64 levels of nesting": pickle.dumps(nested),
@@ -176,6 +176,6 @@ def test_what_is_no_plain_snapshot_is_refused_and_nothing_in_it_runs(tmp_path):
         (tmp_path / "file").write_bytes(content)
         assert words in one_line(vramtrace("report", tmp_path / "file", status=2))
     with open(tmp_path / "file", "r+b") as sparse:
-        sparse.truncate(3 << 30)
-    assert "limit of 2 GiB" in one_line(vramtrace("report", tmp_path / "file", status=2))
+        sparse.truncate(5 << 30)
+    assert "limit of 4 GiB" in one_line(vramtrace("report", tmp_path / "file", status=2))
     assert not (tmp_path / "made").exists()

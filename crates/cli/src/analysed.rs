@@ -7,10 +7,13 @@ use std::thread;
 
 use vramtrace::analysis::{self, ProcessReport, Report, Settings};
 use vramtrace::ledger::Capture;
+use vramtrace::ledger::capture::Way;
 use vramtrace::options::{LEAK_STATUS, Options};
+use vramtrace::report::torch::Events;
 
 use crate::failure::{Failure, Result, TROUBLE};
 use crate::inputs::{Selection, ask_running, open};
+use crate::snapshots;
 use crate::terminal::{Progress, say};
 
 const MAX_READERS: usize = 16;
@@ -19,7 +22,7 @@ const MAX_FAILURES_SHOWN: usize = 5;
 /// With whether the file is truncated. A fault of ours on one file costs neither the others nor a program's status.
 fn analyse(file: &Path) -> Result<(ProcessReport, bool)> {
     std::panic::catch_unwind(|| {
-        open(file).map(|capture| (analysis::analyse_process(&capture), capture.truncated))
+        open(file, Events::Recent).map(|capture| (analysis::analyse_process(&capture), capture.truncated))
     })
     .unwrap_or_else(|_| Err(Failure::new(format_args!("{}: vramtrace failed on this file", file.display()))))
 }
@@ -36,10 +39,10 @@ pub struct Analysed {
     files: HashMap<ProcessKey, PathBuf>,
 }
 
-type ProcessKey = (String, u32, u64, Vec<String>);
+type ProcessKey = (String, u32, u64, Option<u32>, Vec<String>);
 
 fn key(process: &ProcessReport) -> ProcessKey {
-    (process.host.clone(), process.pid, process.start_ticks, process.command.clone())
+    (process.host.clone(), process.pid, process.start_ticks, process.rank, process.command.clone())
 }
 
 impl Analysed {
@@ -60,9 +63,13 @@ impl Analysed {
             };
             let queues: Vec<_> = (0..readers).map(start_reader).collect();
             let processes = files.iter().zip(queues.iter().cycle()).filter_map(|(file, queue)| {
-                let (process, is_cut) =
+                let (mut process, is_cut) =
                     progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
                 is_truncated |= is_cut;
+                // Only processes with the same command are compared as ranks.
+                if process.way == Way::Snapshot && process.rank.is_some() && files.len() > 1 {
+                    process.command = vec![snapshots::name_for_every_rank(file)];
+                }
                 sources.insert(key(&process), file.clone());
                 Some(process)
             });
@@ -87,7 +94,7 @@ impl Analysed {
     }
 
     pub fn capture_of(&self, process: &ProcessReport) -> Option<Capture> {
-        open(self.files.get(&key(process))?).ok()
+        open(self.files.get(&key(process))?, Events::Recent).ok()
     }
 
     pub fn name_failures(&self) {

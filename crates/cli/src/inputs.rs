@@ -1,8 +1,6 @@
 //! From the paths that the user names to captures.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
@@ -10,10 +8,12 @@ use std::time::Duration;
 
 use vramtrace::analysis::words::counted;
 use vramtrace::ledger::{self, Capture};
-use vramtrace::report::torch;
+use vramtrace::report::torch::Events;
 
 use crate::failure::{Failure, Result};
+use crate::file_type::FileType;
 use crate::runs::{Choice, Runs};
+use crate::snapshots;
 use crate::terminal::{Progress, say};
 
 /// Longer than a walk of the Python heap may take.
@@ -48,7 +48,21 @@ impl Selection {
     }
 
     fn add_folder(&mut self, folder: &Path, run: Choice) -> Result<()> {
-        let found = files_in(folder)?;
+        let unreadable = |error| Failure::io("read", folder, &error);
+        let found = ledger::captures_in(folder).map_err(unreadable)?;
+        // A snapshot that lies beside captures is most likely an export of one of them.
+        if found.is_empty() {
+            let mut snapshots = ledger::files_in(folder).map_err(unreadable)?;
+            snapshots.retain(|file| snapshots::is_named_like_one(file));
+            if snapshots.is_empty() {
+                return Err(Failure::new(format_args!(
+                    "nothing was recorded: there is no capture or .pickle snapshot in {}",
+                    folder.display()
+                )));
+            }
+            self.files.extend(snapshots);
+            return Ok(());
+        }
         if let Choice::All = run {
             self.files.extend(found);
             return Ok(());
@@ -92,16 +106,6 @@ impl Selection {
     }
 }
 
-/// The captures of every run in a folder: at least one.
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let found = ledger::captures_in(folder).map_err(|error| Failure::io("read", folder, &error))?;
-    if found.is_empty() {
-        let name = folder.display();
-        return Err(Failure::new(format_args!("nothing was recorded: there is no capture in {name}")));
-    }
-    Ok(found)
-}
-
 fn is_apple_double(file: &Path) -> bool {
     file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"))
 }
@@ -141,15 +145,14 @@ pub fn ask_running(files: &[PathBuf]) {
 }
 
 /// Reads a capture or a PyTorch snapshot, whatever its name.
-pub fn open(path: &Path) -> Result<Capture> {
+pub fn open(path: &Path, events: Events) -> Result<Capture> {
     let unreadable = |error| Failure::io("read", path, &error);
     if !path.metadata().map_err(unreadable)?.is_file() {
         return Err(Failure::new(format_args!("{}: not a regular file", path.display())));
     }
-    let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).map_err(unreadable)?;
-    if torch::is_snapshot(&start) {
-        return torch::read(path).map_err(|error| Failure::new(format_args!("{}: {error}", path.display())));
+    match FileType::of(path).map_err(unreadable)? {
+        FileType::Snapshot(encoding) => snapshots::read(path, encoding, events),
+        FileType::Unreadable(advice) => Err(Failure::new(format_args!("{}: {advice}", path.display()))),
+        FileType::Other => ledger::settle(path).map_err(Failure::new),
     }
-    ledger::settle(path).map_err(Failure::new)
 }

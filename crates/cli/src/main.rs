@@ -3,9 +3,11 @@
 mod analysed;
 mod commands;
 mod failure;
+mod file_type;
 mod inputs;
 mod launch;
 mod runs;
+mod snapshots;
 mod terminal;
 
 use std::process::ExitCode;

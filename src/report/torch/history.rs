@@ -1,55 +1,61 @@
 //! Runs a snapshot's trace backwards, to find the state in which it began.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ranges::{Ranges, span};
 use super::snapshot::{Action, Block, Entry, Snapshot};
+use super::trace::Trace;
 
 /// PyTorch's blocks are multiples of this. Its trace gives sizes before rounding.
 const ROUNDING: u64 = 512;
 
-pub struct Timed {
-    pub device: u8,
-    pub unix_micros: u64,
-    pub entry: Entry,
-}
-
-/// One device's trace, with one free for each block, and what was there before it.
-pub struct History {
+/// One device's trace, and what was there before it.
+pub struct History<'a> {
     pub device: u8,
     pub pages: Ranges,
     /// Each with its stream.
     pub blocks: Vec<(Block, u64)>,
-    pub entries: Vec<Timed>,
+    trace: Option<&'a Trace>,
+    /// By their place in the trace, the allocations whose block is not just the request rounded up.
+    block_sizes: FxHashMap<usize, u64>,
+    /// Frees that the trace lacks, of blocks that the segments do not have.
+    missing_frees: Vec<Entry>,
 }
 
-impl History {
-    pub fn of(snapshot: &Snapshot, device: u8) -> Self {
-        let trace = snapshot.traces.get(usize::from(device)).map_or(&[][..], Vec::as_slice);
+impl<'a> History<'a> {
+    pub fn of(snapshot: &'a Snapshot, device: u8) -> Self {
+        let trace = snapshot.traces.get(usize::from(device)).map(|trace| &**trace);
         let segments = || snapshot.segments.iter().filter(|segment| segment.device == device);
         let blocks =
             segments().flat_map(|it| it.blocks.iter().map(|block| (block.address, (*block, it.stream))));
-        let mut live: BTreeMap<_, _> = blocks.collect();
+        let mut live: FxHashMap<_, _> = blocks.collect();
         let mut pages = Ranges::default();
         segments().for_each(|segment| pages.insert(span(segment.address, segment.size)));
 
-        let mut entries = with_one_free_each(trace);
-        let (mut unfreed, last) = (Vec::new(), entries.last().copied());
+        // The addresses that need no free added: those that are live at the end, and those that have had one.
+        let mut settled: FxHashSet<_> = live.keys().copied().collect();
+        let (mut block_sizes, mut missing_frees, mut ended) = (FxHashMap::default(), Vec::new(), 0);
         // Backwards from the snapshot, which leaves what was there at the start.
-        for entry in entries.iter_mut().rev() {
-            let rounded = entry.size.max(1).checked_next_multiple_of(ROUNDING).unwrap_or(u64::MAX);
+        let backwards = trace.iter().flat_map(|trace| (0..trace.len()).rev().zip(trace.entries().rev()));
+        for (index, entry) in backwards {
+            ended = entry.unix_micros.max(ended);
             match entry.action {
                 Action::Allocate => match live.remove(&entry.address) {
-                    Some((block, _)) => entry.size = block.size,
-                    None => {
-                        entry.size = rounded;
-                        unfreed.push(entry.address);
+                    Some((block, _)) if block.size != rounded(entry.size) => {
+                        block_sizes.insert(index, block.size);
                     }
+                    // Where the trace and the segments disagree on what is live at the end, the segments are right.
+                    None if settled.insert(entry.address) => {
+                        missing_frees.push(Entry {
+                            action: Action::FreeCompleted,
+                            unix_micros: ended,
+                            ..entry
+                        });
+                    }
+                    _ => {}
                 },
                 Action::FreeRequested | Action::FreeCompleted => {
-                    let block = Block { address: entry.address, size: rounded, stack: 0 };
+                    let block = Block { address: entry.address, size: rounded(entry.size), stack: 0 };
                     live.insert(entry.address, (block, entry.stream));
                 }
                 Action::Reserve => drop(pages.remove(&span(entry.address, entry.size))),
@@ -57,33 +63,24 @@ impl History {
                 Action::OutOfMemory { .. } => {}
             }
         }
-        // Where the trace and the segments disagree on what is live at the end, the segments are right.
-        let at_end: FxHashSet<_> = segments().flat_map(|it| &it.blocks).map(|block| block.address).collect();
-        let gone = unfreed.into_iter().filter(|address| !at_end.contains(address));
-        entries.extend(
-            gone.filter_map(|address| Some(Entry { action: Action::FreeCompleted, address, ..last? })),
-        );
+        let mut blocks: Vec<_> = live.into_values().collect();
+        blocks.sort_unstable_by_key(|(block, _)| block.address);
+        Self { device, pages, blocks, trace, block_sizes, missing_frees }
+    }
 
-        let mut unix_micros = trace.iter().find_map(|entry| entry.unix_micros).unwrap_or(0);
-        let entries = entries.into_iter().map(|entry| {
-            unix_micros = unix_micros.max(entry.unix_micros.unwrap_or(0));
-            Timed { device, unix_micros, entry }
-        });
-        Self { device, pages, blocks: live.into_values().collect(), entries: entries.collect() }
+    /// The trace, with each allocation at its block's size.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        let entries =
+            self.trace.into_iter().flat_map(Trace::entries).enumerate().map(|(index, mut entry)| {
+                if entry.action == Action::Allocate {
+                    entry.size = self.block_sizes.get(&index).copied().unwrap_or(rounded(entry.size));
+                }
+                entry
+            });
+        entries.chain(self.missing_frees.iter().copied())
     }
 }
 
-/// A block stops counting as allocated when its free is requested. Some writers record only the completion.
-fn with_one_free_each(trace: &[Entry]) -> Vec<Entry> {
-    let mut requested = FxHashSet::default();
-    let is_kept = |entry: &Entry| match entry.action {
-        Action::FreeRequested => requested.insert(entry.address),
-        Action::FreeCompleted => !requested.remove(&entry.address),
-        Action::Allocate => {
-            requested.remove(&entry.address);
-            true
-        }
-        _ => true,
-    };
-    trace.iter().copied().filter(is_kept).collect()
+fn rounded(size: u64) -> u64 {
+    size.max(1).next_multiple_of(ROUNDING)
 }

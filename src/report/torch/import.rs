@@ -1,6 +1,7 @@
 //! A snapshot as a capture: its trace is replayed from the state in which it must have begun.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::io;
 use std::ops::Range;
 
@@ -12,30 +13,46 @@ use super::snapshot::{Action, Entry, Snapshot};
 use crate::ledger::capture::{self, Event, Incident, Kind, OriginId, Process, Space, Way};
 use crate::ledger::{self, Capture, Replay};
 
-pub fn import(snapshot: &Snapshot) -> io::Result<Capture> {
+/// Which of a snapshot's allocations and frees a capture lists. Its figures always come from all of them.
+#[derive(Clone, Copy)]
+pub enum Events {
+    /// More than a live ledger keeps, which is all that analysis needs.
+    Recent,
+    All,
+}
+
+const RECENT_EVENTS: usize = 1 << 17;
+
+pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
     let mut facts = snapshot.settings.clone();
     let mut flag = |name| facts.remove(name).is_some_and(|value| value == "true");
     let (simulated, truncated) = (flag(SIMULATED), flag(TRUNCATED));
     let process = Process { way: Way::Snapshot, simulated, facts, ..Process::default() };
     let mut replay = Replay::new(process)?;
     let origins = Origins::new(snapshot, &mut replay);
-    let mut player = Player { replay, origins, pages: Ranges::default(), events: Vec::new() };
+    let max_events = match events {
+        Events::Recent => RECENT_EVENTS,
+        Events::All => usize::MAX,
+    };
+    let mut player =
+        Player { replay, origins, pages: Ranges::default(), events: VecDeque::new(), max_events };
 
     let devices = snapshot.segments.iter().map(|it| it.device).chain((0..=255).take(snapshot.traces.len()));
     let devices: BTreeSet<u8> = devices.collect();
     let histories: Vec<_> = devices.into_iter().map(|device| History::of(snapshot, device)).collect();
     histories.iter().for_each(|history| player.begin(history));
-    let mut entries: Vec<_> = histories.iter().flat_map(|history| &history.entries).collect();
-    // Each device's times only rise, so this keeps its order.
-    entries.sort_by_key(|it| it.unix_micros);
-    let mut clock = Vec::with_capacity(entries.len());
-    for timed in &entries {
-        clock.push((player.replay.now(), timed.unix_micros));
-        player.play(timed.device, &timed.entry);
+    let mut clock = Vec::<(u64, u64)>::new();
+    for (device, entry) in in_order_of_time(&histories) {
+        // A capture's times are milliseconds since it began, so only the first event of each is needed.
+        let millis = |micros: u64| (micros - clock[0].1) / 1000;
+        if clock.last().is_none_or(|&(_, last)| millis(last) < millis(entry.unix_micros)) {
+            clock.push((player.replay.now(), entry.unix_micros));
+        }
+        player.play(device, &entry);
     }
 
     let mut capture = player.replay.finish();
-    capture.events = player.events;
+    capture.events = player.events.into();
     capture.truncated = truncated;
     skip_setting_up(&mut capture, clock.first().map_or(u64::MAX, |&(event, _)| event));
     set_times(&mut capture, &clock);
@@ -45,11 +62,30 @@ pub fn import(snapshot: &Snapshot) -> io::Result<Capture> {
     Ok(capture)
 }
 
+/// Each device's times only rise, so this keeps its order.
+fn in_order_of_time(histories: &[History]) -> impl Iterator<Item = (u8, Entry)> {
+    let mut traces: Vec<_> =
+        histories.iter().map(|history| (history.device, history.entries().peekable())).collect();
+    let heads = traces
+        .iter_mut()
+        .enumerate()
+        .filter_map(|(at, (_, trace))| Some(Reverse((trace.peek()?.unix_micros, at))));
+    let mut heads: BinaryHeap<_> = heads.collect();
+    std::iter::from_fn(move || {
+        let Reverse((_, at)) = heads.pop()?;
+        let (device, trace) = &mut traces[at];
+        let entry = trace.next()?;
+        heads.extend(trace.peek().map(|next| Reverse((next.unix_micros, at))));
+        Some((*device, entry))
+    })
+}
+
 struct Player<'a> {
     replay: Replay,
     origins: Origins<'a>,
     pages: Ranges,
-    events: Vec<Event>,
+    events: VecDeque<Event>,
+    max_events: usize,
 }
 
 impl Player<'_> {
@@ -119,7 +155,10 @@ impl Player<'_> {
 
     fn note(&mut self, action: capture::Action, origin: OriginId, range: Range<u64>, stream: u64) {
         let (address, size) = (range.start, range.end - range.start);
-        self.events.push(Event { event: self.replay.now(), action, address, size, stream, origin });
+        if self.events.len() == self.max_events {
+            self.events.pop_front();
+        }
+        self.events.push_back(Event { event: self.replay.now(), action, address, size, stream, origin });
     }
 }
 
@@ -138,7 +177,7 @@ fn skip_setting_up(capture: &mut Capture, first_event: u64) {
     capture.series.retain(|series| !series.samples.is_empty());
 }
 
-/// `clock` gives the trace's time at each event. The replay's own times mean nothing.
+/// `clock` gives the trace's time from each of its events on. The replay's own times mean nothing.
 fn set_times(capture: &mut Capture, clock: &[(u64, u64)]) {
     let began = clock.first().map_or(0, |&(_, micros)| micros);
     let millis_at = |event: u64| {
@@ -162,7 +201,7 @@ fn set_times(capture: &mut Capture, clock: &[(u64, u64)]) {
 }
 
 fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
-    if snapshot.traces.iter().all(Vec::is_empty) {
+    if snapshot.traces.iter().all(|trace| trace.len() == 0) {
         return Some(
             "the snapshot has no trace, so it cannot show growth; call \
              torch.cuda.memory._record_memory_history() before the loop"

@@ -1,64 +1,49 @@
 //! PyTorch's memory snapshots, both ways.
+//!
+//! Reading is a stream: `opcodes` and `unpickle`, or `json`, hand objects to `records`, which keeps only what a
+//! `Snapshot` needs. `import` replays that as a capture.
 
 #![forbid(unsafe_code)]
 
 mod export;
+mod fields;
 mod history;
 mod import;
+mod json;
+mod opcodes;
 mod origins;
 mod pickle;
 mod ranges;
+mod records;
 mod rewind;
 mod snapshot;
+mod trace;
 mod unpickle;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::io;
 
 pub use export::export;
-pub use import::import;
+pub use import::{Events, import};
 pub use snapshot::Snapshot;
-
-use crate::ledger::Capture;
-
-const MAX_FILE_BYTES: u64 = 2 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
     #[error("{0}")]
-    Io(#[from] std::io::Error),
+    Io(io::Error),
     #[error("the snapshot is past the limit of {0}")]
     Limit(&'static str),
     #[error("the snapshot ends early; was it copied whole?")]
     Truncated,
     #[error("not a PyTorch memory snapshot: byte {offset} is pickle opcode {opcode:#04x}, not plain data")]
-    NotData { opcode: u8, offset: usize },
+    NotData { opcode: u8, offset: u64 },
+    #[error("not valid JSON: {0}")]
+    Json(serde_json::Error),
     #[error("not a PyTorch memory snapshot: {0}")]
     Malformed(&'static str),
 }
 
-/// Whether a file that begins with these bytes is a pickle, of protocol 2 to 5.
-pub fn is_snapshot(start: &[u8]) -> bool {
-    matches!(start, [0x80, 2..=5, ..])
-}
-
-/// Reads a snapshot file as a capture.
-pub fn read(path: &Path) -> Result<Capture, SnapshotError> {
-    let mut capture = import(&read_snapshot(path)?)?;
-    capture.process.command = vec![path.display().to_string()];
-    Ok(capture)
-}
-
-fn read_snapshot(path: &Path) -> Result<Snapshot, SnapshotError> {
-    let too_large = SnapshotError::Limit("2 GiB");
-    let file = File::open(path)?;
-    if file.metadata()?.len() > MAX_FILE_BYTES {
-        return Err(too_large);
+impl From<io::Error> for SnapshotError {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Truncated } else { Self::Io(error) }
     }
-    let mut bytes = Vec::new();
-    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return Err(too_large);
-    }
-    Snapshot::parse(&bytes)
 }

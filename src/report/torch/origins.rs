@@ -23,7 +23,7 @@ impl<'a> Origins<'a> {
             let is_python = is_python(frame);
             let place = if is_python { Place::Python { instruction: frame.line } } else { Place::Named };
             // With no line, a native frame's file is only a name from the symbol table.
-            let file = if frame.file == "??" || (frame.line == 0 && !is_python) { "" } else { &frame.file };
+            let file = if &*frame.file == "??" || (frame.line == 0 && !is_python) { "" } else { &frame.file };
             (replay.frame(place, &frame.function, file, frame.line), is_python)
         });
         Self { snapshot, frames: frames.collect(), known: FxHashMap::default() }

@@ -1,270 +1,239 @@
-//! A reader of pickles that hold plain data. It has no way to import or call anything.
+//! Reads a pickle without holding it in memory.
 //!
-//! Containers live in an arena and values refer to them, as the pickle's own memo does. So what a pickle
-//! shares is never copied, a cycle is harmless, and nothing here recurses.
+//! A pickler puts every object in the memo, in case it is needed again, and few are. So a first pass counts the
+//! uses of each memo entry, and the second keeps an object only until its last use. Containers stay open on the
+//! stack while they are filled. Once one is used it is closed, which reduces it to a record. Nothing recurses.
 
-use super::SnapshotError::{self, Limit, Malformed, NotData, Truncated};
-use super::pickle::opcode::*;
+use std::io::Read;
 
-const MAX_DEPTH: usize = 64;
+use rustc_hash::FxHashMap;
+
+use super::SnapshotError::{self, Limit, Malformed};
+use super::opcodes::{DAMAGED, Instruction, Instructions, Items};
+use super::records::{Container, Object, Records, Shape};
+
+const MAX_DEPTH: u8 = 64;
 const MAX_STACK: usize = 1 << 20;
-const MAX_VALUES: usize = 1 << 27;
-/// A dictionary with more keys is no record of a snapshot's, and would make each look-up slow.
-const MAX_KEYS: usize = 128;
+const MAX_SHARED: usize = 1 << 23;
+/// An object with this many uses or more is kept to the end.
+const MANY_USES: u8 = u8::MAX;
 
 const TOO_DEEP: SnapshotError = Limit("64 levels of nesting");
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
-    None,
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-    Text {
-        start: u32,
-        length: u32,
-    },
-    /// A list or a tuple.
-    List(u32),
-    Dict(u32),
-}
+/// How many times each memo entry is still to be fetched, by index.
+pub struct Uses(Vec<u8>);
 
-#[derive(Default)]
-struct Container {
-    /// For a dictionary, keys and values in turn.
-    items: Vec<Value>,
-    depth: usize,
-}
-
-pub struct Pickle<'a> {
-    bytes: &'a [u8],
-    containers: Vec<Container>,
-    pub root: Value,
-    /// How many values the pickle spells out. A walk that meets more is going over shared ones again.
-    pub values: usize,
-}
-
-impl<'a> Pickle<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, SnapshotError> {
-        if u32::try_from(bytes.len()).is_err() {
-            return Err(Limit("2 GiB"));
+pub fn count_uses(input: &mut dyn Read) -> Result<Uses, SnapshotError> {
+    let (mut instructions, mut uses) = (Instructions::new(input), Vec::<u8>::new());
+    loop {
+        match instructions.next()? {
+            Instruction::Get(index) => {
+                let index = index as usize;
+                if index >= uses.len() {
+                    uses.resize(index + 1, 0);
+                }
+                uses[index] = uses[index].saturating_add(1);
+            }
+            Instruction::Stop => return Ok(Uses(uses)),
+            _ => {}
         }
-        let mut machine = Machine { bytes, ..Machine::default() };
-        while machine.step()? {}
-        Ok(Self { bytes, root: machine.pop()?, containers: machine.containers, values: machine.values })
-    }
-
-    pub fn text(&self, value: Value) -> Option<&'a [u8]> {
-        let Value::Text { start, length } = value else { return None };
-        Some(&self.bytes[start as usize..][..length as usize])
-    }
-
-    pub fn list(&self, value: Value) -> Option<&[Value]> {
-        let Value::List(index) = value else { return None };
-        Some(&self.containers[index as usize].items)
-    }
-
-    pub fn entries(&self, dict: Value) -> impl DoubleEndedIterator<Item = (&'a [u8], Value)> {
-        let items =
-            if let Value::Dict(index) = dict { &self.containers[index as usize].items[..] } else { &[] };
-        items.chunks_exact(2).take(MAX_KEYS).filter_map(|pair| Some((self.text(pair[0])?, pair[1])))
-    }
-
-    /// `Value::None` if there is no such key, or `dict` is something else.
-    pub fn get(&self, dict: Value, key: &str) -> Value {
-        self.entries(dict).rfind(|(name, _)| *name == key.as_bytes()).map_or(Value::None, |(_, value)| value)
     }
 }
 
-#[derive(Default)]
+/// Gives the pickle's outermost object. `input` is the pickle that `uses` was counted from, at its start again.
+pub fn unpickle(input: &mut dyn Read, uses: Uses, records: &mut Records) -> Result<Object, SnapshotError> {
+    let mut machine =
+        Machine { records, uses, stack: Vec::new(), marks: Vec::new(), memo: FxHashMap::default() };
+    let mut instructions = Instructions::new(input);
+    loop {
+        match instructions.next()? {
+            Instruction::None => machine.push(Object::None, 0),
+            Instruction::Bool(flag) => machine.push(Object::Bool(flag), 0),
+            Instruction::Int(number) => machine.push(Object::Int(number), 0),
+            Instruction::Float(number) => machine.push(Object::Float(number), 0),
+            Instruction::Text(bytes) => machine.push(Object::text(bytes), 0),
+            Instruction::Mark => machine.mark(),
+            Instruction::Collect(shape, items) => machine.collect(shape, items),
+            Instruction::Extend(items) => machine.extend(items),
+            Instruction::Put(index) => machine.put(index),
+            Instruction::Get(index) => machine.get(index),
+            Instruction::Stop => return machine.close(machine.top()?).map(|slot| slot.object.clone()),
+        }?;
+    }
+}
+
+struct Slot {
+    /// `Object::None` while `open` is there.
+    object: Object,
+    open: Option<Box<Open>>,
+    /// How many levels of containers it has.
+    depth: u8,
+}
+
+struct Open {
+    container: Container,
+    memo_index: Option<u32>,
+}
+
+enum Shared {
+    Closed { object: Object, depth: u8 },
+    OpenAt(usize),
+}
+
 struct Machine<'a> {
-    bytes: &'a [u8],
-    offset: usize,
-    stack: Vec<Value>,
+    records: &'a mut Records,
+    uses: Uses,
+    stack: Vec<Slot>,
     marks: Vec<usize>,
-    memo: Vec<Value>,
-    containers: Vec<Container>,
-    values: usize,
+    memo: FxHashMap<u32, Shared>,
 }
 
-impl<'a> Machine<'a> {
-    /// False at the pickle's end.
-    fn step(&mut self) -> Result<bool, SnapshotError> {
-        let opcode = self.take(1)?[0];
-        let value = match opcode {
-            STOP => return Ok(false),
-            NONE => Value::None,
-            NEWTRUE | NEWFALSE => Value::Bool(opcode == NEWTRUE),
-            BININT => Value::Int((self.number(4)? as i32).into()),
-            BININT1 => Value::Int(self.number(1)? as i64),
-            BININT2 => Value::Int(self.number(2)? as i64),
-            LONG1 => self.long()?,
-            BINFLOAT => Value::Float(f64::from_bits(self.number(8)?.swap_bytes())),
-            SHORT_BINUNICODE => self.text(1)?,
-            BINUNICODE => self.text(4)?,
-            EMPTY_LIST | EMPTY_TUPLE => self.collect(Value::List, self.stack.len())?,
-            EMPTY_DICT => self.collect(Value::Dict, self.stack.len())?,
-            TUPLE1 | TUPLE2 | TUPLE3 => {
-                self.collect(Value::List, self.below(usize::from(opcode - TUPLE1) + 1)?)?
-            }
-            TUPLE | LIST | DICT => {
-                let mark = self.pop_mark()?;
-                self.collect(if opcode == DICT { Value::Dict } else { Value::List }, mark)?
-            }
-            BINGET | LONG_BINGET => {
-                let index = self.number(if opcode == BINGET { 1 } else { 4 })? as usize;
-                *self.memo.get(index).ok_or(Malformed("it refers to an object that it never made"))?
-            }
-            _ => return self.act(opcode).map(|()| true),
-        };
-        self.spend(1)?;
+impl Machine<'_> {
+    #[inline]
+    fn push(&mut self, object: Object, depth: u8) -> Result<(), SnapshotError> {
         if self.stack.len() == MAX_STACK {
             return Err(Limit("1,048,576 unfinished objects"));
         }
-        self.stack.push(value);
-        Ok(true)
-    }
-
-    /// The opcodes that make no value.
-    fn act(&mut self, opcode: u8) -> Result<(), SnapshotError> {
-        match opcode {
-            PROTO => self.take(1).map(drop),
-            FRAME => self.take(8).map(drop),
-            MARK if self.marks.len() == MAX_DEPTH => Err(TOO_DEEP),
-            MARK => {
-                self.marks.push(self.stack.len());
-                Ok(())
-            }
-            MEMOIZE => self.remember(self.memo.len()),
-            BINPUT | LONG_BINPUT => {
-                let index = self.number(if opcode == BINPUT { 1 } else { 4 })?;
-                self.remember(index as usize)
-            }
-            APPEND => self.extend(self.below(1)?),
-            SETITEM => self.extend(self.below(2)?),
-            APPENDS | SETITEMS => {
-                let mark = self.pop_mark()?;
-                self.extend(mark)
-            }
-            _ => Err(NotData { opcode, offset: self.offset - 1 }),
-        }
-    }
-
-    fn take(&mut self, length: usize) -> Result<&'a [u8], SnapshotError> {
-        let taken = self.bytes[self.offset..].get(..length).ok_or(Truncated)?;
-        self.offset += length;
-        Ok(taken)
-    }
-
-    fn number(&mut self, length: usize) -> Result<u64, SnapshotError> {
-        Ok(self.take(length)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
-    }
-
-    /// Only the low 64 bits are kept, which hold any address.
-    fn long(&mut self) -> Result<Value, SnapshotError> {
-        let length = self.number(1)? as usize;
-        let bytes = self.take(length)?;
-        let sign = bytes.last().map_or(0, |&byte| i64::from(byte as i8 >> 7));
-        Ok(Value::Int(bytes.iter().rev().fold(sign, |number, &byte| number << 8 | i64::from(byte))))
-    }
-
-    fn text(&mut self, length_bytes: usize) -> Result<Value, SnapshotError> {
-        let length = self.number(length_bytes)? as u32;
-        let start = self.offset as u32;
-        self.take(length as usize).map(|_| Value::Text { start, length })
-    }
-
-    fn spend(&mut self, values: usize) -> Result<(), SnapshotError> {
-        self.values += values;
-        if self.values > MAX_VALUES { Err(Limit("134 million values")) } else { Ok(()) }
-    }
-
-    fn below(&self, count: usize) -> Result<usize, SnapshotError> {
-        self.stack.len().checked_sub(count).ok_or(Malformed("the pickle is damaged"))
-    }
-
-    fn pop(&mut self) -> Result<Value, SnapshotError> {
-        self.stack.pop().ok_or(Malformed("the pickle is damaged"))
-    }
-
-    fn pop_mark(&mut self) -> Result<usize, SnapshotError> {
-        self.marks.pop().filter(|&mark| mark <= self.stack.len()).ok_or(Malformed("the pickle is damaged"))
-    }
-
-    fn remember(&mut self, index: usize) -> Result<(), SnapshotError> {
-        let value = self.stack[self.below(1)?];
-        // Picklers count up from 0 or 1, so an index cannot be used to ask for a vast table.
-        if index > self.memo.len() + 1 {
-            return Err(Malformed("the pickle is damaged"));
-        }
-        self.spend(1)?;
-        self.memo.resize(self.memo.len().max(index + 1), Value::None);
-        self.memo[index] = value;
+        self.stack.push(Slot { object, open: None, depth });
         Ok(())
     }
 
-    /// A new container of the stack's values from `first` on.
-    fn collect(&mut self, kind: fn(u32) -> Value, first: usize) -> Result<Value, SnapshotError> {
-        self.spend(2)?;
-        let index = self.containers.len();
-        self.containers.push(Container::default());
-        self.fill(index, first).map(|()| kind(index as u32))
+    fn top(&self) -> Result<usize, SnapshotError> {
+        self.stack.len().checked_sub(1).ok_or(DAMAGED)
     }
 
-    /// Moves the stack's values from `first` on into the container just below them.
-    fn extend(&mut self, first: usize) -> Result<(), SnapshotError> {
-        match first.checked_sub(1).map(|below| self.stack[below]) {
-            Some(Value::List(index) | Value::Dict(index)) => self.fill(index as usize, first),
-            _ => Err(Malformed("the pickle is damaged")),
+    fn mark(&mut self) -> Result<(), SnapshotError> {
+        self.marks.push(self.stack.len());
+        if self.marks.len() > MAX_DEPTH.into() { Err(TOO_DEEP) } else { Ok(()) }
+    }
+
+    fn first_of(&mut self, items: Items) -> Result<usize, SnapshotError> {
+        match items {
+            Items::Top(count) => self.stack.len().checked_sub(count),
+            Items::SinceMark => self.marks.pop().filter(|&mark| mark <= self.stack.len()),
         }
+        .ok_or(DAMAGED)
     }
 
-    fn fill(&mut self, index: usize, first: usize) -> Result<(), SnapshotError> {
-        let depth_with = |item: &Value| match *item {
-            Value::List(inner) | Value::Dict(inner) => self.containers[inner as usize].depth + 1,
-            _ => 0,
-        };
-        let depth = self.stack[first..].iter().map(depth_with).fold(self.containers[index].depth, usize::max);
-        if depth >= MAX_DEPTH {
+    fn collect(&mut self, shape: Shape, items: Items) -> Result<(), SnapshotError> {
+        let first = self.first_of(items)?;
+        let mut open = Box::new(Open { container: Container::new(shape), memo_index: None });
+        let depth = self.fill(&mut open.container, first)?;
+        self.push(Object::None, depth)?;
+        self.stack[first].open = Some(open);
+        Ok(())
+    }
+
+    fn extend(&mut self, items: Items) -> Result<(), SnapshotError> {
+        let first = self.first_of(items)?;
+        let below = first.checked_sub(1).ok_or(DAMAGED)?;
+        // Only a container that holds itself is used before it is full.
+        let mut open = self.stack[below].open.take().ok_or(Malformed("the pickle is damaged or circular"))?;
+        let depth = self.fill(&mut open.container, first)?;
+        let slot = &mut self.stack[below];
+        (slot.open, slot.depth) = (Some(open), slot.depth.max(depth));
+        Ok(())
+    }
+
+    /// Moves the stack's objects from `first` on into a container, and gives the depth that they make it.
+    fn fill(&mut self, container: &mut Container, first: usize) -> Result<u8, SnapshotError> {
+        let mut depth = 1;
+        for position in first..self.stack.len() {
+            depth = depth.max(self.close(position)?.depth + 1);
+        }
+        if depth > MAX_DEPTH {
             return Err(TOO_DEEP);
         }
-        self.containers[index].depth = depth;
-        self.containers[index].items.extend(self.stack.drain(first..));
-        Ok(())
+        self.records.fill(container, self.stack.drain(first..).map(|slot| slot.object))?;
+        Ok(depth)
+    }
+
+    #[inline]
+    fn close(&mut self, position: usize) -> Result<&Slot, SnapshotError> {
+        let slot = &mut self.stack[position];
+        if let Some(open) = slot.open.take() {
+            slot.object = self.records.close(open.container)?;
+            let shared = open.memo_index.and_then(|index| self.memo.get_mut(&index));
+            if let Some(shared) =
+                shared.filter(|shared| matches!(shared, Shared::OpenAt(at) if *at == position))
+            {
+                *shared = Shared::Closed { object: slot.object.clone(), depth: slot.depth };
+            }
+        }
+        Ok(slot)
+    }
+
+    fn put(&mut self, index: u32) -> Result<(), SnapshotError> {
+        let top = self.top()?;
+        if self.uses.0.get(index as usize).is_none_or(|&uses| uses == 0) {
+            return Ok(());
+        }
+        let shared = if let Some(Open { memo_index: unset @ None, .. }) = self.stack[top].open.as_deref_mut()
+        {
+            *unset = Some(index);
+            Shared::OpenAt(top)
+        } else {
+            self.close(top).map(|slot| Shared::Closed { object: slot.object.clone(), depth: slot.depth })?
+        };
+        self.memo.insert(index, shared);
+        if self.memo.len() > MAX_SHARED { Err(Limit("8 million shared objects at once")) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn get(&mut self, index: u32) -> Result<(), SnapshotError> {
+        let (object, depth) = match self.memo.get(&index) {
+            Some(Shared::Closed { object, depth }) => (object.clone(), *depth),
+            Some(&Shared::OpenAt(position)) => {
+                self.close(position).map(|slot| (slot.object.clone(), slot.depth))?
+            }
+            None => return Err(DAMAGED),
+        };
+        // An entry is in the memo only while it has uses left.
+        match &mut self.uses.0[index as usize] {
+            &mut MANY_USES => {}
+            uses => {
+                *uses -= 1;
+                if *uses == 0 {
+                    self.memo.remove(&index);
+                }
+            }
+        }
+        self.push(object, depth)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::Snapshot;
+    use super::super::pickle::opcode::*;
     use super::*;
 
     fn refusal(bytes: &[u8]) -> String {
-        Pickle::parse(bytes).err().expect("it is refused").to_string()
+        Snapshot::from_pickle(|| Ok(bytes)).expect_err("it is refused").to_string()
     }
 
     #[test]
-    fn a_shared_list_is_filled_after_it_is_remembered() {
-        // x = [-2, 2**40, 1.5]; pickle.dumps({"a": x, "b": x}, 2)
-        let pickle = Pickle::parse(
-            b"\x80\x02}q\x00(X\x01\x00\x00\x00aq\x01]q\x02(J\xfe\xff\xff\xff\x8a\x06\x00\x00\x00\x00\x00\x01\
-              G?\xf8\x00\x00\x00\x00\x00\x00eX\x01\x00\x00\x00bq\x03h\x02u.",
-        )
-        .unwrap();
-        assert_eq!(pickle.get(pickle.root, "a"), pickle.get(pickle.root, "b"));
-        let list = pickle.list(pickle.get(pickle.root, "b")).unwrap();
-        assert_eq!(list, [Value::Int(-2), Value::Int(1 << 40), Value::Float(1.5)]);
+    fn a_shared_dictionary_is_filled_after_it_is_remembered() {
+        // x = {"a": -2, "b": 2**40, "c": 1.5}; {"first": x, "allocator_settings": x, "segments": []}
+        let bytes =
+            b"\x80\x04}\x94(\x8c\x05first}\x94(\x8c\x01aJ\xfe\xff\xff\xff\x8c\x01b\x8a\x06\0\0\0\0\0\x01\
+                      \x8c\x01cG?\xf8\0\0\0\0\0\0u\x8c\x12allocator_settingsh\x01\x8c\x08segments]u.";
+        let settings = Snapshot::from_pickle(|| Ok(&bytes[..])).unwrap().settings;
+        assert_eq!(Vec::from_iter(settings.values()), ["-2", "1099511627776", "1.5"]);
     }
 
     #[test]
     fn only_plain_data_is_read() {
         assert!(refusal(b"\x80\x02cbuiltins\nset\n)R.").contains("byte 2 is pickle opcode 0x63"));
+        assert!(refusal(b"\x80\x04]\x94h\x00a.").contains("circular"));
     }
 
     #[test]
     fn each_limit_is_named() {
-        assert!(refusal(&[[EMPTY_LIST; 100], [APPEND; 100]].concat()).contains("64 levels"));
-        assert!(refusal(&[MARK; 100]).contains("64 levels"));
-        assert!(refusal(&vec![NONE; MAX_STACK + 1]).contains("unfinished objects"));
+        let refusal_of = |opcodes: &[u8]| refusal(&[opcodes, &[STOP]].concat());
+        assert!(refusal_of(&[[EMPTY_LIST; 100], [APPEND; 100]].concat()).contains("64 levels"));
+        assert!(refusal_of(&[MARK; 100]).contains("64 levels"));
+        assert!(refusal_of(&vec![NONE; MAX_STACK + 1]).contains("unfinished objects"));
         assert!(refusal(b"Nr\xff\xff\xff\xff.").contains("damaged"));
         assert!(refusal(b"X\xff\xff\xff\xffab").contains("ends early"));
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{ValueEnum, ValueHint};
 use vramtrace::analysis::{self, Diff, Settings};
 use vramtrace::report::text::Style;
+use vramtrace::report::torch::Events;
 use vramtrace::report::{self, json};
 
 use crate::analysed::Analysed;
@@ -60,5 +61,6 @@ fn compare(args: &Args) -> Result<Diff> {
     let selection = inputs::newest(&args.before)?;
     let file = selection.single("marks belong to one process")?;
     inputs::ask_running(&selection.files);
-    analysis::diff_marks(&inputs::open(file)?, &args.marks[0], &args.marks[1]).map_err(Failure::new)
+    analysis::diff_marks(&inputs::open(file, Events::Recent)?, &args.marks[0], &args.marks[1])
+        .map_err(Failure::new)
 }

@@ -115,7 +115,7 @@ pub fn main(args: &Args) -> Result<u8> {
 }
 
 fn snapshot(selection: &Selection) -> Result<Vec<u8>> {
-    let capture = inputs::open(selection.single("a snapshot holds one process")?)?;
+    let capture = inputs::open(selection.single("a snapshot holds one process")?, torch::Events::All)?;
     if capture.truncated {
         terminal::say("the capture is truncated, so the snapshot has only what it held");
     }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use clap::ValueHint;
 use vramtrace::analysis::words::size;
 use vramtrace::options::parse_size;
+use vramtrace::report::torch::Events;
 
 use self::trace::{Outcome, Trace};
 use crate::failure::{Failure, Result};
@@ -39,7 +40,7 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<u8> {
     let selection = inputs::newest(&args.capture)?;
     let file = selection.single("a replay is of one process")?;
-    let capture = inputs::open(file)?;
+    let capture = inputs::open(file, Events::All)?;
     let traces = Trace::of_each_device(&capture);
     if traces.is_empty() {
         return Err(Failure::new(format_args!(
