@@ -47,6 +47,7 @@ class Contender:
             name: value for name, value in os.environ.items() if not name.startswith(("VRAMTRACE", "PYTORCH"))
         }
         usual = {"VRAMTRACE_SIM_CHECKS": "off", "VRAMTRACE_SIM_MEMORY": "80GiB", "OMP_WAIT_POLICY": "PASSIVE"}
+        usual["VRAMTRACE_SIM_VALUES"] = "off"
         return {**own, **usual, "VRAMTRACE_OUTPUT": str(output), **self.variables}
 
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::context::Context;
 use super::history::{Levels, levels_of, share, sum_by_origin, total};
 use super::stacks::Amount;
-use super::{DeviceReport, Finding, Segment, Span, Verdict};
+use super::{DeviceReport, Finding, Fit, ProcessReport, Segment, Span, Verdict};
 use crate::ledger::capture::{Block, Capture, Kind, OriginId, fact};
 
 /// Less than this is what any allocator leaves at the ends of its segments.
@@ -153,9 +153,29 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
         peak_event: known.map_or(0, |device| device.peak.event),
         peak_sites: context.stacks.sites(on_device(capture, &peak, index, Kind::is_live_on_device)),
         segments: Vec::new(),
+        fit: None,
     };
     let finding = fragmentation(context, &report, pinned);
     (report, finding)
+}
+
+/// Call once the devices' peaks and the times that memory ran out are all known.
+pub fn judge_fit(process: &mut ProcessReport) {
+    const NOT_COUNTED: &[&str] =
+        &["cuDNN's workspaces", "NCCL's buffers", "kernels' code and local memory", "other processes"];
+    for device in process.devices.iter_mut().filter(|_| process.simulated) {
+        let is_named = device.name.as_ref().is_some_and(|name| name.contains("(simulated"));
+        let Some(total_bytes) = device.total_bytes.filter(|_| is_named) else { continue };
+        let shortages = process.out_of_memory.iter().filter(|shortage| shortage.device == device.index);
+        let refused =
+            shortages.map(|shortage| total([shortage.reserved_bytes, shortage.requested_bytes])).max();
+        let needed_bytes =
+            total([refused.unwrap_or(0).max(device.peak_reserved_bytes), device.other_bytes.unwrap_or(0)]);
+        let signed = |bytes| i64::try_from(bytes).unwrap_or(i64::MAX);
+        let spare_bytes = signed(total_bytes) - signed(needed_bytes);
+        device.fit =
+            Some(Fit { fits: refused.is_none(), needed_bytes, spare_bytes, not_counted: NOT_COUNTED });
+    }
 }
 
 /// PyTorch does not tell its hook which segments are a graph's.

@@ -95,6 +95,7 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
     process.simulated |= other.simulated;
     process.facts.append(&mut other.facts);
     process.out_of_memory.append(&mut other.out_of_memory);
+    super::devices::judge_fit(process);
     process.misuse.append(&mut other.misuse);
     other.notes.retain(|note| !process.notes.contains(note));
     process.notes.append(&mut other.notes);

@@ -54,6 +54,7 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
     report.is_in_doubt = doubt.is_some();
     notes.extend(doubt);
     report.notes.splice(0..0, notes);
+    super::devices::judge_fit(&mut report);
     report
 }
 

@@ -65,7 +65,7 @@ fn main() -> ExitCode {
 }
 
 fn parse() -> Result<Command> {
-    let error = match Cli::try_parse() {
+    let error = match Cli::try_parse_from(launch::settings::with_gpu_attached(std::env::args_os())) {
         Ok(cli) => return Ok(cli.command),
         Err(error) => error,
     };

@@ -1,28 +1,23 @@
 //! Lays out the simulated GPU's two libraries so that programs find them under NVIDIA's names.
 //!
 //! PyTorch's wheels use `DT_RPATH`, which beats `LD_LIBRARY_PATH`, but a library that is already loaded beats
-//! both. The loader maps a file once and remembers every name it was asked for by, so preloading one link for
-//! each SONAME makes a single library answer to all of them.
+//! both. So each SONAME is preloaded: as a link, or as one of the stubs that `build.rs` makes.
 
 #![forbid(unsafe_code)]
+
+pub mod gpus;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fs, io, process};
 
-const DRIVER_SONAMES: &[&str] = &["libcuda.so.1"];
-const TOOLKIT_SONAMES: &[&str] = &[
-    "libcudart.so.13",
-    "libcudart.so.12",
-    "libcublas.so.13",
-    "libcublas.so.12",
-    "libcublasLt.so.13",
-    "libcublasLt.so.12",
-    "libcudnn.so.9",
-    "libcurand.so.10",
-    "libnvrtc.so.13",
-    "libnvrtc.so.12",
-];
+include!(concat!(env!("OUT_DIR"), "/stubs.rs"));
+
+const DRIVER: &str = "libcuda.so.1";
+const NVML: &str = "libnvidia-ml.so.1";
+/// Not the SONAME. A program's own NCCL still loads, and defines whatever newer functions the program links to;
+/// the toolkit comes first, so it gets the calls.
+const NCCL: &str = "libnccl.so";
 
 /// What a program's environment needs in order to run on the simulated GPU.
 #[derive(Clone, Debug)]
@@ -40,30 +35,45 @@ pub struct Layout {
 pub fn install(dir: &Path, driver: &Path, toolkit: &Path) -> io::Result<Layout> {
     fs::create_dir_all(dir)?;
     let dir = dir.canonicalize()?;
-    let mut preload = Vec::new();
-    for (library, sonames) in [(driver, DRIVER_SONAMES), (toolkit, TOOLKIT_SONAMES)] {
-        let library = library
+    let found = |library: &Path| {
+        library
             .canonicalize()
-            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", library.display())))?;
-        for &soname in sonames {
-            let unversioned = soname.rsplit_once('.').map_or(soname, |(stem, _)| stem);
-            link(&library, &dir, soname)?;
-            link(&library, &dir, unversioned)?;
-            preload.push(soname.to_owned());
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", library.display())))
+    };
+    let (driver, toolkit) = (found(driver)?, found(toolkit)?);
+    for name in [DRIVER, unversioned(DRIVER), NVML, unversioned(NVML)] {
+        link(&driver, &dir.join(name))?;
+    }
+    link(&toolkit, &dir.join(NCCL))?;
+    for &(soname, stub) in STUBS {
+        link(&toolkit, &dir.join(unversioned(soname)))?;
+        let path = dir.join(soname);
+        if !fs::read(&path).is_ok_and(|present| present == stub) {
+            replace(&path, |draft| fs::write(draft, stub))?;
         }
     }
-    Ok(Layout { preload, library_path: dir })
+    let preload = [DRIVER, TOOLKIT].into_iter().chain(STUBS.iter().map(|(soname, _)| *soname));
+    Ok(Layout { preload: preload.map(String::from).collect(), library_path: dir })
 }
 
-fn link(target: &Path, dir: &Path, name: &str) -> io::Result<()> {
-    static DRAFTS: AtomicU64 = AtomicU64::new(0);
-    let path = dir.join(name);
-    if fs::read_link(&path).is_ok_and(|current| current == target) {
+/// The name that a linker asks for.
+fn unversioned(soname: &str) -> &str {
+    soname.rsplit_once('.').map_or(soname, |(stem, _)| stem)
+}
+
+fn link(target: &Path, path: &Path) -> io::Result<()> {
+    if fs::read_link(path).is_ok_and(|current| current == target) {
         return Ok(());
     }
-    let draft = dir.join(format!(".{name}.{}.{}", process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
+    replace(path, |draft| std::os::unix::fs::symlink(target, draft))
+}
+
+fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    static DRAFTS: AtomicU64 = AtomicU64::new(0);
+    let draft =
+        path.with_file_name(format!(".draft.{}.{}", process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
     // A killed process with our pid may have left it.
     let _ = fs::remove_file(&draft);
-    std::os::unix::fs::symlink(target, &draft)?;
-    fs::rename(&draft, &path)
+    make(&draft)?;
+    fs::rename(&draft, path)
 }

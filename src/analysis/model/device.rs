@@ -30,6 +30,20 @@ pub struct DeviceReport {
     pub peak_sites: Vec<Site>,
     /// The largest reserved ranges, by address.
     pub segments: Vec<Segment>,
+    /// Only for a simulated GPU that was chosen by name.
+    pub fit: Option<Fit>,
+}
+
+/// Whether what ran would fit the real GPU.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Fit {
+    pub fits: bool,
+    /// Reserved at the peak, with the context. For a job that ran out, what it had asked for by then.
+    pub needed_bytes: u64,
+    /// The device's size less `needed_bytes`.
+    pub spare_bytes: i64,
+    /// What a real GPU needs beyond that, and the simulator cannot know.
+    pub not_counted: &'static [&'static str],
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use device::{DeviceReport, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
+pub use device::{DeviceReport, Fit, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
 pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, Verdict};
 pub use host::{Figure, HostReport, HostSplit};
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::page::{Page, clipped};
 use super::style::Ink;
 use crate::analysis::words::{counted, size};
-use crate::analysis::{DeviceReport, MisuseReport, ProcessReport, Site};
+use crate::analysis::{DeviceReport, Fit, MisuseReport, ProcessReport, Site};
 use crate::ledger::capture::Fault;
 
 const MAX_HOLDERS: usize = 4;
@@ -45,6 +45,34 @@ pub fn account(page: &mut Page, device: &DeviceReport) {
             page.headed(Ink::Dim, "", &format!("{} {what}", size(bytes)));
         }
     }
+    device.fit.iter().for_each(|judged| fit(page, device, judged));
+}
+
+fn fit(page: &mut Page, device: &DeviceReport, fit: &Fit) {
+    let (name, total) =
+        (clipped(device.name.as_deref().unwrap_or_default()), size(device.total_bytes.unwrap_or(0)));
+    let (needed, margin) = (size(fit.needed_bytes), size(fit.spare_bytes.unsigned_abs()));
+    page.gap();
+    if fit.fits {
+        let text = format!("{name}, with {margin} to spare: what ran needs {needed} of {total}");
+        // The largest error among the published peaks in docs/simulator.md.
+        if fit.spare_bytes.unsigned_abs() < fit.needed_bytes / 4 {
+            page.headed(Ink::Yellow, "FITS", &text);
+            page.wrapped("narrowly", "real GPUs have needed up to 21% more than the simulator said");
+        } else {
+            page.headed(Ink::Green, "FITS", &text);
+        }
+    } else {
+        let short = if fit.spare_bytes < 0 { format!(", by at least {margin}") } else { String::new() };
+        page.headed(
+            Ink::Red,
+            "DOES NOT FIT",
+            &format!("{name}{short}: it ran out on reaching {needed} of {total}"),
+        );
+        page.wrapped("next", "to see all that it needs, run it again with VRAMTRACE_SIM_MEMORY=1TiB");
+    }
+    page.wrapped("unknown", &format!("a real GPU also needs room for {}", fit.not_counted.join(", ")));
+    page.gap();
 }
 
 /// Largest first. A line is one site in forward, and another for each operator of its backward.

@@ -25,6 +25,7 @@ succeeded gets 23 for a leak, or 2 if nothing could be judged.
 Examples:
   vramtrace run -- python train.py --epochs 2
   vramtrace run -o /scratch/job -- torchrun --nproc-per-node 8 train.py
+  vramtrace run --sim T4 -- python train.py
   vramtrace run --sim --fail-on-leak --leak-threshold 1MiB -- ./target/debug/server";
 
 #[derive(clap::Args)]

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use vramtrace::options::pytorch_variables_to_serve;
+use vramtrace_sim::gpus::Gpu;
 
 use super::libraries::{HOST, Libraries, SHIM, SIM_DRIVER, SIM_TOOLKIT};
 use super::settings::{Settings, inherited};
@@ -17,6 +18,7 @@ pub fn traced(settings: &Settings) -> Result<Variables> {
     let options = &settings.options;
     let hooks: &[&str] = if options.host { &[HOST, SHIM] } else { &[SHIM] };
     let mut variables = for_loader(hooks, settings.sim)?;
+    variables.extend(naming(settings.gpu));
     let switches = [
         ("VRAMTRACE_SERVE", options.serve),
         ("VRAMTRACE_HOST", options.host),
@@ -36,8 +38,12 @@ pub fn traced(settings: &Settings) -> Result<Variables> {
     Ok(variables)
 }
 
-pub fn simulated() -> Result<Variables> {
-    for_loader(&[], true)
+pub fn simulated(gpu: Option<&Gpu>) -> Result<Variables> {
+    Ok(for_loader(&[], true)?.into_iter().chain(naming(gpu)).collect())
+}
+
+fn naming(gpu: Option<&Gpu>) -> Option<(&'static str, OsString)> {
+    gpu.map(|gpu| ("VRAMTRACE_SIM_GPU", gpu.key.into()))
 }
 
 fn for_loader(hooks: &[&str], sim: bool) -> Result<Variables> {

@@ -35,9 +35,17 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Some(PathBuf::from(program)).filter(|path| path.exists());
     }
-    let is_executable =
-        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|it| is_executable(it))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
+}
+
+pub fn is_runnable(program: &OsStr) -> bool {
+    locate(program).is_some_and(|path| is_executable(&path))
 }
 
 pub fn failure_to_start(program: &OsStr, error: &io::Error) -> Failure {

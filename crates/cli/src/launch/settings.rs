@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use vramtrace::options::{Options, parse_size, parse_switch};
+use vramtrace_sim::gpus::Gpu;
 
+use super::program;
 use crate::failure::{Failure, Result};
 
 #[derive(Args, Debug, Default)]
 pub struct TraceArgs {
-    /// Use the simulated GPU: allocation is real, computed values are not [VRAMTRACE_SIM]
-    #[arg(long)]
-    pub sim: bool,
+    /// Use a simulated GPU. With a name, such as T4 or H100, say whether the job fits it [VRAMTRACE_SIM]
+    #[arg(long, value_name = "GPU", require_equals = true, value_parser = parse_gpu)]
+    pub sim: Option<Option<&'static Gpu>>,
     /// Serve PyTorch's tensors from vramtrace's pool, in place of PyTorch's cache [VRAMTRACE_SERVE]
     #[arg(long)]
     pub serve: bool,
@@ -46,6 +48,7 @@ pub struct GateArgs {
 /// Options and variables together. Paths are absolute, as the program may change its directory.
 pub struct Settings {
     pub sim: bool,
+    pub gpu: Option<&'static Gpu>,
     pub options: Options,
 }
 
@@ -56,9 +59,10 @@ impl TraceArgs {
         options.host |= self.host;
         options.guard |= self.guard;
         options.output = self.output.as_ref().or(options.output.as_ref()).map(absolute).transpose()?;
-        let sim = variable("VRAMTRACE_SIM", parse_switch)?.unwrap_or(false) || self.sim;
+        let (is_on, gpu) = variable("VRAMTRACE_SIM", parse_switch_or_gpu)?.unwrap_or_default();
         check_simulator_variables()?;
-        Ok(Settings { sim, options })
+        let gpu = self.sim.flatten().or(gpu);
+        Ok(Settings { sim: is_on || self.sim.is_some(), gpu, options })
     }
 }
 
@@ -76,8 +80,39 @@ impl GateArgs {
     }
 }
 
+pub fn parse_gpu(text: &str) -> std::result::Result<&'static Gpu, String> {
+    Gpu::named(text).ok_or_else(|| format!("expected one of {}", Gpu::keys()))
+}
+
+fn parse_switch_or_gpu(text: &str) -> std::result::Result<(bool, Option<&'static Gpu>), String> {
+    match (parse_switch(text), Gpu::named(text)) {
+        (Ok(is_on), _) => Ok((is_on, None)),
+        (_, None) => Err(format!("expected on, off or one of {}", Gpu::keys())),
+        (_, gpu) => Ok((true, gpu)),
+    }
+}
+
+/// Joins `--sim T4` into `--sim=T4`. The parser cannot, since in `--sim python train.py` the program follows.
+pub fn with_gpu_attached(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments = Vec::from_iter(arguments);
+    // Any `--sim` after the program's name is the program's own.
+    let ends_ours = |word: &OsString| word == "--" || program::is_runnable(word);
+    let end = arguments.iter().skip(2).position(ends_ours).map_or(arguments.len(), |at| at + 2);
+    let dashes = arguments.iter().position(|word| word == "--");
+    let names_gpu = |at: usize| {
+        let word = arguments[at].to_string_lossy();
+        Gpu::named(&word).is_some() || dashes.is_some_and(|dashes| at < dashes) && !word.starts_with('-')
+    };
+    if let Some(at) = (2..end).find(|&at| arguments[at - 1] == "--sim" && names_gpu(at)) {
+        let name = arguments.remove(at);
+        arguments[at - 1].extend([OsString::from("="), name]);
+    }
+    arguments
+}
+
 /// The simulator would refuse these too, but only from inside a program that may be well on its way.
 pub fn check_simulator_variables() -> Result<()> {
+    variable("VRAMTRACE_SIM_GPU", parse_gpu)?;
     variable("VRAMTRACE_SIM_MEMORY", parse_size)?;
     variable("VRAMTRACE_SIM_CHECKS", parse_switch)?;
     Ok(())

@@ -2,16 +2,29 @@
 
 use std::sync::OnceLock;
 
+use vramtrace_sim::gpus::{A100, Gpu};
+
 use crate::abi::{Error, OUT_OF_MEMORY};
-use crate::{entry, gpu, lookup};
+use crate::{device, entry, gpu, lookup};
 
 pub const MAX_DEVICES: usize = 16;
 const BAD_SETTING_STATUS: i32 = 2;
+const SMALL_SIZE: u64 = 1 << 16;
 
 pub struct Config {
+    /// The devices in the machine.
+    pub installed: usize,
+    /// Which of those each of CUDA's ordinals is.
+    pub visible: Vec<usize>,
+    /// The length of `visible`.
     pub devices: usize,
+    pub is_named: bool,
+    pub model: &'static Gpu,
     pub memory: u64,
+    pub context_bytes: u64,
     pub checks: bool,
+    /// The most elements of a floating-point result that is computed. With zero, nothing is.
+    pub small_size: u64,
     pub driver_version: i32,
     pub capability: (i32, i32),
     pub virtual_memory: bool,
@@ -51,20 +64,51 @@ fn read() -> Config {
     let (major, minor) = setting("DRIVER", "a CUDA version from 11.3 on, such as 12.4", (13, 0), |text| {
         dotted(text).filter(|version| *version >= (11, 3))
     });
-    Config {
-        devices: setting("DEVICES", "a number from 0 to 16", 1, |text| {
+    let names = format!("one of {}", Gpu::keys());
+    let named = setting("GPU", &names, None, |text| Gpu::named(text).map(Some));
+    let model = named.unwrap_or(&A100);
+    // torchrun says how many ranks share this machine, and each expects a device of its own.
+    let ranks = std::env::var("LOCAL_WORLD_SIZE").ok().and_then(|text| text.parse().ok());
+    let installed =
+        setting("DEVICES", "a number from 0 to 16", ranks.unwrap_or(1).clamp(1, MAX_DEVICES), |text| {
             text.parse().ok().filter(|count| *count <= MAX_DEVICES)
-        }),
-        memory: setting("MEMORY", "a size from 4MiB to 16TiB, such as 16GiB", 80 << 30, |text| {
-            size(text).filter(|bytes| (4 << 20..=16 << 40).contains(bytes))
-        }),
+        });
+    let visible = visible(installed);
+    let usual_memory = named.map_or(80 << 30, |gpu| gpu.memory_bytes);
+    let memory = setting("MEMORY", "a size from 4MiB to 16TiB, such as 16GiB", usual_memory, |text| {
+        size(text).filter(|bytes| (4 << 20..=16 << 40).contains(bytes))
+    });
+    Config {
+        installed,
+        devices: visible.len(),
+        visible,
+        is_named: named.is_some(),
+        model,
+        memory,
+        context_bytes: named.map_or(256 << 20, Gpu::context_bytes).min((memory / 16) & !((2 << 20) - 1)),
         checks: setting("CHECKS", "on or off", true, |text| match text.to_ascii_lowercase().as_str() {
             "on" | "1" | "true" | "yes" => Some(true),
             "off" | "0" | "false" | "no" => Some(false),
             _ => None,
         }),
+        small_size: setting(
+            "VALUES",
+            "off, small, all or a number of elements",
+            SMALL_SIZE,
+            |text| match text.to_ascii_lowercase().as_str() {
+                "off" => Some(0),
+                "small" | "on" => Some(SMALL_SIZE),
+                "all" => Some(u64::MAX),
+                number => number.parse().ok(),
+            },
+        ),
         driver_version: major * 1000 + minor * 10,
-        capability: setting("CAPABILITY", "a compute capability, such as 8.0", (8, 0), dotted),
+        capability: setting(
+            "CAPABILITY",
+            "a compute capability, such as 8.0",
+            model.architecture.capability,
+            dotted,
+        ),
         virtual_memory: !without.contains(&"vmm"),
         pools: !without.contains(&"pools"),
         peers: !without.contains(&"peers"),
@@ -75,6 +119,23 @@ fn read() -> Config {
             |text| text.split(',').map(fault).collect(),
         ),
     }
+}
+
+/// CUDA takes indices or the starts of UUIDs, as far as the first that names no new device.
+fn visible(installed: usize) -> Vec<usize> {
+    let Some(list) = std::env::var_os("CUDA_VISIBLE_DEVICES") else { return (0..installed).collect() };
+    let mut visible = Vec::new();
+    for entry in list.to_string_lossy().split(',').map(str::trim) {
+        let is_it = |index: &usize| {
+            entry.parse() == Ok(*index)
+                || entry.starts_with("GPU-") && device::uuid_text(*index).starts_with(entry)
+        };
+        match Vec::from_iter((0..installed).filter(is_it))[..] {
+            [index] if !visible.contains(&index) => visible.push(index),
+            _ => break,
+        }
+    }
+    visible
 }
 
 fn setting<T>(name: &str, expected: &str, default: T, parse: impl Fn(&str) -> Option<T>) -> T {

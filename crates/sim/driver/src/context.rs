@@ -110,7 +110,7 @@ fn primary(device: i32) -> Result<&'static Context> {
 }
 
 fn activate(gpu: &mut Gpu, context: &Context, device: usize) -> Result {
-    let own_memory = gpu.memory.charge(device, (config().memory / 16).min(256 << 20) & !((2 << 20) - 1))?;
+    let own_memory = gpu.memory.charge(device, config().context_bytes)?;
     let (id, legacy_stream) = (next_id(), next_id());
     let state = ContextState {
         legacy_stream,

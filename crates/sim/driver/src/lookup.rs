@@ -85,7 +85,7 @@ entry_points! {
     }
     // The tables are NVIDIA's private interface, which is why its own libcudart cannot run here.
     #[BeforeInit]
-    fn cuGetExportTable @3000 (_out: Out<usize>, _id: usize) { Err(NOT_SUPPORTED) }
+    fn cuGetExportTable @3000 (_out: Out<usize>, _id: usize) { crate::limits::private_interface() }
     #[BeforeInit]
     fn cuGetErrorName @6000 (code: i32, out: Out<usize>) {
         give_text(out, describe(code).map(|(name, _)| name))

@@ -1,4 +1,4 @@
-//! The simulated CUDA runtime, cuBLAS, cuBLASLt, cuDNN, cuRAND and NVRTC, in one library.
+//! The simulated CUDA runtime, cuBLAS, cuBLASLt, cuDNN, cuRAND, NCCL and NVRTC, in one library.
 //!
 //! Like NVIDIA's, it links to no driver: it opens `libcuda.so.1` and asks `cuGetProcAddress` for everything.
 //! Exported functions take Rust references and boxes where the C headers promise valid pointers.
@@ -30,8 +30,11 @@ mod cublas;
 mod cudnn;
 mod curand;
 mod driver;
+mod nccl;
 mod nvrtc;
 mod runtime;
+mod simulator;
+mod values;
 
 use std::mem::MaybeUninit;
 

@@ -109,7 +109,11 @@ fn trace(memory: Probed) -> Result<String> {
     {
         command.env_remove(name);
     }
-    output_of(command.envs(environment::traced(&Settings { sim, options })?).env("VRAMTRACE_REPORT", "off"))?;
+    output_of(
+        command
+            .envs(environment::traced(&Settings { sim, gpu: None, options })?)
+            .env("VRAMTRACE_REPORT", "off"),
+    )?;
 
     let files = ledger::captures_in(folder.path()).unwrap_or_default();
     let file =

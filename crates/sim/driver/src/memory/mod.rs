@@ -2,6 +2,7 @@
 
 pub mod backing;
 pub mod budget;
+mod direct;
 pub mod ipc;
 pub mod os;
 pub mod piece;

@@ -114,6 +114,11 @@ fn load(out: Out<u64>, image: usize) -> Result {
     out.set(next_id())
 }
 
+fn foreign() -> usize {
+    crate::limits::own_kernel();
+    FOREIGN
+}
+
 fn blocks_at_once(out: Out<i32>, threads: i32) -> Result {
     require(threads > 0, INVALID_VALUE)?;
     out.set((2048 / threads).min(32))
@@ -135,7 +140,7 @@ entry_points! {
         require(module != 0, INVALID_HANDLE)?;
         let name = name.text()?;
         let ours = kernels().iter().find(|kernel| static_text(kernel.name) == name);
-        out.set(ours.map_or(FOREIGN, |kernel| std::ptr::from_ref(kernel).addr()))
+        out.set(ours.map_or_else(foreign, |kernel| std::ptr::from_ref(kernel).addr()))
     }
     fn cuModuleGetGlobal_v2 @3020 (_at: usize, _bytes: usize, _module: u64, _name: usize) { Err(NOT_FOUND) }
 

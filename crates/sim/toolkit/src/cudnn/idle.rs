@@ -15,13 +15,20 @@ succeed! {
 
 const NOT_SUPPORTED: i32 = 3000;
 
-// The older convolution API, which PyTorch uses only when told to.
+/// The older convolution API, which PyTorch uses only when told to.
+fn refuse() -> crate::Result {
+    crate::simulator::limit(
+        "cuDNN's older convolution API is not simulated; unset TORCH_CUDNN_V8_API_DISABLED",
+    );
+    Err(NOT_SUPPORTED)
+}
+
 export! {
-    fn cudnnFindConvolutionBackwardDataAlgorithmEx() { Err(NOT_SUPPORTED) }
-    fn cudnnFindConvolutionBackwardFilterAlgorithmEx() { Err(NOT_SUPPORTED) }
-    fn cudnnFindConvolutionForwardAlgorithmEx() { Err(NOT_SUPPORTED) }
-    fn cudnnGetConvolutionBackwardDataAlgorithm_v7() { Err(NOT_SUPPORTED) }
-    fn cudnnGetConvolutionBackwardFilterAlgorithm_v7() { Err(NOT_SUPPORTED) }
-    fn cudnnGetConvolutionForwardAlgorithm_v7() { Err(NOT_SUPPORTED) }
-    fn cudnnGetFilterNdDescriptor() { Err(NOT_SUPPORTED) }
+    fn cudnnFindConvolutionBackwardDataAlgorithmEx() { refuse() }
+    fn cudnnFindConvolutionBackwardFilterAlgorithmEx() { refuse() }
+    fn cudnnFindConvolutionForwardAlgorithmEx() { refuse() }
+    fn cudnnGetConvolutionBackwardDataAlgorithm_v7() { refuse() }
+    fn cudnnGetConvolutionBackwardFilterAlgorithm_v7() { refuse() }
+    fn cudnnGetConvolutionForwardAlgorithm_v7() { refuse() }
+    fn cudnnGetFilterNdDescriptor() { refuse() }
 }

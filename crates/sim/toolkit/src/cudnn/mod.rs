@@ -66,20 +66,28 @@ no_workspace! {
     cudnnGetCTCLossWorkspaceSize_v8(_handle _algorithm _loss _probabilities _gradients)
 }
 
-/// Every graph has one engine with one configuration, and no knobs, notes or workspace.
-fn backend_attribute(name: i32, kind: i32, room: i64, count: Out<i64>, first: Out<i64>) -> Result {
+/// Every graph has one engine with one configuration, and no knobs, notes, shared memory or workspace.
+fn backend_attribute(name: i32, kind: i32, room: i64, count: Out<i64>, first: *mut i64) -> Result {
     const INT64: i32 = 3;
+    const INT32: i32 = 23;
     const HEURISTIC_RESULTS: i32 = 202;
     const CONFIGURATION_ENGINE: i32 = 300;
     const PLAN_CONFIGURATION: i32 = 401;
     const ENGINE_COUNT: i32 = 802;
-    if kind == INT64 && room > 0 {
-        give(first, (name == ENGINE_COUNT).into())?;
+    if room > 0 && !first.is_null() {
+        match kind {
+            // SAFETY: the caller passed room for an element of the kind that it names.
+            INT64 => unsafe { first.write((name == ENGINE_COUNT).into()) },
+            // SAFETY: likewise.
+            INT32 => unsafe { first.cast::<i32>().write(0) },
+            _ => {}
+        }
     }
     give(
         count,
-        (kind == INT64 || matches!(name, HEURISTIC_RESULTS | CONFIGURATION_ENGINE | PLAN_CONFIGURATION))
-            .into(),
+        (matches!(kind, INT32 | INT64)
+            || matches!(name, HEURISTIC_RESULTS | CONFIGURATION_ENGINE | PLAN_CONFIGURATION))
+        .into(),
     )
 }
 
@@ -98,7 +106,7 @@ export! {
     fn cudnnBackendCreateDescriptor(_kind: i32, out: Out<Box<Descriptor>>) { give(out, Box::default()) }
     fn cudnnBackendDestroyDescriptor(_dropped: Option<Box<Descriptor>>) { Ok(()) }
     fn cudnnBackendGetAttribute(
-        _descriptor: Raw, name: i32, kind: i32, room: i64, count: Out<i64>, first: Out<i64>,
+        _descriptor: Raw, name: i32, kind: i32, room: i64, count: Out<i64>, first: *mut i64,
     ) {
         backend_attribute(name, kind, room, count, first)
     }

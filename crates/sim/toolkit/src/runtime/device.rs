@@ -1,8 +1,8 @@
 //! Devices, their properties, and the driver's entry points.
 
-use super::{DEVICE, INVALID_VALUE, primary_context};
+use super::{DEVICE, INVALID_DEVICE, INVALID_VALUE, primary_context};
 use crate::driver::{Driver, NOT_INITIALIZED, Raw, at};
-use crate::{Out, Result, give};
+use crate::{Out, Result, give, simulator, values};
 
 const VERSION: i32 = 13000;
 
@@ -69,10 +69,20 @@ fn current_device(driver: &Driver) -> Result<i32> {
 }
 
 fn set_device(driver: &Driver, device: i32) -> Result {
-    let (context, mut current) = (primary_context(driver, device)?, 0);
+    let context =
+        primary_context(driver, device).inspect_err(|code| tell_of_missing_device(device, *code))?;
+    let mut current = 0;
     DEVICE.set(device);
     driver.cuCtxGetCurrent(at(&mut current))?;
     if current == context { Ok(()) } else { driver.cuCtxSetCurrent(context) }
+}
+
+fn tell_of_missing_device(device: i32, code: i32) {
+    if code == INVALID_DEVICE && device > 0 {
+        simulator::limit(&format!(
+            "there is no device {device}; VRAMTRACE_SIM_DEVICES sets how many there are, up to 16"
+        ));
+    }
 }
 
 fn reset(driver: &Driver) -> Result {
@@ -90,7 +100,10 @@ fn count_devices(out: Raw) -> Result {
 runtime! {
     fn cudaRuntimeGetVersion(out: Out<i32>) |_driver: loaded| give(out, VERSION);
     fn cudaGetDeviceCount(out: Raw) |_driver: loaded| count_devices(out);
-    fn cudaGetDevice(out: Out<i32>) |driver: initialised| give(out, current_device(driver)?);
+    fn cudaGetDevice(out: Out<i32>) |driver: initialised| {
+        values::install_if_due();
+        give(out, current_device(driver)?)
+    };
     fn cudaSetDevice(device: i32) |driver: initialised| set_device(driver, device);
     fn cudaInitDevice(device: i32) |driver: initialised| primary_context(driver, device).map(drop);
     fn cudaDeviceReset() |driver: initialised| reset(driver);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::driver::{Driver, Raw, at};
-use crate::{Out, Result, give};
+use crate::{Out, Result, give, values};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -103,6 +103,7 @@ export! {
 
 #[unsafe(no_mangle)]
 extern "C" fn __cudaRegisterFatBinary(binary: Raw) -> Raw {
+    values::library_is_loading();
     binary
 }
 

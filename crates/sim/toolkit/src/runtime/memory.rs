@@ -1,7 +1,9 @@
 //! Allocation, copies and pointer queries.
 
 use crate::driver::{Driver, IpcHandle, Raw, at};
-use crate::{Out, Result, give};
+use crate::{Out, Result, give, values};
+
+const DEVICE_TO_HOST: i32 = 2;
 
 /// The start of a `cudaPointerAttributes`.
 #[repr(C)]
@@ -66,8 +68,15 @@ runtime! {
     // Addresses are unified, so the direction of a copy is not needed.
     fn cudaMemcpy / cudaMemcpy_ptds(to: Raw, from: Raw, bytes: usize, _kind: i32)
         |driver: in_context| driver.cuMemcpy(to, from, bytes);
-    fn cudaMemcpyAsync / cudaMemcpyAsync_ptsz(to: Raw, from: Raw, bytes: usize, _kind: i32, stream: Raw)
-        |driver: in_context| driver.cuMemcpyAsync(to, from, bytes, stream);
+    fn cudaMemcpyAsync / cudaMemcpyAsync_ptsz(to: Raw, from: Raw, bytes: usize, kind: i32, stream: Raw)
+        |driver: in_context| {
+            driver.cuMemcpyAsync(to, from, bytes, stream)?;
+            if kind == DEVICE_TO_HOST {
+                // SAFETY: the copy has just written these bytes of the caller's.
+                unsafe { values::answer_read(to, bytes) };
+            }
+            Ok(())
+        };
     fn cudaMemcpyPeer(to: Raw, _to_device: i32, from: Raw, _from_device: i32, bytes: usize)
         |driver: in_context| driver.cuMemcpy(to, from, bytes);
     fn cudaMemcpyPeerAsync(to: Raw, _to_device: i32, from: Raw, _from_device: i32, bytes: usize, stream: Raw)

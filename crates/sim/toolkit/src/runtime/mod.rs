@@ -84,6 +84,11 @@ pub fn in_context(per_thread: bool) -> Result<&'static Driver> {
     Ok(driver)
 }
 
+/// The primary context of a device, which need not be the current one.
+pub fn context_of(device: i32) -> Result<Raw> {
+    primary_context(initialised(false)?, device)
+}
+
 fn primary_context(driver: &Driver, device: i32) -> Result<Raw> {
     let mut active = 0;
     driver.cuDevicePrimaryCtxGetState(device, at(&mut 0u32), at(&mut active))?;

@@ -1,15 +1,22 @@
 //! What some PyTorch releases link to and seldom call.
 
 use crate::driver::Raw;
+use crate::{Result, simulator};
 
 const NOT_SUPPORTED: i32 = 801;
 
+fn refuse(name: &str) -> Result {
+    simulator::limit(&format!("{name} is not simulated, so it fails; turn off the feature that calls it"));
+    Err(NOT_SUPPORTED)
+}
+
 macro_rules! unsupported {
-    ($($name:ident)*) => { runtime! {$(fn $name() |_driver: loaded| Err(NOT_SUPPORTED);)*} };
+    ($($name:ident)*) => { runtime! {$(fn $name() |_driver: loaded| refuse(stringify!($name));)*} };
 }
 
 unsupported! {
-    cudaGraphAddNode cudaGraphConditionalHandleCreate cudaGraphRetainUserObject cudaKernelSetAttributeForDevice
+    cudaGraphAddNode cudaGraphNodeGetDependencies
+    cudaGraphConditionalHandleCreate cudaGraphRetainUserObject cudaKernelSetAttributeForDevice
     cudaLibraryGetGlobal cudaLibraryGetKernel cudaLibraryGetKernelCount cudaLibraryGetManaged
     cudaLibraryGetUnifiedFunction cudaLibraryLoadData cudaLibraryLoadFromFile cudaLibraryUnload
     cudaStreamUpdateCaptureDependencies cudaUserObjectCreate cudaUserObjectRelease

@@ -20,10 +20,7 @@ runtime! {
     ) |driver: in_context| {
         driver.cuStreamGetCaptureInfo(stream, state, id, graph, after, count).and(give(edges, 0))
     };
-    fn cudaGraphNodeGetDependencies() |_driver: loaded| Err(NOT_SUPPORTED);
 }
-
-const NOT_SUPPORTED: i32 = 801;
 
 forward! {
     in_context {
