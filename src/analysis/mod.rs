@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod advice;
+mod causes;
 mod claims;
 mod comprehensions;
 mod context;
@@ -22,12 +23,15 @@ mod libraries;
 mod loops;
 mod merge;
 mod model;
+mod naming;
 mod notes;
+mod now;
 mod parameters;
 mod paths;
 mod phases;
 mod process;
 mod recursion;
+mod remedies;
 mod repeats;
 mod retained;
 mod settings;
@@ -45,6 +49,7 @@ pub use process::analyse_process;
 pub use retained::retained;
 pub use settings::{BadSuppressions, Settings, Suppressions};
 pub use stacks::stack_of;
+pub use standing::{installed_package, is_users_file};
 pub use trend::MIN_SAMPLES;
 
 use crate::ledger::Capture;

@@ -5,7 +5,7 @@ use super::history::total;
 use super::stairs::Stairs;
 use super::trend::MIN_RISES;
 use super::words::{counted, size};
-use super::{ProcessReport, Site, paths};
+use super::{ProcessReport, Site, is_users_file, paths};
 use crate::ledger::capture::{Ending, Way, file_name};
 
 pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
@@ -16,6 +16,13 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
     }
     if capture.process.ending == Ending::Cut && capture.process.way != Way::Snapshot {
         notes.push("the process ended without running its exit handlers, as when it is killed".into());
+    }
+    let changed = capture.process.sources.iter().filter(|file| file.is_changed);
+    for file in changed.filter(|file| is_users_file(&file.path, &capture.process.user_packages)).take(3) {
+        notes.push(format!(
+            "{} was changed after the program started, so some of its lines are not quoted",
+            file_name(&file.path)
+        ));
     }
     let dropped = capture.dropped;
     for (count, noun, outcome) in [
@@ -28,8 +35,8 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
             notes.push(format!("at the ledger's limit, {} {outcome}", counted(count, noun)));
         }
     }
-    if let Some(cap) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
-        notes.push(format!("holders are partial: the walk of the heap stopped at its cap ({cap})"));
+    if let Some(cause) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
+        notes.push(format!("holders are partial: {cause}"));
     }
     let telling = report.findings.iter().filter(|finding| finding.verdict.is_alarm());
     if let Some(module) = telling.flat_map(|finding| finding.sites.first()).find_map(without_lines) {
@@ -54,8 +61,8 @@ pub fn doubt(context: &Context) -> Option<String> {
     let call = context.stacks.call(largest.origin)?;
     let portions = context.holders.growing(largest.origin, level(largest));
     let held: Vec<_> =
-        portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_deref()).collect();
-    let holder = (!held.is_empty()).then(|| paths::fold(&held));
+        portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_ref()).collect();
+    let holder = paths::fold(&held);
     Some(format!(
         "{} from {}:{}{} rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for \
          longer",

@@ -1,6 +1,7 @@
 //! Contexts and streams that the program may destroy while we still remember them.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -12,6 +13,10 @@ pub struct Context {
     pub handle: ContextHandle,
     pub id: u64,
     pub device: Ordinal,
+    /// The device's bytes, or 0 if the driver would not say.
+    pub total_memory: u64,
+    /// For a green context, the primary context that it is part of.
+    primary: Option<Arc<Context>>,
     driver: &'static Driver,
     /// Read-locked for each use of the context or its events, so that none overlaps its destruction.
     alive: RwLock<bool>,
@@ -23,15 +28,35 @@ pub struct Context {
 impl Context {
     pub fn new(driver: &'static Driver, handle: ContextHandle, id: u64) -> Result<Self, Status> {
         let device = driver.in_context(handle, || driver.current_device())?;
-        Ok(Self {
+        Ok(Self::on_device(driver, handle, id, device))
+    }
+
+    pub fn green(primary: Arc<Self>, handle: ContextHandle, id: u64) -> Self {
+        let context = Self::on_device(primary.driver, handle, id, primary.device);
+        Self { primary: Some(primary), ..context }
+    }
+
+    fn on_device(driver: &'static Driver, handle: ContextHandle, id: u64, device: Ordinal) -> Self {
+        Self {
             handle,
             id,
             device,
+            total_memory: driver.total_memory(device).unwrap_or(0),
+            primary: None,
             driver,
             alive: RwLock::new(true),
             waits: Waits::new(),
             spare_events: Mutex::default(),
-        })
+        }
+    }
+
+    pub fn is_green(&self) -> bool {
+        self.primary.is_some()
+    }
+
+    /// The context that owns this one's allocations. Waiting for it covers all work that may use them.
+    pub fn owner(self: &Arc<Self>) -> &Arc<Self> {
+        self.primary.as_ref().unwrap_or(self)
     }
 
     /// Runs `work` with this context current. `None` if it has been destroyed, and its work has ended with it.
@@ -62,14 +87,33 @@ impl Context {
 
     /// Whether all its work is known to be done. No capture may be open.
     pub fn is_idle(self: &Arc<Self>) -> bool {
+        self.finishes_within(Duration::ZERO) == Ok(true)
+    }
+
+    /// Whether it is known to have work under way. No capture may be open.
+    pub fn is_busy(self: &Arc<Self>) -> bool {
+        /// Even an idle GPU takes some microseconds to reach an event.
+        const ROUND_TRIP: Duration = Duration::from_micros(200);
+        self.finishes_within(ROUND_TRIP) == Ok(false)
+    }
+
+    fn finishes_within(self: &Arc<Self>, time: Duration) -> Result<bool, Status> {
         let query = || {
             let event = self.event()?;
             self.driver.record_context(event.handle, self.handle)?;
-            self.driver.event_is_complete(event.handle)
+            let start = Instant::now();
+            loop {
+                // Read first, so that a thread that was descheduled still asks once more.
+                let is_late = start.elapsed() >= time;
+                let is_complete = self.driver.event_is_complete(event.handle)?;
+                if is_complete || is_late {
+                    return Ok(is_complete);
+                }
+            }
         };
         // One that is being destroyed may be waiting for its work.
-        let Some(_alive) = self.alive.try_read_recursive() else { return false };
-        self.enter(query).is_none_or(|answer| answer == Ok(true))
+        let Some(_alive) = self.alive.try_read_recursive() else { return Ok(false) };
+        self.enter(query).unwrap_or(Ok(true))
     }
 
     /// The caller has entered the context.

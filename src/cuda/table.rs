@@ -2,91 +2,48 @@
 
 #![allow(non_snake_case)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
-
-use once_cell::race::OnceBox;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::types::*;
-use super::{Status, loader};
+use super::{Driver, Status, with_memory_consumers};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("no NVIDIA driver could be loaded ({0}); `vramtrace sim -- PROGRAM` runs on a simulated GPU")]
-pub struct NoDriver(String);
-
-// Not a `OnceLock`: a child forked while another thread held one would wait for ever.
-static DRIVER: OnceBox<Driver> = OnceBox::new();
-
-impl Driver {
-    /// Loads the driver if need be. It stays loaded for good.
-    #[inline]
-    pub fn get() -> Result<&'static Self, NoDriver> {
-        DRIVER.get_or_try_init(|| Self::open(0))
+/// For a symbol that a macro has put a zero after.
+pub const fn terminated(symbol: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(symbol.as_bytes()) {
+        Ok(symbol) => symbol,
+        Err(_) => panic!("a symbol ends with its only zero"),
     }
-
-    /// The driver, if the program or we have already loaded it.
-    pub fn if_loaded() -> Option<&'static Self> {
-        DRIVER.get_or_try_init(|| Self::open(libc::RTLD_NOLOAD)).ok()
-    }
-
-    #[cold]
-    fn open(flags: c_int) -> Result<Box<Self>, NoDriver> {
-        // SAFETY: the name is terminated, and the driver is made to be loaded at run time.
-        let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | flags) };
-        if library.is_null() {
-            return Err(NoDriver(loader::take_error()));
-        }
-        Ok(Box::new(Self::bind(library as usize)))
-    }
-
-    /// Where the driver itself defines `name`.
-    pub fn address_of(&self, name: &CStr) -> Option<usize> {
-        find(self.library, name)
-    }
-
-    pub fn is_simulated(&self) -> bool {
-        self.address_of(c"vramtraceSimVersion").is_some()
-    }
-}
-
-fn find(library: usize, name: &CStr) -> Option<usize> {
-    // SAFETY: the handle is from `dlopen` and is never closed.
-    unsafe { loader::symbol(library as *mut c_void, name) }
 }
 
 macro_rules! entry_points {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
-        /// An entry point that this driver lacks answers `NOT_SUPPORTED`.
-        pub struct Driver {
-            library: usize,
-            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(super) enum Entry {
+            $($name,)*
         }
 
-        impl Driver {
-            fn bind(library: usize) -> Self {
-                Self {
-                    library,
-                    $($name: CString::new(stringify!($name)).ok().and_then(|name| find(library, &name)).map(|address| {
-                        // SAFETY: the table below gives each name the signature that `cuda.h` does.
-                        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> Status>(address) }
-                    }),)*
-                }
+        /// By [`Entry`].
+        pub(super) const SYMBOLS: [&CStr; [$(Entry::$name),*].len()] =
+            [$(terminated(concat!(stringify!($name), "\0"))),*];
+
+        impl Driver {$(
+            /// # Safety
+            /// As for the driver's function of this name.
+            #[allow(clippy::too_many_arguments)]
+            #[inline]
+            pub unsafe fn $name(&self, $($argument: $type),*) -> Status {
+                type Function = unsafe extern "C" fn($($type),*) -> Status;
+                // SAFETY: each name has the signature that `cuda.h` gives it, and the caller keeps its rules.
+                self.dispatch(Entry::$name, move |function| unsafe {
+                    std::mem::transmute::<usize, Function>(function)($($argument),*)
+                })
             }
-
-            $(
-                /// # Safety
-                /// As for the driver's function of this name.
-                #[allow(clippy::too_many_arguments)]
-                #[inline]
-                pub unsafe fn $name(&self, $($argument: $type),*) -> Status {
-                    // SAFETY: the caller keeps the driver's rules.
-                    self.$name.map_or(Status::NOT_SUPPORTED, |function| unsafe { function($($argument),*) })
-                }
-            )*
-        }
+        )*}
     };
 }
 
-entry_points! {
+with_memory_consumers!(entry_points {
     cuGetErrorName(status: Status, name: *mut *const c_char);
     cuGetProcAddress(name: *const c_char, function: *mut usize, version: c_int, flags: u64);
     cuGetProcAddress_v2(name: *const c_char, function: *mut usize, version: c_int, flags: u64, found: *mut c_uint);
@@ -100,7 +57,6 @@ entry_points! {
     cuDeviceSetMemPool(device: Ordinal, pool: PoolHandle);
 
     cuDevicePrimaryCtxGetState(device: Ordinal, flags: *mut c_uint, active: *mut c_int);
-    cuDevicePrimaryCtxRetain(context: *mut ContextHandle, device: Ordinal);
     cuDevicePrimaryCtxRelease(device: Ordinal);
     cuDevicePrimaryCtxRelease_v2(device: Ordinal);
     cuDevicePrimaryCtxReset(device: Ordinal);
@@ -110,6 +66,8 @@ entry_points! {
     cuCtxPushCurrent_v2(context: ContextHandle);
     cuCtxPopCurrent_v2(context: *mut ContextHandle);
     cuCtxGetId(context: ContextHandle, id: *mut u64);
+    cuCtxGetFlags(flags: *mut c_uint);
+    cuCtxSetFlags(flags: c_uint);
     cuCtxGetDevice(device: *mut Ordinal);
     cuCtxSynchronize();
     cuCtxSynchronize_v2(context: ContextHandle);
@@ -119,6 +77,7 @@ entry_points! {
     cuCtxDestroy_v2(context: ContextHandle);
     cuCtxEnablePeerAccess(peer: ContextHandle, flags: c_uint);
     cuCtxFromGreenCtx(context: *mut ContextHandle, green: usize);
+    cuGreenCtxCreate(green: *mut usize, resources: usize, device: Ordinal, flags: c_uint);
     cuGreenCtxDestroy(green: usize);
 
     cuStreamGetCtx(stream: StreamHandle, context: *mut ContextHandle);
@@ -140,20 +99,16 @@ entry_points! {
     cuStreamBeginCaptureToGraph_ptsz(stream: StreamHandle, graph: usize, nodes: usize, edges: usize, count: usize, mode: c_uint);
     cuStreamBeginRecaptureToGraph(stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize);
     cuStreamBeginRecaptureToGraph_ptsz(stream: StreamHandle, mode: c_uint, graph: usize, callback: usize, data: usize);
+    cuStreamBeginCaptureToCig(stream: StreamHandle, parameters: usize);
+    cuStreamBeginCaptureToCig_ptsz(stream: StreamHandle, parameters: usize);
+    cuStreamEndCaptureToCig(stream: StreamHandle);
+    cuStreamEndCaptureToCig_ptsz(stream: StreamHandle);
     cuStreamEndCapture(stream: StreamHandle, graph: *mut usize);
     cuStreamEndCapture_ptsz(stream: StreamHandle, graph: *mut usize);
 
-    cuStreamCreate(stream: *mut StreamHandle, flags: c_uint);
-    cuModuleLoadData(module: *mut usize, image: *const c_void);
-    cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
-    cuLaunchKernel(
-        function: usize, blocks_x: c_uint, blocks_y: c_uint, blocks_z: c_uint, threads_x: c_uint, threads_y: c_uint,
-        threads_z: c_uint, shared_bytes: c_uint, stream: StreamHandle, arguments: *mut *mut c_void, extra: *mut *mut c_void
-    );
     cuMemsetD8Async(address: u64, value: u8, bytes: u64, stream: StreamHandle);
     cuMemcpyDtoHAsync_v2(host: u64, device: u64, bytes: u64, stream: StreamHandle);
 
-    cuEventCreate(event: *mut EventHandle, flags: c_uint);
     cuEventRecord(event: EventHandle, stream: StreamHandle);
     cuEventQuery(event: EventHandle);
     cuEventSynchronize(event: EventHandle);
@@ -196,4 +151,4 @@ entry_points! {
     cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: u64);
     cuPointerGetAttributes(count: c_uint, attributes: *const c_uint, values: *const *mut c_void, address: u64);
     cuPointerSetAttribute(value: *const c_void, attribute: c_uint, address: u64);
-}
+});

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Engine, captures, notes, streams};
+use super::{Engine, captures, guard, notes, streams};
+use crate::allocator::record;
 use crate::cuda::types::{Ordinal, PoolHandle, device_attribute, pool_attribute};
 use crate::cuda::{Gpu, Status};
-use crate::pool::{Device, Patience, Pool};
+use crate::options::Options;
+use crate::pool::{Device, Pool};
 
 /// The ledger numbers devices with a byte.
 const MOST_DEVICES: usize = 256;
@@ -92,11 +94,9 @@ impl DevicePool {
         }
     }
 
-    /// Gives back what the driver's pool would have given back by now. It keeps nothing unless told to.
-    pub fn shed_unasked_cache(&self) {
-        if !self.has_threshold.load(Ordering::Relaxed) {
-            self.pool.trim(0, Patience::NoWait);
-        }
+    /// What the driver's pool would have given back by now. It keeps nothing unless told to.
+    pub fn unasked_cache(&self) -> u64 {
+        if self.has_threshold.load(Ordering::Relaxed) { 0 } else { self.pool.releasable_bytes() }
     }
 }
 
@@ -109,7 +109,7 @@ impl Engine {
         }
         let has_pools = self.driver.device_supports(ordinal, device_attribute::MEMORY_POOLS);
         let default = has_pools.then(|| self.driver.default_pool(ordinal)).transpose()?;
-        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG, captures::synchronize_for_pool)?;
+        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG, captures::FOR_POOLS)?;
         default.map_or(Ok(()), |pool| gpu.mirror_access(pool))?;
         let home =
             DevicePool { ordinal, pool: Pool::new(gpu), default, has_threshold: AtomicBool::new(false) };
@@ -127,12 +127,27 @@ impl Engine {
 
     /// Whether `cuMemAllocAsync` on this device means the default pool, and ours can do all that it does.
     pub(super) fn stands_in(&self, home: &DevicePool) -> bool {
-        home.pool.device().page_size().is_some()
+        self.may_cache()
+            && home.pool.device().page_size().is_some()
             && home.default.is_some_and(|default| self.driver.current_pool(home.ordinal) == Ok(default))
     }
 
-    /// `cuDeviceSetMemPool` has succeeded.
-    pub fn current_pool_changed(&self) {
+    /// Not if another library must see each allocation: it would count the wrong bytes, or none.
+    pub(super) fn may_cache(&self) -> bool {
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        let is_shared = self.driver.shares_allocations();
+        if is_shared && (Options::get().serve || guard::is_on()) && !HAS_WARNED.swap(true, Ordering::Relaxed)
+        {
+            record::warn(
+                "another library intercepts CUDA's allocator, so stream-ordered memory is recorded but not \
+                 served or guarded",
+            );
+        }
+        !is_shared
+    }
+
+    /// Which streams the pool may serve has changed, as after `cuDeviceSetMemPool`.
+    pub fn reconsider_streams() {
         streams::invalidate();
     }
 
@@ -171,8 +186,7 @@ impl Engine {
     /// `cuMemPoolTrimTo` has succeeded. Like the driver's, ours does not wait for the GPU.
     pub fn pool_was_trimmed(&self, pool: PoolHandle, keep: u64) {
         if let Some(home) = self.pools.standing_for(pool) {
-            home.pool.trim(keep, Patience::NoWait);
-            self.describe(home.ordinal);
+            home.pool.trim_when_idle(keep);
         }
     }
 

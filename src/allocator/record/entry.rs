@@ -6,8 +6,8 @@ use super::thread::{Local, Presence};
 use super::{Ticket, observers, recording};
 use crate::ledger::Ledger;
 use crate::ledger::capture::{
-    Backward, Block, Capture, ChainId, Fault, Kind, Misuse, Moment, Origin, OriginId, OwnerId, Space, Walk,
-    WalkReason,
+    Backward, Block, Capture, ChainId, Fault, Frame, Kind, Misuse, Moment, Origin, OriginId, OwnerId,
+    SourceFile, Space, Walk, WalkReason,
 };
 
 /// The re-entry guard, and this thread's part of the ledger.
@@ -91,6 +91,15 @@ impl Entry {
     #[inline]
     pub fn untrack(&mut self, kind: Kind, address: u64) -> Option<Block> {
         self.with(|local| local.writer.untrack(kind, address))
+    }
+
+    /// Takes the tensors in a range out of the ledger while no memory is mapped under them.
+    pub fn suspend_tensors(&mut self, range: std::ops::Range<u64>) -> Vec<Block> {
+        self.with(|local| local.writer.suspend_tensors(range))
+    }
+
+    pub fn resume_tensor(&mut self, block: &Block) {
+        self.with(|local| local.writer.resume_tensor(block));
     }
 
     pub fn block(&self, ticket: Ticket) -> Option<Block> {
@@ -181,9 +190,25 @@ impl Entry {
         self.read(|ledger| ledger.catalog().lock().origin_of(id))
     }
 
+    /// The Python frames of every stack so far.
+    pub fn python_frames(&self) -> Vec<Frame> {
+        self.read(|ledger| ledger.catalog().lock().python_frames())
+    }
+
+    pub fn describe_sources(&mut self, sources: Vec<SourceFile>, user_packages: Vec<String>) {
+        self.read(|ledger| {
+            ledger
+                .update_process(|process| (process.sources, process.user_packages) = (sources, user_packages))
+        });
+    }
+
     /// A device's live bytes, from the counters.
     pub fn live_bytes(&self, device: u8) -> u64 {
         self.read(|ledger| ledger.live_bytes(device))
+    }
+
+    pub fn peak_reserved_bytes(&self, device: u8) -> u64 {
+        self.read(|ledger| ledger.peak_reserved_bytes(device))
     }
 
     pub fn add_walk(&mut self, walk: Walk) {

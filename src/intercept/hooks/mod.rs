@@ -14,12 +14,16 @@ macro_rules! hooks {
     (@define $name:ident ($($argument:ident: $type:ty),*) $engine:ident, $forward:ident, $body:block) => {
         /// # Safety
         /// As for the driver's function of this name.
+        #[allow(clippy::too_many_arguments)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
             let hook = || {
                 let Ok($engine) = Engine::get() else { return Status::NOT_INITIALIZED };
                 // SAFETY: the arguments are the program's own, and it keeps the driver's rules for them.
                 unsafe {
                     let $forward = move || $engine.driver().$name($($argument),*);
+                    if $engine.driver().is_calling_back() {
+                        return $forward();
+                    }
                     $body
                 }
             };
@@ -29,10 +33,12 @@ macro_rules! hooks {
     };
 }
 
+mod consumers;
 mod lifecycle;
 mod memory;
 mod queries;
 
+pub use consumers::*;
 pub use lifecycle::*;
 pub use memory::*;
 pub use queries::*;

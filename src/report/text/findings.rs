@@ -4,9 +4,11 @@ use super::page::{Page, clipped};
 use super::style::Ink;
 use crate::analysis::words::{counted, size};
 use crate::analysis::{Finding, ProcessReport, StepKind, Verdict};
+use crate::ledger::capture::Role;
 use crate::ledger::capture::total;
 
 const MAX_ALARMS: usize = 4;
+const MAX_OTHER_HOLDERS: usize = 4;
 const MAX_SITES: usize = 3;
 const MAX_CALM: usize = 6;
 
@@ -37,7 +39,8 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
             page.gap();
             continue;
         }
-        in_brief(page, process, finding);
+        let ((ink, heading), text) = (heading(finding), in_brief(page, process, finding));
+        page.headed(ink, &heading, &text);
         // With no alarm the question is why so much is held, and these are the answers that people miss.
         let is_all_library =
             index == 0 && findings.iter().take(worth_a_line).all(|f| f.verdict == Verdict::Library);
@@ -105,8 +108,9 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
         Verdict::Fragmentation => " is reserved and free, but can be neither reused nor released".into(),
         _ => String::new(),
     };
-    let is_in_holder = |what: &&String| finding.holder.as_ref().is_some_and(|holder| holder.contains(*what));
-    let what = finding.what.as_ref().filter(|what| !is_in_holder(what));
+    let is_said = finding.what == finding.holder
+        || finding.is_described_by_holder() && finding.role != Some(Role::Activation);
+    let what = finding.what.as_ref().filter(|_| !is_said);
     let what = what.map(|what| format!(" of {what}")).unwrap_or_default();
     let (ink, heading) = heading(finding);
     let growth = growth(page, process, finding);
@@ -127,14 +131,30 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
         let bytes = total(rest.iter().map(|site| site.bytes));
         page.labelled("", &format!("and {} at {}", size(bytes), counted(rest.len() as u64, "more site")));
     }
+    if let Some(store) = &finding.stored_at {
+        let (place, doubt) = (
+            page.place(Some(&store.file), Some(store.line), None),
+            if store.certain { "" } else { "probably " },
+        );
+        page.labelled("stored", &format!("{doubt}{place}   {}", clipped(&store.source)));
+    }
     let is_python = finding.sites.iter().flat_map(|site| &site.file).any(|file| file.ends_with(".py"));
     match &finding.holder {
         Some(holder) => page.labelled("held by", &clipped(holder)),
         None if is_python && finding.is_alarm() => page.labelled("held by", "no holder was found"),
         None => {}
     }
-    for other in &finding.also_held_by {
-        page.labelled("and by", &clipped(other));
+    let others = &finding.also_held_by;
+    let (shown, rest) = others.split_at(page.style.shown(others.len(), MAX_OTHER_HOLDERS));
+    shown.iter().for_each(|other| page.labelled("and by", &clipped(other)));
+    if !rest.is_empty() {
+        page.labelled(
+            "",
+            &format!("and {} (report --all lists them)", counted(rest.len() as u64, "more holder")),
+        );
+    }
+    if let Some(bytes) = finding.retained_bytes.filter(|_| !others.is_empty()) {
+        page.labelled("", &format!("the first of these alone keeps {}", size(bytes)));
     }
     if let Some(entry) = &finding.suppressed_by {
         page.labelled("suppressed", entry);
@@ -142,14 +162,14 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     page.wrapped(if is_urgent(finding) { "fix" } else { "note" }, &finding.advice);
 }
 
-fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
+pub fn in_brief(page: &Page, process: &ProcessReport, finding: &Finding) -> String {
     let mut text = size(finding.bytes);
     if finding.device.is_none() || process.devices.len() > 1 {
         text += &format!(" {}", location(finding));
     }
     text += &match (&finding.what, finding.holder.as_deref().map(clipped)) {
         (Some(what), Some(holder)) if holder == *what => format!(" {what}"),
-        (Some(what), Some(holder)) if !holder.contains(what.trim_start_matches("activations ")) => {
+        (Some(what), Some(holder)) if !finding.is_described_by_holder() => {
             format!(" {what} in {holder}")
         }
         (_, Some(holder)) => format!(" held by {holder}"),
@@ -164,6 +184,5 @@ fn in_brief(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     if let Some(entry) = &finding.suppressed_by {
         text += &format!(" ({}, suppressed by {entry})", finding.verdict.name());
     }
-    let (ink, heading) = heading(finding);
-    page.headed(ink, &heading, &text);
+    text
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::clock::{Clock, Stamp};
 use crate::abi::{NOT_READY, Result, require};
 use crate::config::config;
+use crate::context::CONTEXTS;
 use crate::gpu::{self, Gpu, Locked, PROGRESS};
 use crate::thread;
 
@@ -84,6 +85,9 @@ impl Gpu {
         let context = &self.contexts[&timeline.context];
         let mut clock = timeline.clock.clone();
         clock.join(&context.barrier);
+        if context.owner != timeline.context {
+            clock.join(&self.contexts[&context.owner].barrier);
+        }
         let implicit: &[u64] = match timeline.blocking {
             Blocking::Legacy => &context.blocking_streams,
             Blocking::Yes => std::slice::from_ref(&context.legacy_stream),
@@ -94,12 +98,12 @@ impl Gpu {
         clock
     }
 
-    /// All the work of a context's streams.
+    /// All the work of a context's streams, and of its green contexts'.
     pub fn context_clock(&self, context: u64) -> Clock {
         let mut clock = self.contexts.get(&context).map(|state| state.barrier.clone()).unwrap_or_default();
         self.timelines
             .values()
-            .filter(|timeline| timeline.context == context)
+            .filter(|timeline| self.is_within(timeline.context, context))
             .for_each(|timeline| clock.join(&timeline.clock));
         clock
     }
@@ -196,6 +200,20 @@ pub fn finish(gpu: &mut Locked, clock: &Clock) {
         PROGRESS.wait(gpu);
     }
     gpu.mark_finished(clock);
+}
+
+/// Blocks while a host function holds up the device's present work, but leaves that work pending.
+pub fn stall_behind_device(gpu: &mut Locked, device: usize) {
+    if gpu.blocked.is_empty() {
+        return;
+    }
+    let mut clock = Clock::default();
+    for context in CONTEXTS.iter().filter(|context| context.id() != 0 && context.device() == device) {
+        clock.join(&gpu.context_clock(context.id()));
+    }
+    while gpu.is_held_up(&clock) {
+        PROGRESS.wait(gpu);
+    }
 }
 
 pub fn finish_context(gpu: &mut Locked, context: u64) {
