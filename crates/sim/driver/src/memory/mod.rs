@@ -3,6 +3,7 @@
 pub mod array;
 pub mod backing;
 pub mod budget;
+mod direct;
 pub mod ipc;
 pub mod os;
 pub mod piece;
