@@ -227,9 +227,9 @@ mod tests {
     #[test]
     fn compiled_code_is_not_the_users_wherever_it_is_cached() {
         let name = format!("cab{}", "x2".repeat(25).split_at(49).0);
-        assert_eq!(python_standing(&format!("/scratch/cache/ab/{name}.py")), Standing::Package);
-        assert_eq!(python_standing(&format!("/scratch/models/{name}.py")), Standing::User);
-        assert_eq!(python_standing("/scratch/ab/cab.py"), Standing::User);
+        assert_eq!(python_standing(&format!("/scratch/cache/ab/{name}.py"), &[]), Standing::Package);
+        assert_eq!(python_standing(&format!("/scratch/models/{name}.py"), &[]), Standing::User);
+        assert_eq!(python_standing("/scratch/ab/cab.py", &[]), Standing::User);
     }
 
     #[test]

@@ -217,8 +217,7 @@ impl Reader {
                 if pair[1] == 0 && self.is_tensor(memory, pair[0]) {
                     links.push(Link::Saved(pair[0]));
                 } else if self.classes.of(memory, pair[0]) == Some(Class::SavedTensorHooks) {
-                    // What was packed, and the two hooks.
-                    links.extend(memory.words(pair[0] + WORD, 3).into_iter().rev().map(Link::Packed));
+                    links.extend(packed(memory, pair[0]).into_iter().map(Link::Packed));
                 }
             }
         }
@@ -240,4 +239,12 @@ impl Reader {
         }
         contents
     }
+}
+
+/// What a saved-tensor hook has packed, and the two hooks. They are bare pointers, or in later releases optional
+/// `SafePyObject`s: a pointer, its interpreter and a flag.
+fn packed(memory: &mut Memory, hooks: usize) -> Vec<usize> {
+    let words = memory.words(hooks + WORD, 9);
+    let is_optional = words.len() == 9 && words[1] == words[4] && words[2] as u8 == 1;
+    words.into_iter().step_by(if is_optional { 3 } else { 1 }).take(3).rev().collect()
 }

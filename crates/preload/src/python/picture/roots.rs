@@ -232,9 +232,9 @@ fn privacy_cost(name: &str) -> u32 {
 }
 
 fn globals_of(reader: &mut Reader, module: Object) -> Option<Object> {
+    (reader.classes.kind(module) == Kind::Module).then_some(())?;
     // SAFETY: it is a module, which keeps its dictionary alive.
-    (reader.classes.kind(module) == Kind::Module)
-        .then(|| unsafe { Object::at((api().PyModule_GetDict)(module.raw())) })?
+    unsafe { Object::at((api().PyModule_GetDict)(module.raw())) }
 }
 
 /// The program may have put a function of its own in a built-in one's place.
