@@ -31,6 +31,7 @@ def test_values_are_those_of_the_cpu_and_nothing_is_said(gpu):
         "integers",
         "sizes",
         "training",
+        "experts",
         "randomness",
         "real_faults_stay",
         "counted_allocations",

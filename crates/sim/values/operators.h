@@ -56,7 +56,7 @@ inline Kind kind_of(std::string_view name) {
     }
     if (is_among(name,
                  {"mm", "bmm", "addmm", "addbmm", "baddbmm", "addmv", "_addmm_activation", "_int_mm"}) ||
-        has(name, "convolution") || has(name, "attention") || has(name, "dist_")) {
+        has(name, "grouped_mm") || has(name, "convolution") || has(name, "attention") || has(name, "dist_")) {
         return Kind::Product;
     }
     if (is_among(name,

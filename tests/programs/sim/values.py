@@ -74,6 +74,12 @@ def training():
         )
 
 
+def experts():
+    """On an H100 its kernel asks the driver for tensor maps."""
+    tokens, weights = torch.ones(32, 16).bfloat16(), torch.ones(2, 16, 16).bfloat16()
+    same_on_both(torch._grouped_mm, tokens, weights, torch.tensor([16, 32], dtype=torch.int32))
+
+
 def libraries():
     square = torch.randn(4, 4)
     same_on_both(

@@ -99,6 +99,8 @@ fn launch(function: usize, shape: [u32; 6], stream: usize, parameters: In<In<u8>
     }
 }
 
+type TensorMap = [u64; 16];
+
 /// The start of a `CUlaunchConfig`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -165,6 +167,11 @@ entry_points! {
     ) {
         blocks_at_once(out, threads)
     }
+
+    // A tensor map is opaque, and only foreign kernels read one.
+    fn cuTensorMapEncodeTiled @12000 (out: Out<TensorMap>) { out.set([0; 16]) }
+    fn cuTensorMapEncodeIm2col @12000 (out: Out<TensorMap>) { out.set([0; 16]) }
+    fn cuTensorMapReplaceAddress @12000 (map: Out<TensorMap>) { map.check() }
 
     #[Hot]
     fn cuLaunchKernel / cuLaunchKernel_ptsz @4000 (
