@@ -140,7 +140,8 @@ impl<'a> Holders<'a> {
             let named = seen.bytes(is_named);
             (named == 0, named.abs_diff(whole.bytes) > whole.bytes / 16, seen.walk.event.abs_diff(event))
         };
-        let Some(best) = seen.iter().min_by_key(likeness) else { return vec![(None, whole)] };
+        // Holders can change with no allocation between two walks, so a tie goes to the later.
+        let Some(best) = seen.iter().rev().min_by_key(likeness) else { return vec![(None, whole)] };
         let mut holdings: Vec<_> =
             best.holdings.iter().copied().filter(|holding| !holding.is_garbage()).collect();
         if best.bytes(|holding| !holding.is_garbage()) > whole.bytes {

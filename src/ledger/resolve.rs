@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use rustc_hash::FxHashMap;
 
-use super::capture::{Call, Capture, ModuleId, Place, Process, SourceFile};
+use super::capture::{Call, Capture, ModuleId, Place, Process, SourceFile, Way};
 use super::source::Source;
 use crate::stack::symbols;
 
@@ -70,7 +70,7 @@ fn name_native_frames(capture: &mut Capture, is_known: impl Fn(&Place) -> bool) 
 /// Fills in source lines and loops: those that were read while the program ran, and the rest from the files that
 /// `may_read` allows. A file that has been written since recording began is not quoted.
 pub fn read_sources(capture: &mut Capture, may_read: impl Fn(&str) -> bool) {
-    let Process { directory, began_unix_millis: began, sources: recorded, .. } = &mut capture.process;
+    let Process { directory, began_unix_millis: began, way, sources: recorded, .. } = &mut capture.process;
     let quoted = recorded
         .iter()
         .flat_map(|file| file.lines.iter().map(|line| ((file.path.as_str(), line.line), line)));
@@ -91,7 +91,8 @@ pub fn read_sources(capture: &mut Capture, may_read: impl Fn(&str) -> bool) {
             let path = Path::new(directory).join(file);
             let written =
                 path.metadata().and_then(|file| file.modified()).ok()?.duration_since(UNIX_EPOCH).ok()?;
-            if *began > 0 && written.as_millis() > u128::from(*began) {
+            // A snapshot is often read beside a fresh copy of its sources.
+            if *way != Way::Snapshot && written.as_millis() > u128::from(*began) {
                 changed.insert(file.clone());
             }
             Source::read(&path).filter(|_| !changed.contains(file))

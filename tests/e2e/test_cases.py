@@ -127,7 +127,9 @@ def test_the_first_lines_give_the_line_the_growth_and_the_holder(traced):
     assert "average_meter.py:31" in title and "simulated GPU" in title
     assert verdict.startswith("LEAK") and "6.76 MiB a step" in verdict
     assert allocated.endswith("average_meter.py:32   loss = net(images).mean()")
-    assert any("held by" in line and "meter.total" in line for line in rest[:3])
+    stored, held, *_ = [line for line in rest if not line.lstrip().startswith("from ")]
+    assert stored.endswith("average_meter.py:21   self.total = self.total + value")
+    assert held.startswith("  held by    meter.total")
 
 
 def test_an_embedding_costs_four_times_its_size(traced):

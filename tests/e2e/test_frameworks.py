@@ -41,7 +41,7 @@ def test_a_jupyter_kernel_gets_every_reference_that_must_be_cut(tmp_path):
     assert models["retained_bytes"] == 0
     assert {f"_{cell}.parameters()" for cell in range(3, 9)} <= set(models["also_held_by"])
     assert "results['best/epoch']" in findings
-    assert [holder for holder in findings if holder and holder.startswith("table._mgr.blocks")]
+    assert [holder for holder in findings if holder and holder.startswith("table._mgr -> inside ")]
     assert (models["sites"][0]["file"], models["sites"][0]["line"]) == ("In[8]", 1)
     assert models["sites"][0]["source"].startswith("model = torch.nn.Linear(")
 

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, PYTHON, ROOT, compile_c, line_of, traced, vramtrace
+from support import PROGRAMS, PYTHON, ROOT, line_of, traced, vramtrace
 
 HERE = PROGRAMS / "holders"
 PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
@@ -70,7 +70,8 @@ def test_frames_are_read_on_each_python(tmp_path, version):
 
 
 def test_holders_are_named_where_process_vm_readv_is_refused(tmp_path):
-    refuses = compile_c(tmp_path / "refuses.so", HERE / "refuses_reads.c", flags=["-shared", "-fPIC"])
+    refuses = tmp_path / "refuses.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", refuses, HERE / "refuses_reads.c"], check=True)
     program, report = HERE / "no_torch.py", tmp_path / "report.json"
     env = {**PACKAGE, "LD_PRELOAD": str(refuses)}
     vramtrace("run", "--host", "-o", tmp_path / "out", "--", PYTHON, program, report, env=env)

@@ -16,7 +16,7 @@ use crate::runs::{Choice, Runs};
 use crate::snapshots;
 use crate::terminal::{Progress, say};
 
-/// Longer than a walk of the Python heap may take.
+/// Longer than a walk of a Python heap of tens of millions of objects takes.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The files that the user's paths stand for.

@@ -122,7 +122,8 @@ for number in range(int(sys.argv[1])):
     marker = torch.ones(1 << 20, device="cuda")
     for _ in range(number % 3):
         marker = [marker]
-    seen += "marker" + "[*]" * (number % 3) in [finding["holder"] for finding in vramtrace.report().findings]
+    now = vramtrace.report().to_dict()["processes"][0]["now"]
+    seen += "marker" + "[*]" * (number % 3) in [finding["holder"] for finding in now["findings"]]
 is_over.set()
 for thread in threads:
     thread.join()

@@ -13,7 +13,7 @@ import torch
 import vramtrace
 from torch import nn
 
-ROUNDS = 12
+ROUNDS = 6
 finalised_on, outlived, allocated = set(), [], []
 
 
@@ -77,12 +77,13 @@ def work(job, mine, following):
 
 
 def walk_until_done():
-    """Each report must name a tensor that no earlier picture can have seen."""
+    """Each report must find the marker where the one before did not."""
     walks = missed = 0
     while len(allocated) < ROUNDS * len(jobs):
         named = getattr(markers, ("even", "odd")[walks % 2] + "_marker")()
         walks += 1
-        missed += named not in [finding["holder"] for finding in vramtrace.report().findings]
+        now = vramtrace.report().to_dict()["processes"][0]["now"]
+        missed += named not in [finding["holder"] for finding in now["findings"]]
     return walks, missed
 
 

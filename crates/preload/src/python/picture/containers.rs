@@ -43,11 +43,12 @@ impl Describer<'_> {
     /// stands for all.
     pub fn link_all(&mut self, entries: Vec<Object>, label: Plain) {
         let (are_many, mut shapes) = (entries.len() > MANY, FxHashSet::<Vec<Part>>::default());
-        let mut shape = Vec::new();
+        let (mut shape, mut latest) = (Vec::new(), Vec::new());
         for entry in entries {
             let (mut own, is_own) = ([entry; MOST_PARTS], are_many && entry.references() == 1);
             match is_own.then(|| self.shape(&mut own, &mut shape)).flatten() {
-                Some(count) if shapes.contains(&shape) => {
+                Some(count) if shape == latest || shapes.contains(&shape) => {
+                    std::mem::swap(&mut shape, &mut latest);
                     own[..count].iter().for_each(|part| self.heap.mark(part.address(), ABSORBED));
                 }
                 found => {

@@ -7,9 +7,10 @@
 //! field of the interpreter's or of PyTorch's, is read through [`Memory`], where a wrong one costs only an answer.
 //!
 //! `tracked` lists the objects, `roots` finds where paths begin, `heap` marks the objects that lead to a block, and
-//! `describe` copies those, with the names that `containers`, `references` and `tensors` give their references.
+//! `describe` copies those, with the names that `attributes`, `containers`, `references` and `tensors` give.
 
 mod arrays;
+mod attributes;
 mod classes;
 mod containers;
 mod describe;
