@@ -46,6 +46,7 @@ impl Heap {
             for (to, step) in references {
                 self.picture.labels.push(Label {
                     cost: 2 * u8::from(step.is_some()),
+                    is_hidden: step.is_none(),
                     step,
                     ..Label::default()
                 });
