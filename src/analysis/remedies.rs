@@ -23,7 +23,8 @@ static REMEDIES: [(Sign, &str); 5] = [
     ),
     (
         Sign::Variable("Out"),
-        "IPython keeps each cell's value, in Out and in _N; run %reset -f out, and end such cells with a semicolon",
+        "IPython keeps each cell's value, in Out and in _N; run %reset -f out, then \
+         get_ipython().user_ns_hidden.update(_='',__='',___=''), and end such cells with a semicolon",
     ),
     (
         Sign::Attribute("_predictions"),

@@ -45,6 +45,6 @@ def test_a_jupyter_kernel_gets_every_reference_that_must_be_cut(tmp_path):
     assert (models["sites"][0]["file"], models["sites"][0]["line"]) == ("In[8]", 1)
     assert models["sites"][0]["source"].startswith("model = torch.nn.Linear(")
 
-    assert "%reset -f out" in models["advice"]
+    assert "%reset -f out, then get_ipython().user_ns_hidden.update(_='',__='',___='')," in models["advice"]
     before, after = (json.loads(path.read_text())["processes"][0]["now"] for path in (report, reset))
     assert before["devices"][0]["live_bytes"] - after["devices"][0]["live_bytes"] == 6 * (4 << 20)

@@ -13,6 +13,7 @@ TABLE = """table = pandas.DataFrame({'name': ['a'], 'embedding': [None]})
 table.at[0, 'embedding'] = [torch.zeros(1 << 19, device='cuda')]
 results = {'best/epoch': torch.zeros(1 << 18, device='cuda')}"""
 cells = ["import pandas, torch, vramtrace", TABLE, *[TRAIN] * 6, f"vramtrace.report().save({sys.argv[1]!r})"]
-cells += ["%reset -f out", f"del model; vramtrace.report().save({sys.argv[2]!r})"]
+cells += ["%reset -f out", "get_ipython().user_ns_hidden.update(_='',__='',___='')"]
+cells += [f"del model; vramtrace.report().save({sys.argv[2]!r})"]
 notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
 NotebookClient(notebook, kernel_name="python3", timeout=300).execute()
