@@ -132,6 +132,10 @@ def test_the_first_lines_give_the_line_the_growth_and_the_holder(traced):
     assert held.startswith("  held by    meter.total")
 
 
+def test_the_simulators_own_arithmetic_is_not_taken_for_growth_of_the_host(traced):
+    assert "resident host memory" not in text_of(traced["average_meter",])
+
+
 def test_an_embedding_costs_four_times_its_size(traced):
     assert "costs four times its size: weight, gradient, two Adam buffers" in text_of(
         traced["embedding_state",]

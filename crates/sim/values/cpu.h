@@ -11,6 +11,7 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/record_function.h>
 
+#include "scratch.h"
 #include "operators.h"
 #include "tensors.h"
 
@@ -33,6 +34,7 @@ class Unseen {
         c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
         c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset};
     c10::AutoGradMode gradients{false};
+    Scratch::InUse scratch;
 };
 
 // Thread pools would add threads to the program, and are slower than one thread on small tensors.

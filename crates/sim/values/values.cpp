@@ -226,6 +226,7 @@ private:
 
 // Called again when more libraries have been loaded, never by two threads at once.
 void install() {
+    Scratch::install();
     // Replacing a factory's kernel warns.
     Unseen unseen;
     auto& dispatcher = c10::Dispatcher::singleton();

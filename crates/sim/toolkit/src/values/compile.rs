@@ -12,8 +12,8 @@ macro_rules! sources {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../values/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 6] =
-    sources!("values.cpp" "call.h" "cpu.h" "operators.h" "simulator.h" "tensors.h");
+const SOURCES: [(&str, &str); 7] =
+    sources!("values.cpp" "call.h" "cpu.h" "operators.h" "scratch.h" "simulator.h" "tensors.h");
 const LIBRARY: &str = "libvramtrace_sim_values.so";
 /// The older is quicker to compile. A PyTorch that needs the newer refuses it at once.
 const STANDARDS: [&str; 2] = ["-std=c++17", "-std=c++20"];
