@@ -36,8 +36,6 @@ pub use cudarc;
 #[doc(hidden)]
 pub mod allocator;
 #[doc(hidden)]
-pub mod analysis;
-#[doc(hidden)]
 pub mod cuda;
 #[doc(hidden)]
 pub mod intercept;
@@ -47,7 +45,5 @@ pub mod ledger;
 pub mod options;
 #[doc(hidden)]
 pub mod pool;
-#[doc(hidden)]
-pub mod report;
 #[doc(hidden)]
 pub mod stack;

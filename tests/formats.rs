@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use vramtrace::analysis::{self, Settings, Verdict};
-use vramtrace::ledger::capture::Ending;
 use vramtrace::ledger::{self, FORMAT};
+use vramtrace_analysis::{self as analysis, Settings, Verdict};
+use vramtrace_capture::Ending;
 
 #[test]
 fn there_is_a_fixture_of_every_format_and_each_gives_its_leak() {

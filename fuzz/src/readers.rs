@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
 
-use vramtrace::analysis::{self, Settings, Suppressions};
-use vramtrace::ledger::capture::{Kind, Place, Process, Space};
 use vramtrace::ledger::{self, Capture, Replay};
 use vramtrace::options::{Options, parse_size};
-use vramtrace::report::text::{self, Style};
-use vramtrace::report::{diff, html, json, torch};
+use vramtrace_analysis::{self as analysis, Settings, Suppressions};
+use vramtrace_capture::{Kind, Place, Process, Space};
+use vramtrace_html as html;
+use vramtrace_report::text::{self, Style};
+use vramtrace_report::{diff, json};
+use vramtrace_snapshot as torch;
 
 fn assert_no_escapes(text: &str) {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");

@@ -14,7 +14,7 @@ mod x86_64;
 
 use crate::allocator::engine::Engine;
 use crate::allocator::record;
-pub use crate::ledger::capture::Way;
+pub use vramtrace_capture::Way;
 
 /// Serves and records this program's CUDA allocations, as `#[global_allocator]` does for the heap.
 ///

@@ -5,12 +5,12 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::capture::{
+use super::lock;
+use crate::stack::{RawFrame, StackStore};
+use vramtrace_capture::{
     Call, Chain, ChainId, Dropped, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,
     file_name,
 };
-use super::lock;
-use crate::stack::{RawFrame, StackStore};
 
 /// Past each of these the program goes on allocating, and the capture counts what was dropped.
 #[derive(Clone, Copy, Debug)]

@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::capture::{Capture, Ending, Process};
-use super::format::{self, HEADER_BYTES, MAX_FILE_BYTES, Problem};
 use super::shared::Reader;
 use super::{process, resolve, write};
+use vramtrace_capture::format::{self, HEADER_BYTES, MAX_FILE_BYTES, Problem};
+use vramtrace_capture::{Capture, Ending, Process};
 
 pub const EXTENSION: &str = "vramtrace";
 

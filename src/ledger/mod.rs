@@ -1,12 +1,10 @@
-//! Live blocks, owners, steps and history; the capture format.
+//! The record that a running process keeps of its blocks, and the files that hold it.
 //!
-//! `capture` is the model and `format` its bytes. `live` is the ledger that a process writes, `shared` the
-//! mapping through which others read it, `files` how captures are found and read, and `save` how they are written.
+//! `live` is the ledger that a process writes, and `shared` the mapping through which other processes read it.
+//! `files` finds and reads captures, and `save` writes them.
 
-pub mod capture;
 mod catalog;
 mod files;
-mod format;
 mod live;
 pub mod process;
 mod replay;
@@ -17,17 +15,17 @@ mod source;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use capture::Capture;
 pub use catalog::{Catalog, Limits, SharedCatalog};
 pub use files::{
     EXTENSION, ReadError, ask, captures_in, files_in, read, read_process, running, settle, sweep,
 };
-pub use format::{FORMAT, decode, encode};
 pub use live::{Ledger, Observers, Ticket, Writer};
 pub use replay::Replay;
 pub use resolve::{Resolver, read_sources, resolve};
 pub use save::{write, write_linked};
 pub use source::Source;
+pub use vramtrace_capture::Capture;
+pub use vramtrace_capture::format::{FORMAT, decode, encode};
 
 /// The standard mutex rather than `parking_lot`'s, whose table of waiters a forked child may find locked.
 /// A panic stops recording, so poison tells nothing more.

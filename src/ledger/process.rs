@@ -7,7 +7,7 @@ use std::io::Read;
 use std::sync::OnceLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::capture::{Gauge, Process, file_name};
+use vramtrace_capture::{Gauge, Process, file_name};
 
 /// The variables that change how memory is allocated. No others are kept, since they may hold secrets.
 const ALLOCATOR_VARIABLES: &[&str] = &[

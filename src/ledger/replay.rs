@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use super::capture::{Block, Capture, FrameId, Kind, Origin, OriginId, Place, Process, Space};
 use super::{Ledger, Limits, Observers, SharedCatalog, Writer};
+use vramtrace_capture::{Block, Capture, FrameId, Kind, Origin, OriginId, Place, Process, Space};
 
 pub struct Replay {
     writer: Writer,

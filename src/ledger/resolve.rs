@@ -6,9 +6,9 @@ use std::time::UNIX_EPOCH;
 
 use rustc_hash::FxHashMap;
 
-use super::capture::{Call, Capture, ModuleId, Place, Process, SourceFile, Way};
 use super::source::Source;
 use crate::stack::symbols;
+use vramtrace_capture::{Call, Capture, ModuleId, Place, Process, SourceFile, Way};
 
 /// Fills in symbols, source lines and loops from this machine's files, unless that was done before.
 pub fn resolve(capture: &mut Capture) {

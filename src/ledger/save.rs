@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::{Capture, format, process};
+use super::{Capture, process};
+use vramtrace_capture::format;
 
 const OWNER_ONLY: u32 = 0o600;
 

@@ -19,7 +19,8 @@ pub use python::{
     PythonActivity, PythonLayout, can_read_python, columns_of, on_code_death, python_activity,
     python_is_ending, python_layout, python_version,
 };
-pub use store::{ChainId, Module, ModuleId, RawFrame, StackStore, Trace};
+pub use store::{RawFrame, StackStore, Trace};
+pub use vramtrace_capture::{ChainId, Module, ModuleId};
 
 /// A chain keeps this many of its innermost frames.
 const MAX_FRAMES: usize = 256;

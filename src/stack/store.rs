@@ -1,33 +1,12 @@
 //! What the stack readers hand to the ledger.
 
-use serde::{Deserialize, Serialize};
-
-/// A stored list of frames, all native or all Python. Equal lists have equal ids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ChainId(pub u32);
-
-impl ChainId {
-    /// No frames: the thread has none of this kind, or the store is full.
-    pub const NONE: Self = Self(0);
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ModuleId(pub u32);
+use vramtrace_capture::{ChainId, Module, ModuleId};
 
 /// A thread's whole stack. Under Python the native chain ends at the innermost interpreter frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Trace {
     pub native: ChainId,
     pub python: ChainId,
-}
-
-/// An executable or a shared library.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Module {
-    pub path: String,
-    /// In hexadecimal; empty if the file has none. Symbols are not taken from a file with another.
-    pub build_id: String,
-    pub is_executable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

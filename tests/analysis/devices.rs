@@ -1,7 +1,7 @@
 //! Every byte accounted for, fragmentation, libraries, and running out.
 
 use super::*;
-use vramtrace::ledger::capture::{Device, fact};
+use vramtrace_capture::{Device, fact};
 
 impl Program {
     /// A segment of PyTorch's, with the next block at its start.

@@ -1,7 +1,7 @@
 //! Which of a walk's holders a finding shows.
 
 use super::*;
-use vramtrace::ledger::capture::{Holder, Holding, Root, Step, Walk, WalkReason};
+use vramtrace_capture::{Holder, Holding, Root, Step, Walk, WalkReason};
 
 fn global(name: &str, steps: &[Step]) -> Option<Holder> {
     Some(Holder { root: Root::Global { module: None, name: name.into() }, steps: steps.to_vec() })
@@ -164,12 +164,12 @@ fn users_text_cannot_drive_the_terminal() {
         (call.file, call.source) = (Some(hostile.into()), Some(hostile.into()));
     }
     let report = report_of(capture);
-    let diff = vramtrace::analysis::diff(&report_of(simple(9, 0)), &report);
-    let full = vramtrace::report::text::Style { full: true, ..Default::default() };
+    let diff = vramtrace_analysis::diff(&report_of(simple(9, 0)), &report);
+    let full = vramtrace_report::text::Style { full: true, ..Default::default() };
     for text in [
         text_of(&report),
-        vramtrace::report::text::render(&report, &full),
-        vramtrace::report::diff::render(&diff, &full),
+        vramtrace_report::text::render(&report, &full),
+        vramtrace_report::diff::render(&diff, &full),
     ] {
         assert!(text.contains("owned") && !text.contains("\nOK"), "{text}");
         assert!(!text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'), "{text}");

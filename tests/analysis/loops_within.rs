@@ -1,6 +1,6 @@
 //! Growth that the main loop's trend alone would miss, or would wrongly blame.
 
-use vramtrace::ledger::capture::{Backward, Holder, Holding, Origin, OwnerId, Role, Root, Step, Walk};
+use vramtrace_capture::{Backward, Holder, Holding, Origin, OwnerId, Role, Root, Step, Walk};
 
 use super::*;
 

@@ -9,9 +9,9 @@ mod steps;
 
 use std::collections::HashMap;
 
-use vramtrace::analysis::{Finding, ProcessReport, Report, Settings, Verdict, analyse, analyse_process};
 use vramtrace::ledger::Replay;
-use vramtrace::ledger::capture::{Capture, Ending, Kind, OriginId, Place, Process, Space};
+use vramtrace_analysis::{Finding, ProcessReport, Report, Settings, Verdict, analyse, analyse_process};
+use vramtrace_capture::{Capture, Ending, Kind, OriginId, Place, Process, Space};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -128,5 +128,5 @@ fn report_of(capture: Capture) -> Report {
 }
 
 fn text_of(report: &Report) -> String {
-    vramtrace::report::text::render(report, &vramtrace::report::text::Style::plain())
+    vramtrace_report::text::render(report, &vramtrace_report::text::Style::plain())
 }

@@ -1,8 +1,8 @@
 //! Many ranks, the gate, and diffs.
 
 use super::*;
-use vramtrace::analysis::{Suppressions, diff, diff_marks, merge};
-use vramtrace::ledger::capture::{Level, Mark, Moment, Way};
+use vramtrace_analysis::{Suppressions, diff, diff_marks, merge};
+use vramtrace_capture::{Level, Mark, Moment, Way};
 
 #[test]
 fn like_ranks_merge_and_the_odd_one_comes_first() {
@@ -78,7 +78,7 @@ fn a_diff_follows_lines_that_moved_and_names_what_else_differs() {
     let [change] = &diff.changes[..] else { panic!("{diff:#?}") };
     assert_eq!((change.moved_from, change.site.line), (Some(4), Some(7)));
     assert_eq!((change.bytes_before, change.bytes_after), (10 * MIB, 30 * MIB));
-    let text = vramtrace::report::diff::render(&diff, &Default::default());
+    let text = vramtrace_report::diff::render(&diff, &Default::default());
     assert!(text.contains("+20.0 MiB") && text.contains("torch: 2.4.1 -> 2.11.0"), "{text}");
 }
 

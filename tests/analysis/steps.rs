@@ -1,7 +1,7 @@
 //! Which loop is the step, and what is and is not a leak in programs of several loops.
 
 use super::*;
-use vramtrace::analysis::StepKind;
+use vramtrace_analysis::StepKind;
 
 const EPOCHS: &str = "for epoch in epochs:
   order = shuffle()

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 
-use vramtrace::analysis::{self, ProcessReport, Report, Settings};
-use vramtrace::ledger::Capture;
-use vramtrace::ledger::capture::Way;
 use vramtrace::options::{LEAK_STATUS, Options};
-use vramtrace::report::torch::Events;
+use vramtrace_analysis::{self as analysis, ProcessReport, Report, Settings};
+use vramtrace_capture::Capture;
+use vramtrace_capture::Way;
+use vramtrace_snapshot::Events;
 
 use crate::failure::{Failure, Result, TROUBLE};
 use crate::inputs::{Selection, ask_running, open};

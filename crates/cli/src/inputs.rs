@@ -6,9 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use vramtrace::analysis::words::counted;
 use vramtrace::ledger::{self, Capture};
-use vramtrace::report::torch::Events;
+use vramtrace_analysis::words::counted;
+use vramtrace_snapshot::Events;
 
 use crate::failure::{Failure, Result};
 use crate::file_type::FileType;

@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use vramtrace::ledger::capture::{Ending, Process};
 use vramtrace::ledger::{self, process};
+use vramtrace_capture::{Ending, Process};
 
 /// The length of the hexadecimal id that `vramtrace run` puts at the end of its captures' names.
 const LAUNCH_ID_DIGITS: usize = 12;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
-use vramtrace::ledger::Capture;
-use vramtrace::report::torch::{self, Events, Snapshot, SnapshotError};
+use vramtrace_capture::Capture;
+use vramtrace_snapshot::{self as torch, Events, Snapshot, SnapshotError};
 
 use crate::failure::{Failure, Result};
 use crate::file_type::Encoding;

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use vramtrace::options::write_to_stderr;
-use vramtrace::report::text::harmless;
+use vramtrace_report::text::harmless;
 
 use crate::failure::{Failure, Result, cause};
 

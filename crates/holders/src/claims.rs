@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
-use vramtrace::ledger::capture::Step;
+use vramtrace_capture::Step;
 
 use crate::paths::{PathId, Paths};
 use crate::picture::{Picture, Reference, Vertex};

@@ -1,7 +1,7 @@
 //! Roots for what no name leads to: objects that native code holds, and cycles.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace::ledger::capture::{Root, Step};
+use vramtrace_capture::{Root, Step};
 
 use crate::picture::{Edge, Kind, Name, Picture, Rank, RootReference, Vertex};
 use crate::referrers::Referrers;

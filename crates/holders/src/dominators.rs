@@ -135,7 +135,7 @@ impl Forest {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use vramtrace::ledger::capture::Root;
+    use vramtrace_capture::Root;
 
     use super::*;
     use crate::picture::{Kind, Object, Rank, RootReference};

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use vramtrace::ledger::capture::{Holder, Holding, OriginId, Role, Step};
+use vramtrace_capture::{Holder, Holding, OriginId, Role, Step};
 
 use crate::claims::{self, Claim};
 use crate::cuts::Held;

@@ -23,7 +23,7 @@ mod tree;
 
 pub use picture::{Kind, Label, LabelId, Member, Name, Object, Picture, Rank, RootReference, Vertex};
 pub use statements::stores;
-use vramtrace::ledger::capture::Holding;
+use vramtrace_capture::Holding;
 
 /// Divides the picture's blocks among their holders. Blocks that no root leads to have none.
 pub fn search(mut picture: Picture) -> Vec<Holding> {

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
-use vramtrace::ledger::capture::{Holder, Root, Step};
+use vramtrace_capture::{Holder, Root, Step};
 
 use crate::picture::{Edge, Member, NONE, Picture, Rank, RootReference};
 

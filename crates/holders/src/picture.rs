@@ -1,7 +1,7 @@
 //! A heap as plain data.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace::ledger::capture::{Block, Role, Root, Step};
+use vramtrace_capture::{Block, Role, Root, Step};
 
 /// An object's number. The blocks come first.
 pub type Vertex = u32;

@@ -1,6 +1,6 @@
 //! Finds the Python statements that may put memory in a holder, by the name of its container.
 
-use vramtrace::ledger::capture::{Holder, Root, Step, Store};
+use vramtrace_capture::{Holder, Root, Step, Store};
 
 const ADDING_METHODS: [&str; 11] = [
     "append",

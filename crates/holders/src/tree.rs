@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vramtrace::ledger::capture::Step;
+use vramtrace_capture::Step;
 
 use crate::paths::{PathId, Paths};
 use crate::picture::{NONE, Picture, Rank, Reference, Vertex};

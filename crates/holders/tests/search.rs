@@ -1,6 +1,6 @@
 //! Whole searches of made-up heaps.
 
-use vramtrace::ledger::capture::{Block, Holding, OriginId, Root, Step};
+use vramtrace_capture::{Block, Holding, OriginId, Root, Step};
 use vramtrace_holders::{Kind, Label, Object, Picture, Rank, RootReference, Vertex, search};
 
 const SIZE: u64 = 1024;

@@ -7,7 +7,7 @@ mod budget;
 use std::time::Duration;
 
 use budget::Budget;
-use vramtrace::ledger::capture::WalkReason;
+use vramtrace_capture::WalkReason;
 
 const TEN_MINUTES: u64 = 600;
 

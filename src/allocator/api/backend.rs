@@ -11,7 +11,7 @@ use super::link::{self, linked};
 use super::{Error, Result, Statistics};
 use crate::allocator::engine::Engine;
 use crate::allocator::record::{self, Entry};
-use crate::ledger::capture::{Capture, Kind, Moment, OwnerId};
+use vramtrace_capture::{Capture, Kind, Moment, OwnerId};
 
 linked! {
     fn owner(path: String) -> OwnerId {

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use cudarc::driver::DriverError;
 
-use crate::analysis::words::size;
+use vramtrace_analysis::words::size;
 
 /// The result of the library's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -4,9 +4,9 @@ use std::fmt;
 
 use super::backend;
 use super::{Error, Result, report};
-use crate::analysis;
-use crate::ledger::capture::{Capture, Moment};
-use crate::report::text::Style;
+use vramtrace_analysis as analysis;
+use vramtrace_capture::{Capture, Moment};
+use vramtrace_report::text::Style;
 
 /// Marks the end of a step, so that growth is given for each step.
 ///
@@ -62,13 +62,13 @@ impl Diff {
 
     /// The same JSON as `vramtrace diff --format json`.
     pub fn to_json(&self) -> String {
-        crate::report::json::render_diff(&self.0)
+        vramtrace_report::json::render_diff(&self.0)
     }
 }
 
 impl fmt::Display for Diff {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(crate::report::diff::render(&self.0, &Style::plain()).trim_end())
+        formatter.write_str(vramtrace_report::diff::render(&self.0, &Style::plain()).trim_end())
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::backend;
 use super::{Error, Result};
-use crate::analysis::{self, Settings};
 use crate::ledger::{self, Capture};
 use crate::options::Options;
-use crate::report::text::Style;
+use vramtrace_analysis::{self as analysis, Settings};
+use vramtrace_report::text::Style;
 
 /// Judges the whole process as of its last completed step. It reads debug information, so it is slow.
 ///
@@ -99,13 +99,13 @@ impl Report {
 
     /// The same JSON as `vramtrace report --format json`, with every finding, site and stack.
     pub fn to_json(&self) -> String {
-        crate::report::json::render(&self.0)
+        vramtrace_report::json::render(&self.0)
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(crate::report::text::render(&self.0, &Style::plain()).trim_end())
+        formatter.write_str(vramtrace_report::text::render(&self.0, &Style::plain()).trim_end())
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::backend;
 use super::{Diff, Error, Result, report};
-use crate::ledger::capture::{Capture, Level, Moment, OriginId, OwnerId};
+use vramtrace_capture::{Capture, Level, Moment, OriginId, OwnerId};
 
 /// Labels made of step numbers would otherwise grow the cache for ever.
 const MAX_CACHED_PATHS: usize = 4096;

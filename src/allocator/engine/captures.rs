@@ -9,7 +9,7 @@ use super::streams::{self, StreamKey};
 use crate::allocator::record;
 use crate::cuda::types::{ContextHandle, Ordinal, StreamHandle};
 use crate::cuda::{Context, Status, Waits, WholeContexts};
-use crate::ledger::capture::fact;
+use vramtrace_capture::fact;
 
 #[derive(Default)]
 pub(super) struct Captures {

@@ -11,7 +11,7 @@ use super::{Engine, notes};
 use crate::allocator::record::Ticket;
 use crate::cuda::Status;
 use crate::cuda::types::{Location, MemoryHandle};
-use crate::ledger::capture::{Kind, OriginId, OwnerId};
+use vramtrace_capture::{Kind, OriginId, OwnerId};
 
 struct Memory {
     bytes: u64,

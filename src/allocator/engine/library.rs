@@ -10,8 +10,8 @@ use super::streams::{self, Stream, StreamKey};
 use super::{Allocation, Engine, Usage};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, Ordinal, StreamHandle};
-use crate::ledger::capture::{Kind, OwnerId};
 use crate::pool::Patience;
+use vramtrace_capture::{Kind, OwnerId};
 
 /// What the pool may still name to the driver, so must not be destroyed behind its back.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use super::Engine;
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::PageLog;
 use crate::cuda::types::Ordinal;
-use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId, Space};
+use vramtrace_capture::{Fault, Kind, OriginId, OwnerId, Space};
 
 pub(super) const PAGE_LOG: PageLog = PageLog { taken: pages_taken, returned: freed, grown };
 

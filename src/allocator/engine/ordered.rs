@@ -11,8 +11,8 @@ use super::{Engine, notes};
 use crate::allocator::record::{Entry, ThisThread, Ticket};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, StreamHandle};
-use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
 use crate::pool::{AllocateError, FreeError};
+use vramtrace_capture::{Fault, Kind, OriginId, OwnerId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allocation {

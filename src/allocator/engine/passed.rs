@@ -7,7 +7,7 @@ use super::{Allocation, Engine, notes};
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::types::{Ordinal, StreamHandle};
 use crate::cuda::{Context, Status, loader};
-use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
+use vramtrace_capture::{Fault, Kind, OriginId, OwnerId};
 
 /// An allocation that is about to be passed to the driver.
 #[derive(Clone, Copy)]

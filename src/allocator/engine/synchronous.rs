@@ -12,7 +12,7 @@ use super::passed::Request;
 use super::{Engine, notes};
 use crate::cuda::types::{ContextHandle, Ordinal};
 use crate::cuda::{Context, Status, loader};
-use crate::ledger::capture::{Fault, Kind, OriginId, OwnerId};
+use vramtrace_capture::{Fault, Kind, OriginId, OwnerId};
 
 impl Engine {
     /// `cuMemAlloc`

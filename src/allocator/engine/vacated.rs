@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::allocator::record;
-use crate::ledger::capture::{Block, Kind, OriginId};
+use vramtrace_capture::{Block, Kind, OriginId};
 
 struct Part {
     end: u64,

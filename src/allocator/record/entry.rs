@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use super::thread::{Local, Presence};
 use super::{Ticket, observers, recording};
 use crate::ledger::Ledger;
-use crate::ledger::capture::{
+use vramtrace_capture::{
     Backward, Block, Capture, ChainId, Fault, Frame, Kind, Misuse, Moment, Origin, OriginId, OwnerId,
     SourceFile, Space, Walk, WalkReason,
 };

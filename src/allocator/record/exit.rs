@@ -7,12 +7,12 @@ use std::ffi::{CStr, c_int, c_void};
 
 use super::recording::{self, Recording};
 use super::thread;
-use crate::analysis::{self, Settings};
 use crate::cuda::loader;
-use crate::ledger::capture::{Ending, Way};
 use crate::ledger::{self, lock};
 use crate::options::{LEAK_STATUS, Options, say, write_to_stderr};
-use crate::report::text::{self, Style};
+use vramtrace_analysis::{self as analysis, Settings};
+use vramtrace_capture::{Ending, Way};
+use vramtrace_report::text::{self, Style};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::recording::{self, Recording};
 use super::{observers, thread};
-use crate::ledger::capture::WalkReason;
 use crate::ledger::{self, lock, process};
 use crate::stack::thread::with_signals_blocked;
+use vramtrace_capture::WalkReason;
 
 const TICK: Duration = Duration::from_secs(1);
 const SAVE_EVERY: Duration = Duration::from_secs(30);

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::recording;
 use crate::cuda::loader;
-use crate::ledger::capture::{Gauge, WalkReason};
 use crate::ledger::{Observers, process};
+use vramtrace_capture::{Gauge, WalkReason};
 
 type ReadGauges = fn(&mut Vec<(Gauge, u64)>);
 

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::observers;
 use super::thread::Local;
-use crate::ledger::capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
 use crate::options::pytorch_caches;
+use vramtrace_capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
 
 const MAX_REMEMBERED: usize = 1 << 17;
 

@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex};
 use super::locals::Locals;
 use super::thread;
 use super::{exit, fork, keeper, observers};
-use crate::ledger::capture::{Capture, Process, Way};
 use crate::ledger::{self, EXTENSION, Ledger, Limits, SharedCatalog, lock, process};
 use crate::options::{DEFAULT_OUTPUT, Options, say};
+use vramtrace_capture::{Capture, Process, Way};
 
 static IS_OFF: AtomicBool = AtomicBool::new(false);
 static CURRENT: AtomicPtr<Recording> = AtomicPtr::new(std::ptr::null_mut());

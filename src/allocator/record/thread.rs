@@ -11,9 +11,9 @@ use std::sync::OnceLock;
 use super::Entry;
 use super::origins::KnownOrigins;
 use super::recording::{self, Recording};
-use crate::ledger::capture::{Backward, OwnerId};
 use crate::ledger::{Writer, lock};
 use crate::stack::Tracer;
+use vramtrace_capture::{Backward, OwnerId};
 
 pub struct Local {
     pub writer: Writer,

@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 use crate::allocator::engine::Engine;
 use crate::cuda::Status;
 use crate::cuda::types::*;
-use crate::ledger::capture::Kind;
+use vramtrace_capture::Kind;
 
 /// What a driver call wrote to `out`.
 #[inline(always)]

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 
 use super::{CacheLine, Ticket, Writer};
-use crate::ledger::capture::{Block, Kind, OriginId};
 use crate::pool::SpinLock;
+use vramtrace_capture::{Block, Kind, OriginId};
 
 const TABLE_BITS: u32 = 5;
 /// No block has this ticket.

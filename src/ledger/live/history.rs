@@ -8,9 +8,9 @@ use super::loops::{Head, Seen};
 use super::series::{Sampler, When};
 use super::shard::{Shard, increment};
 use super::{Ledger, State, Writer};
-use crate::ledger::capture::{Clock, Gauge, Layout, Series, WalkReason};
-use crate::ledger::format::Record;
 use crate::ledger::shared::Slot;
+use vramtrace_capture::format::Record;
+use vramtrace_capture::{Clock, Gauge, Layout, Series, WalkReason};
 
 /// The clocks: this many loops, then the program's own marks, then the count of events.
 pub const LOOPS: usize = 8;

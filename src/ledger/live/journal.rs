@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 
 use super::{Ledger, State};
-use crate::ledger::capture::Dropped;
-use crate::ledger::format::{Record, append, append_catalog};
+use vramtrace_capture::Dropped;
+use vramtrace_capture::format::{Record, append, append_catalog};
 
 /// How much of the catalog the journal holds.
 #[derive(Default)]

@@ -14,7 +14,7 @@ use super::series::Sampler;
 use super::shard::Row;
 use super::{State, Writer};
 use crate::ledger::Catalog;
-use crate::ledger::capture::{ChainId, Clock, FrameId, Origin, OriginId};
+use vramtrace_capture::{ChainId, Clock, FrameId, Origin, OriginId};
 
 /// Added to the depth of a loop with no Python frames, so that helper threads' loops rank below Python's.
 const NATIVE_DEPTH: usize = 10_000;

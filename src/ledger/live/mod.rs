@@ -26,7 +26,6 @@ use std::time::Instant;
 
 pub use writer::Writer;
 
-use super::capture::{Block, Capture, Gauge, Layout, Level, Moment, OriginId, Process, Usage, WalkReason};
 use super::shared::{ExtentKind, Mapping, Region, Slot, merge_rings};
 use super::{SharedCatalog, lock};
 use addresses::Addresses;
@@ -35,6 +34,7 @@ use journal::Journaled;
 use notes::Notes;
 use peaks::Meter;
 use shard::Shard;
+use vramtrace_capture::{Block, Capture, Gauge, Layout, Level, Moment, OriginId, Process, Usage, WalkReason};
 
 /// A live block's slot. 0 is a block that was not recorded.
 pub type Ticket = u32;

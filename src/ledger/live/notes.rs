@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::{Ledger, State};
 use crate::ledger::Catalog;
-use crate::ledger::capture::{Dropped, Incident, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk};
-use crate::ledger::format::Record;
+use vramtrace_capture::format::Record;
+use vramtrace_capture::{Dropped, Incident, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk};
 
 const MAX_WALKS: usize = 12;
 const MAX_MARKS: usize = 256;

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::shard::{Shard, Share};
 use super::{Ledger, State, Totals, levels};
-use crate::ledger::capture::{Device, OriginId};
-use crate::ledger::format::Record;
+use vramtrace_capture::format::Record;
+use vramtrace_capture::{Device, OriginId};
 
 #[derive(Default)]
 pub struct Meter {

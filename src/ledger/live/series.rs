@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Totals, level};
-use crate::ledger::capture::{Clock, Gauge, Level, Sample, Series};
+use vramtrace_capture::{Clock, Gauge, Level, Sample, Series};
 
 const MAX_SAMPLES: usize = 128;
 /// Where many origins change between samples there are fewer of them, down to `MIN_SAMPLES`.

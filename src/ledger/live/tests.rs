@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::{Ledger, Observers, Writer};
-use crate::ledger::capture::{Capture, Clock, Ending, Kind, Origin, OriginId, Place, Process, Series, Space};
 use crate::ledger::{self, Limits, Replay, SharedCatalog};
+use vramtrace_capture::{Capture, Clock, Ending, Kind, Origin, OriginId, Place, Process, Series, Space};
 
 const SPACE: Space = Space { kind: Kind::Tensor, device: 0 };
 

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::history::LOOPS;
 use super::shard::{Row, Shard, UNMETERED, add, increment};
 use super::{Ledger, Ticket};
-use crate::ledger::capture::{Action, Block, Origin, OriginId, OwnerId};
 use crate::ledger::shared::ExtentKind;
+use vramtrace_capture::{Action, Block, Origin, OriginId, OwnerId};
 
 /// Free slots pass between a thread and the ledger this many at a time.
 const TICKET_BATCH: usize = 256;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::Plain;
 use crate::ledger::FORMAT;
-use crate::ledger::capture::{Action, Block, Event, OriginId};
+use vramtrace_capture::{Action, Block, Event, OriginId};
 
 pub const FOLDER: &str = "/dev/shm";
 pub const MAGIC: u64 = magic(FORMAT);

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use super::layout::{self, Entry, ExtentKind, FOLDER, Header, Slot};
 use super::{Plain, Region, merge_rings};
-use crate::ledger::capture::{Action, Capture, Device, Ending, Usage};
-use crate::ledger::format::{Assembler, validate};
+use vramtrace_capture::format::{Assembler, validate};
+use vramtrace_capture::{Action, Capture, Device, Ending, Usage};
 
 pub struct Reader {
     path: PathBuf,

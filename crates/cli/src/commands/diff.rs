@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{ValueEnum, ValueHint};
-use vramtrace::analysis::{self, Diff, Settings};
-use vramtrace::report::text::Style;
-use vramtrace::report::torch::Events;
-use vramtrace::report::{self, json};
+use vramtrace_analysis::{self as analysis, Diff, Settings};
+use vramtrace_report::text::Style;
+use vramtrace_report::{self as report, json};
+use vramtrace_snapshot::Events;
 
 use crate::analysed::Analysed;
 use crate::failure::{Failure, Result};

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use clap::{ValueEnum, ValueHint};
 use vramtrace::options::DEFAULT_OUTPUT;
-use vramtrace::report::text::Style;
-use vramtrace::report::{html, json, text, torch};
+use vramtrace_html as html;
+use vramtrace_report::text::Style;
+use vramtrace_report::{json, text};
+use vramtrace_snapshot as torch;
 
 use crate::analysed::{Analysed, analysis_settings};
 use crate::failure::{Failure, Result};

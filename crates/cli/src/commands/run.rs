@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use vramtrace::ledger;
 use vramtrace::options::{DEFAULT_OUTPUT, write_to_stderr};
-use vramtrace::report::text::{self, Style};
+use vramtrace_report::text::{self, Style};
 
 use crate::analysed::{Analysed, analysis_settings};
 use crate::failure::{Failure, Result};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use vramtrace::analysis::words::size;
+use vramtrace_analysis::words::size;
 
 const FIRST_SPACING: Duration = Duration::from_millis(25);
 /// When a process has this many readings, every other one is dropped and the spacing doubles.

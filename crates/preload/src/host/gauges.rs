@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::RTLD_DEFAULT;
 use vramtrace::allocator::record;
 use vramtrace::cuda::loader::{function, symbol};
-use vramtrace::ledger::capture::Gauge;
+use vramtrace_capture::Gauge;
 
 use super::interface::Hooks;
 

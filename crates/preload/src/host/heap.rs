@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use vramtrace::allocator::record::{self, Entry};
 use vramtrace::cuda::loader;
-use vramtrace::ledger::capture::{Kind, OriginId, OwnerId, Space};
 use vramtrace::stack::{PythonActivity, python_activity};
+use vramtrace_capture::{Kind, OriginId, OwnerId, Space};
 
 use super::interface::{Sampler, Span};
 use super::tensors;

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use vramtrace::allocator::record::{self, Entry};
-use vramtrace::ledger::capture::{Kind, OriginId, Space};
 use vramtrace::stack::{PythonActivity, python_activity};
+use vramtrace_capture::{Kind, OriginId, Space};
 
 /// The end of each recorded mapping, by its start.
 type Ends = Mutex<BTreeMap<usize, usize>>;

@@ -15,8 +15,8 @@ use interface::{Attach, Hooks, Mode, Recorder, Span};
 use libraries::Libraries;
 use vramtrace::allocator::record;
 use vramtrace::cuda::loader;
-use vramtrace::ledger::capture::fact;
 use vramtrace::options::Options;
+use vramtrace_capture::fact;
 
 static HOOKS: OnceLock<&Hooks> = OnceLock::new();
 

@@ -4,7 +4,7 @@ use std::mem::transmute;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Kind, OwnerId, Space};
+use vramtrace_capture::{Kind, OwnerId, Space};
 
 use super::Unobserved;
 use super::interface::Mode;

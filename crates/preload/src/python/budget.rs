@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vramtrace::ledger::capture::WalkReason;
+use vramtrace_capture::WalkReason;
 
 /// What any run may spend, however short, and the share of its length that it may spend besides.
 const ALLOWANCE: Duration = Duration::from_secs(3);

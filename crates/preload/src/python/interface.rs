@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 use vramtrace::allocator::record::{self, Entry};
-use vramtrace::analysis::{self, Settings};
-use vramtrace::ledger::capture::{Block, Capture, Kind, OwnerId, WalkReason};
+use vramtrace::ledger;
 use vramtrace::options::{Options, parse_size};
-use vramtrace::report::text::Style;
-use vramtrace::{ledger, report};
+use vramtrace_analysis::{self as analysis, Settings};
+use vramtrace_capture::{Block, Capture, Kind, OwnerId, WalkReason};
+use vramtrace_report as report;
+use vramtrace_report::text::Style;
 
 use super::schedule;
 
@@ -110,7 +111,7 @@ extern "C" fn vramtrace_python_report() -> *mut c_char {
         Ok(json!({
             "text": report::text::render(&found, &Style::plain()),
             "json": report::json::render(&found),
-            "html": report::html::render(&found, |_| capture.take()),
+            "html": vramtrace_html::render(&found, |_| capture.take()),
             "has_leak": found.fails_gate(),
         }))
     })

@@ -11,9 +11,9 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::WalkReason;
 use vramtrace::ledger::process;
 use vramtrace::stack::thread;
+use vramtrace_capture::WalkReason;
 
 use super::api::{self, Api, Method, Raw};
 use super::budget::{self, Budget};

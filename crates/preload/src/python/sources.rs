@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use vramtrace::allocator::record::Entry;
-use vramtrace::analysis::{installed_package, is_users_file};
 use vramtrace::ledger::Source;
-use vramtrace::ledger::capture::{Frame, Holder, Holding, Place, SourceFile, SourceLine, Step, Store};
 use vramtrace::options::Options;
+use vramtrace_analysis::{installed_package, is_users_file};
+use vramtrace_capture::{Frame, Holder, Holding, Place, SourceFile, SourceLine, Step, Store};
 
 /// The text that is kept, in all. Files past it are read when the report is made, and give no storing lines.
 const MOST_BYTES: usize = 4 << 20;

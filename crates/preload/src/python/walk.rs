@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Block, ChainId, Holding, Kind, Level, OriginId, Step, Walk, WalkReason};
+use vramtrace_capture::{Block, ChainId, Holding, Kind, Level, OriginId, Step, Walk, WalkReason};
 use vramtrace_holders::Picture;
 
 use super::picture::{self, Outcome, Request};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use vramtrace::allocator::record::{self, Entry};
-use vramtrace::ledger::capture::{Backward, ChainId, OwnerId};
+use vramtrace_capture::{Backward, ChainId, OwnerId};
 
 use super::forward;
 use super::node::Node;

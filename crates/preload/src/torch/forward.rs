@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::ChainId;
 use vramtrace::options::Options;
+use vramtrace_capture::ChainId;
 
 use super::real::Real;
 use super::{backward, graph, tensors};

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::ChainId;
+use vramtrace_capture::ChainId;
 
 use super::forward::{self, NodeId};
 

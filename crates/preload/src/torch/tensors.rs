@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use vramtrace::allocator::engine::Engine;
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Kind, OwnerId, Space};
+use vramtrace_capture::{Kind, OwnerId, Space};
 
 use super::real::Real;
 

@@ -9,8 +9,8 @@ use super::super::streams::Stream;
 use super::{Guard, Span, Stacks, State, note_failure, sweep};
 use crate::allocator::record;
 use crate::cuda::{Context, Fence, Inspector, Queue, Status};
-use crate::ledger::capture::{Fault, Misuse};
 use crate::options::say;
+use vramtrace_capture::{Fault, Misuse};
 
 /// The most that one quarantine holds, and the share of a small device.
 const MOST_BYTES: u64 = 256 << 20;

@@ -8,8 +8,8 @@ use super::super::{Allocation, Engine, notes};
 use super::{Guard, Guarded, Span, Stacks, State, ZONE, is_on, note_failure};
 use crate::allocator::record::{self, ThisThread, Ticket};
 use crate::cuda::{Context, Fence, Status, loader};
-use crate::ledger::capture::{Fault, Kind, OwnerId, Space};
 use crate::options::Options;
+use vramtrace_capture::{Fault, Kind, OwnerId, Space};
 
 /// How the program freed a block.
 #[derive(Clone, Copy)]

@@ -21,8 +21,8 @@ use super::{Engine, streams};
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::types::Ordinal;
 use crate::cuda::{Context, Status};
-use crate::ledger::capture::OriginId;
 use crate::options::Options;
+use vramtrace_capture::OriginId;
 
 /// The least size of a red zone. In front it is exact, and keeps a block as aligned as the pool's are.
 const ZONE: u64 = 512;

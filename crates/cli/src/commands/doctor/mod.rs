@@ -9,10 +9,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::ValueHint;
-use vramtrace::analysis::words::size;
 use vramtrace::ledger;
 use vramtrace::options::Options;
-use vramtrace::report::text::{Ink, Style, harmless};
+use vramtrace_analysis::words::size;
+use vramtrace_report::text::{Ink, Style, harmless};
 
 use crate::failure::{Failure, Result, cause};
 use crate::launch::libraries::{Libraries, SHIM, file_system};

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
-use vramtrace::analysis::words::size;
+use vramtrace_analysis::words::size;
 
 use crate::failure::{Failure, Result};
 use crate::terminal;

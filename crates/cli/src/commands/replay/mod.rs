@@ -6,9 +6,9 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use clap::ValueHint;
-use vramtrace::analysis::words::size;
 use vramtrace::options::parse_size;
-use vramtrace::report::torch::Events;
+use vramtrace_analysis::words::size;
+use vramtrace_snapshot::Events;
 
 use self::trace::{Outcome, Trace};
 use crate::failure::{Failure, Result};

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use vramtrace::ledger::Capture;
-use vramtrace::ledger::capture::Action;
 use vramtrace::pool::{Device, Pool, Usage};
+use vramtrace_capture::Action;
+use vramtrace_capture::Capture;
 
 const PAGE: u64 = 2 << 20;
 

@@ -15,7 +15,7 @@ use clap::ValueHint;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use vramtrace::report::text::Style;
+use vramtrace_report::text::Style;
 
 use crate::failure::{Failure, Result, cause};
 use crate::terminal;

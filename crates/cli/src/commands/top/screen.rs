@@ -7,10 +7,10 @@ use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
-use vramtrace::analysis::words::{counted, size};
-use vramtrace::analysis::{DeviceReport, Finding, Site, StepKind, Verdict};
-use vramtrace::ledger::capture::{self, Ending};
-use vramtrace::report::text::harmless;
+use vramtrace_analysis::words::{counted, size};
+use vramtrace_analysis::{DeviceReport, Finding, Site, StepKind, Verdict};
+use vramtrace_capture::{self as capture, Ending};
+use vramtrace_report::text::harmless;
 
 use super::watch::View;
 use crate::failure::Result;
@@ -168,10 +168,8 @@ fn detail(finding: &Finding) -> Paragraph<'static> {
     let mut lines = Vec::new();
     lines.extend(finding.holder.as_deref().map(|holder| field("held by", harmless(holder))));
     if let Some(store) = &finding.stored_at {
-        let (file, doubt) = (
-            vramtrace::ledger::capture::file_name(&store.file),
-            if store.certain { "" } else { "probably " },
-        );
+        let (file, doubt) =
+            (vramtrace_capture::file_name(&store.file), if store.certain { "" } else { "probably " });
         lines.push(field("stored", harmless(&format!("{doubt}{file}:{}  {}", store.line, store.source))));
     }
     for site in finding.sites.iter().take(3) {
@@ -210,7 +208,7 @@ mod tests {
     #[test]
     fn any_window_will_do_and_a_holder_cannot_steer_it() {
         let findings = vec![Finding { holder: Some("cache\x1b[2J".into()), ..Finding::default() }];
-        let process = vramtrace::analysis::ProcessReport { findings, ..Default::default() };
+        let process = vramtrace_analysis::ProcessReport { findings, ..Default::default() };
         let mut screen = Screen::new(View { process, position: 0, count: 1 }, true);
         for (width, height) in [(0, 0), (1, 1), (9, 2), (80, 24)] {
             let mut terminal =

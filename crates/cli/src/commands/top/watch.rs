@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use vramtrace::analysis::{ProcessReport, analyse_process};
 use vramtrace::ledger::{self, Resolver};
+use vramtrace_analysis::{ProcessReport, analyse_process};
 
 use crate::failure::{Failure, Result};
 use crate::inputs::{self, PATIENCE};

@@ -1,6 +1,6 @@
 //! Names the attributes of instances and classes, wherever the interpreter keeps them.
 
-use vramtrace::ledger::capture::Step;
+use vramtrace_capture::Step;
 
 use super::classes::Kind;
 use super::describe::Describer;

@@ -1,7 +1,7 @@
 //! Names the references of lists, tuples and dictionaries.
 
 use rustc_hash::FxHashSet;
-use vramtrace::ledger::capture::Step;
+use vramtrace_capture::Step;
 use vramtrace_holders::LabelId;
 
 use super::classes::Kind;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use vramtrace::ledger::capture::Root;
+use vramtrace_capture::Root;
 use vramtrace_holders::{self as holders, LabelId, Name, Picture, Rank, RootReference, Vertex};
 
 use super::Reader;

@@ -1,7 +1,7 @@
 //! The labels of a picture's references, and what each costs a path.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace::ledger::capture::Step;
+use vramtrace_capture::Step;
 use vramtrace_holders::{Label, LabelId, Member};
 
 use super::classes::Classes;

@@ -30,7 +30,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace::allocator::record;
-use vramtrace::ledger::capture::{Block, OriginId};
+use vramtrace_capture::{Block, OriginId};
 use vramtrace_holders::{Picture, Vertex};
 
 use self::classes::Classes;
@@ -86,7 +86,7 @@ impl Reader {
 }
 
 fn is_users_file(file: &str) -> bool {
-    vramtrace::analysis::is_users_file(file, &vramtrace::options::Options::get().user_packages)
+    vramtrace_analysis::is_users_file(file, &vramtrace::options::Options::get().user_packages)
 }
 
 /// Call before the first picture. It needs no GIL.

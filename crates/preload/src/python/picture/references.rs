@@ -3,7 +3,7 @@
 //! The cycle collector says what an object refers to. Private layouts only supply the names, so a wrong one leaves a
 //! reference unnamed.
 
-use vramtrace::ledger::capture::Step;
+use vramtrace_capture::Step;
 use vramtrace_holders::LabelId;
 
 use super::arrays::Array;

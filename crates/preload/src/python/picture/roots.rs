@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use rustc_hash::FxHashSet;
-use vramtrace::ledger::capture::Root;
+use vramtrace_capture::Root;
 use vramtrace_holders::{Rank, RootReference};
 
 use super::Reader;

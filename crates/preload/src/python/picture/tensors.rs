@@ -3,7 +3,7 @@
 //! A tensor's Python object and its C++ one keep each other alive, so they are one vertex.
 
 use rustc_hash::FxHashMap;
-use vramtrace::ledger::capture::Role;
+use vramtrace_capture::Role;
 use vramtrace_holders::{LabelId, Member, Vertex};
 
 use super::classes::{Class, Kind};

@@ -1,0 +1,218 @@
+//! Accounts for every byte of each device, and finds fragmentation.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::context::Context;
+use super::history::{Levels, levels_of, share, sum_by_origin, total};
+use super::stacks::Amount;
+use super::{DeviceReport, Finding, Fit, ProcessReport, Segment, Span, Verdict};
+use vramtrace_capture::{Block, Capture, Kind, OriginId, fact};
+
+/// Less than this is what any allocator leaves at the ends of its segments.
+const MIN_FRAGMENTATION: u64 = 32 << 20;
+const MAX_SEGMENTS: usize = 256;
+const MAX_SPANS: usize = 256;
+
+pub fn indices(capture: &Capture) -> BTreeSet<u8> {
+    let spaces =
+        capture.origins.iter().skip(1).map(|origin| origin.space).filter(|space| !space.kind.is_host());
+    spaces.map(|space| space.device).chain(capture.devices.iter().map(|device| device.index)).collect()
+}
+
+/// The part of some levels that is on one device and of some kinds.
+pub fn on_device(capture: &Capture, levels: &Levels, device: u8, counts: impl Fn(Kind) -> bool) -> Levels {
+    let is_here =
+        |origin| capture.origin(origin).space.device == device && counts(capture.origin(origin).space.kind);
+    levels.iter().copied().filter(|&(origin, _)| is_here(origin)).collect()
+}
+
+pub fn bytes_of(levels: &Levels) -> u64 {
+    total(levels.iter().map(|(_, amount)| amount.bytes))
+}
+
+/// One device's blocks, by address.
+pub struct Map<'a> {
+    pages: Vec<&'a Block>,
+    live: Vec<&'a Block>,
+}
+
+impl<'a> Map<'a> {
+    pub fn new(context: &Context<'a>, device: u8) -> Self {
+        let (mut pages, mut live) = (Vec::new(), Vec::new());
+        for block in context.layout() {
+            let space = context.capture.origin(block.origin).space;
+            if space.device == device && space.kind.is_reserved_on_device() {
+                pages.push(block);
+            }
+            if space.device == device && space.kind.is_live_on_device() {
+                live.push(block);
+            }
+        }
+        pages.sort_by_cached_key(|block| block.address);
+        live.sort_by_cached_key(|block| block.address);
+        Self { pages, live }
+    }
+
+    /// The live parts of one reserved range. A block may lie across several.
+    fn within(&self, page: &'a Block) -> impl Iterator<Item = (OriginId, Span)> {
+        let end = |block: &Block| block.address.saturating_add(block.size);
+        let first = self.live.partition_point(|block| block.address <= page.address).saturating_sub(1);
+        let near = self.live[first..].iter().take_while(move |block| block.address < end(page));
+        near.filter(move |block| end(block) > page.address).map(move |block| {
+            let start = block.address.max(page.address);
+            let span = Span {
+                offset: start - page.address,
+                bytes: end(block).min(end(page)) - start,
+                finding: None,
+            };
+            (block.origin, span)
+        })
+    }
+
+    /// The bytes of the ranges that hold nothing, unless no range is known.
+    fn empty_bytes(&self) -> Option<u64> {
+        let empty = self.pages.iter().filter(|page| self.within(page).next().is_none());
+        (!self.pages.is_empty()).then(|| total(empty.map(|page| page.size)))
+    }
+
+    /// The free bytes of ranges that are partly live, shared among the blocks that pin them.
+    fn pinned(&self) -> Levels {
+        let mut shares = Vec::new();
+        for page in &self.pages {
+            let mut live = total(self.within(page).map(|(_, span)| span.bytes));
+            let mut free = page.size.saturating_sub(live);
+            for (origin, span) in self.within(page) {
+                let bytes = share(free, span.bytes, live).min(free);
+                (free, live) = (free - bytes, live.saturating_sub(span.bytes));
+                shares.extend((bytes > 0).then_some((origin, Amount { bytes, blocks: 1 })));
+            }
+        }
+        sum_by_origin(shares.into_iter())
+    }
+
+    pub fn segments(&self, finding_of: impl Fn(OriginId) -> Option<usize>) -> Vec<Segment> {
+        let mut pages = self.pages.clone();
+        pages.sort_by_key(|page| Reverse(page.size));
+        pages.truncate(MAX_SEGMENTS);
+        pages.sort_by_key(|page| page.address);
+        let segment = |page: &'a Block| {
+            let mut live: Vec<Span> = Vec::new();
+            // Detail finer than this would not show in a picture of the segment.
+            let grain = page.size / MAX_SPANS as u64;
+            for (origin, span) in self.within(page) {
+                let finding = finding_of(origin);
+                let is_crowded = live.len() >= MAX_SPANS;
+                match live.last_mut() {
+                    Some(last)
+                        if last.finding == finding && last.offset + last.bytes == span.offset
+                            || is_crowded && span.offset + span.bytes - last.offset <= grain =>
+                    {
+                        last.bytes = span.offset + span.bytes - last.offset;
+                    }
+                    _ => live.push(Span { finding, ..span }),
+                }
+            }
+            Segment { address: page.address, bytes: page.size, live }
+        };
+        pages.into_iter().map(segment).collect()
+    }
+}
+
+/// A device's figures, without its segments, and its fragmentation if that is serious.
+pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option<Finding>) {
+    let capture = context.capture;
+    let bytes = |counts: fn(Kind) -> bool| bytes_of(&on_device(capture, &context.now, index, counts));
+    let known = capture.devices.iter().find(|device| device.index == index);
+    let live_bytes = bytes(Kind::is_live_on_device);
+    let reserved_bytes = bytes(Kind::is_reserved_on_device).max(live_bytes);
+    let pinned = map.pinned();
+    // The map may be some steps old. Gaps change from step to step far more than empty segments do.
+    let free_bytes = reserved_bytes - live_bytes;
+    let not_reusable_bytes = free_bytes - map.empty_bytes().unwrap_or(free_bytes).min(free_bytes);
+    let peak = known.map_or_else(Vec::new, |device| levels_of(&device.peak.levels));
+    let report = DeviceReport {
+        index,
+        name: known.and_then(|device| device.name.clone()),
+        total_bytes: known.and_then(|device| device.total_bytes),
+        live_bytes,
+        reserved_bytes,
+        cached_bytes: reserved_bytes - live_bytes - not_reusable_bytes,
+        not_reusable_bytes,
+        outside_framework_bytes: if has_framework(capture) {
+            bytes(|k| matches!(k, Kind::Direct | Kind::Pooled))
+        } else {
+            0
+        },
+        managed_bytes: bytes(|kind| kind == Kind::Managed),
+        other_bytes: known.and_then(|device| device.other_bytes),
+        peak_live_bytes: known.map_or(0, |device| device.peak_live_bytes).max(live_bytes),
+        peak_reserved_bytes: known
+            .map_or(0, |device| device.peak_reserved_bytes.max(device.peak_live_bytes))
+            .max(reserved_bytes),
+        peak_event: known.map_or(0, |device| device.peak.event),
+        peak_sites: context.stacks.sites(on_device(capture, &peak, index, Kind::is_live_on_device)),
+        segments: Vec::new(),
+        fit: None,
+    };
+    let finding = fragmentation(context, &report, pinned);
+    (report, finding)
+}
+
+/// Call once the devices' peaks and the times that memory ran out are all known.
+pub fn judge_fit(process: &mut ProcessReport) {
+    const NOT_COUNTED: &[&str] =
+        &["cuDNN's workspaces", "NCCL's buffers", "kernels' code and local memory", "other processes"];
+    for device in process.devices.iter_mut().filter(|_| process.simulated) {
+        let is_named = device.name.as_ref().is_some_and(|name| name.contains("(simulated"));
+        let Some(total_bytes) = device.total_bytes.filter(|_| is_named) else { continue };
+        let shortages = process.out_of_memory.iter().filter(|shortage| shortage.device == device.index);
+        let refused =
+            shortages.map(|shortage| total([shortage.reserved_bytes, shortage.requested_bytes])).max();
+        let needed_bytes =
+            total([refused.unwrap_or(0).max(device.peak_reserved_bytes), device.other_bytes.unwrap_or(0)]);
+        let signed = |bytes| i64::try_from(bytes).unwrap_or(i64::MAX);
+        let spare_bytes = signed(total_bytes) - signed(needed_bytes);
+        device.fit =
+            Some(Fit { fits: refused.is_none(), needed_bytes, spare_bytes, not_counted: NOT_COUNTED });
+    }
+}
+
+/// PyTorch does not tell its hook which segments are a graph's.
+pub fn graph_pools_caveat(context: &Context) -> Option<&'static str> {
+    let capture = context.capture;
+    let may_have_some = capture.process.facts.contains_key(fact::CUDA_GRAPHS) && has_framework(capture);
+    may_have_some
+        .then_some("some of it may be the private pools of CUDA graphs, which last as long as the graphs")
+}
+
+fn has_framework(capture: &Capture) -> bool {
+    capture.origins.iter().any(|origin| origin.space.kind == Kind::Tensor)
+}
+
+fn fragmentation(context: &Context, device: &DeviceReport, pinned: Levels) -> Option<Finding> {
+    // Gaps between steps are harmless if each step fills them again. Then the two peaks are close.
+    let never_used = device.peak_reserved_bytes.saturating_sub(device.peak_live_bytes);
+    let wasted = device.not_reusable_bytes.min(bytes_of(&pinned)).min(never_used);
+    if wasted < MIN_FRAGMENTATION.max(device.reserved_bytes / 5) {
+        return None;
+    }
+    let is_torch =
+        pinned.iter().any(|&(origin, _)| context.capture.origin(origin).space.kind == Kind::Tensor);
+    let advice = if is_torch {
+        "these long-lived blocks sit in larger segments and pin the rest; allocate them before the temporaries, \
+         or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. empty_cache() will not help"
+    } else {
+        "these long-lived blocks sit among freed ones and pin their pages; allocate them before the temporaries. \
+         Trimming the pool will not help"
+    };
+    Some(Finding {
+        verdict: Verdict::Fragmentation,
+        device: Some(device.index),
+        bytes: bytes_of(&pinned),
+        blocks: total(pinned.iter().map(|(_, amount)| amount.blocks)),
+        advice: graph_pools_caveat(context).map_or(advice.into(), |caveat| format!("{advice}. But {caveat}")),
+        sites: context.stacks.sites(pinned),
+        ..Finding::default()
+    })
+}

@@ -1,0 +1,148 @@
+//! Groups claims into findings: the memory that one holder keeps for one reason.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::claims::Claim;
+use super::context::Context;
+use super::history::{sum_by_origin, total};
+use super::phases::Phase;
+use super::stacks::{Amount, SiteKey};
+use super::{Finding, Memory, StepKind, Steps, Verdict, advice, causes, naming, paths, recursion};
+use vramtrace_capture::{Holder, OriginId, Role};
+
+/// Findings past this many, of one verdict in one memory, are added up as one.
+const MAX_FINDINGS: usize = 100;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Keeper<'a> {
+    Library(&'static str),
+    Path(Holder, Option<Role>),
+    Owner(&'a str),
+    /// Memory that a walk looked for and could not reach.
+    Unreachable,
+    Site(SiteKey),
+}
+
+/// A verdict, and the device if it is not the host.
+type Class = (Verdict, Option<u8>);
+
+/// Each finding with the origins that it is the largest part of.
+pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<OriginId>)> {
+    let mut alike = FxHashMap::<(Class, Option<usize>), Vec<&Claim>>::default();
+    for claim in claims {
+        let space = context.capture.origin(claim.origin).space;
+        let class = (claim.verdict, (!space.kind.is_host()).then_some(space.device));
+        let phase = claim.growing.filter(|_| claim.verdict == Verdict::Leak).map(|growing| growing.phase);
+        alike.entry((class, phase)).or_default().push(claim);
+    }
+    let mut groups = FxHashMap::<(Class, Option<usize>, Keeper), Vec<&Claim>>::default();
+    for ((class, phase), claims) in alike {
+        let causes = if class.0 == Verdict::Leak { causes::causes(&claims) } else { FxHashMap::default() };
+        for claim in claims {
+            groups.entry((class, phase, keeper(context, claim, &causes))).or_default().push(claim);
+        }
+    }
+    let mut groups: Vec<_> = groups.into_iter().map(|((class, ..), claims)| (class, claims)).collect();
+    groups.sort_by_cached_key(|(class, claims)| {
+        let holder = claims[0].holding.and_then(|holding| holding.holder.as_ref());
+        (*class, Reverse(total(claims.iter().map(|claim| claim.amount.bytes))), claims[0].origin, holder)
+    });
+
+    let mut findings = Vec::new();
+    for alike in groups.chunk_by(|a, b| a.0 == b.0) {
+        let (shown, rest) = alike.split_at(alike.len().min(MAX_FINDINGS));
+        findings.extend(shown.iter().map(|(class, claims)| finding(context, *class, claims, true)));
+        if let Some((class, _)) = rest.first() {
+            let claims: Vec<_> = rest.iter().flat_map(|(_, claims)| claims).copied().collect();
+            let (mut finding, origins) = finding(context, *class, &claims, false);
+            finding.what = Some(super::words::counted(rest.len() as u64, "smaller finding"));
+            finding.is_remainder = true;
+            findings.push((finding, origins));
+        }
+    }
+    findings
+}
+
+fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, Holder>) -> Keeper<'a> {
+    let owner = context.capture.owner(context.capture.origin(claim.origin).owner);
+    let path = claim.holding.and_then(|holding| Some((holding.holder.as_ref()?, holding.role)));
+    let growing = claim.holding.filter(|_| claim.verdict == Verdict::Leak).and_then(paths::container);
+    if let Some(container) = growing.filter(|_| claim.library.is_none()).map(paths::shape) {
+        return Keeper::Path(causes.get(&container).cloned().unwrap_or(container), None);
+    }
+    match (claim.library, path, owner) {
+        (Some(library), ..) => Keeper::Library(library.name),
+        (_, Some((path, Some(role))), _) if !claim.verdict.is_alarm() => {
+            Keeper::Path(paths::variable(path), Some(role))
+        }
+        (_, Some((path, _)), _) => Keeper::Path(paths::shape(paths::outer_container(path)), None),
+        (_, None, Some(owner)) => Keeper::Owner(owner),
+        _ if claim.verdict == Verdict::Leak && claim.holding.is_some() => Keeper::Unreachable,
+        _ => Keeper::Site(context.stacks.key(claim.origin)),
+    }
+}
+
+fn finding(
+    context: &Context,
+    class: Class,
+    claims: &[&Claim],
+    has_one_holder: bool,
+) -> (Finding, Vec<OriginId>) {
+    let (verdict, device) = class;
+    let mut amount = Amount::default();
+    claims.iter().for_each(|claim| amount += claim.amount);
+    let mut finding = Finding {
+        verdict,
+        device,
+        memory: if device.is_some() { Memory::Device } else { Memory::Host },
+        bytes: amount.bytes,
+        blocks: amount.blocks,
+        sites: context.stacks.sites(sum_by_origin(claims.iter().map(|claim| (claim.origin, claim.amount)))),
+        timeline: timeline(context, claims),
+        ..Finding::default()
+    };
+    let growing = || claims.iter().filter_map(|claim| Some((claim.growing?, claim.part)));
+    if let Some((earliest, _)) = growing().min_by_key(|(growing, _)| growing.growth.since) {
+        let rate: f64 = growing().map(|(growing, part)| growing.growth.bytes_per_pass * part).sum();
+        let Phase { steps, stride, .. } = &context.phases[earliest.phase];
+        let rate = rate * *stride as f64;
+        finding.bytes_per_step = Some((rate.round() as u64).max(1));
+        finding.growing = Some(Steps {
+            count: steps.count.saturating_sub(earliest.growth.since / stride),
+            ..steps.clone()
+        });
+    }
+    let mut largest_first = claims.to_vec();
+    largest_first.sort_by_key(|claim| Reverse(claim.amount.bytes));
+    if has_one_holder {
+        naming::name_holder(context, &largest_first, &mut finding);
+        if verdict == Verdict::Leak && finding.growing.as_ref().is_some_and(|by| by.kind == StepKind::Events)
+        {
+            recursion::explain(context, &largest_first, &mut finding);
+        }
+    }
+    advice::advise(context, &largest_first, &mut finding);
+    let mut parts = FxHashMap::<OriginId, f64>::default();
+    claims.iter().for_each(|claim| *parts.entry(claim.origin).or_default() += claim.part);
+    (finding, parts.into_iter().filter(|&(_, part)| part >= 0.5).map(|(origin, _)| origin).collect())
+}
+
+fn timeline(context: &Context, claims: &[&Claim]) -> Vec<u64> {
+    let Some(phase) = context.phase() else { return Vec::new() };
+    // Differences, so that a level that lasts costs no more than one that does not.
+    let mut changes = vec![0.0; phase.history.samples.len() + 1];
+    for claim in claims {
+        phase.history.each_stretch(claim.origin, |range, level| {
+            changes[range.start] += level.bytes as f64 * claim.part;
+            changes[range.end] -= level.bytes as f64 * claim.part;
+        });
+    }
+    changes.pop();
+    let sums = changes.into_iter().scan(0.0, |sum: &mut f64, change| {
+        *sum += change;
+        Some(sum.round() as u64)
+    });
+    sums.collect()
+}

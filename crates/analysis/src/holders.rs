@@ -1,0 +1,194 @@
+//! Who holds an origin's blocks, from walks that each saw one moment in the middle of a step.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::history::{Levels, share, sum_by_origin, total};
+use super::paths;
+use super::stacks::Amount;
+use vramtrace_capture::{Capture, Holding, OriginId, Walk, WalkReason};
+
+/// A part of an origin's memory and, if a walk saw it, what the walk said of it.
+pub type Portion<'a> = (Option<&'a Holding>, Amount);
+
+/// What one walk said of one origin.
+struct Sighting<'a> {
+    walk: &'a Walk,
+    holdings: Vec<&'a Holding>,
+}
+
+impl Sighting<'_> {
+    fn bytes(&self, counts: impl Fn(&Holding) -> bool) -> u64 {
+        total(self.holdings.iter().filter(|holding| counts(holding)).map(|holding| holding.bytes))
+    }
+
+    fn is_of_exit(&self) -> bool {
+        self.walk.reason == WalkReason::Exit
+    }
+}
+
+pub struct Holders<'a> {
+    /// Oldest first.
+    sightings: FxHashMap<OriginId, Vec<Sighting<'a>>>,
+    /// The last walk before the program ended.
+    latest: Option<&'a Walk>,
+}
+
+/// What only unreachable cycles hold of one origin.
+pub struct Garbage<'a> {
+    pub holding: &'a Holding,
+    /// What the same walk found to be reachable.
+    pub reachable: Amount,
+}
+
+impl<'a> Holders<'a> {
+    pub fn new(capture: &'a Capture) -> Self {
+        let mut sightings = FxHashMap::<OriginId, Vec<Sighting>>::default();
+        for walk in &capture.walks {
+            for holding in &walk.holdings {
+                let seen = sightings.entry(holding.origin).or_default();
+                match seen.last_mut() {
+                    Some(last) if std::ptr::eq(last.walk, walk) => last.holdings.push(holding),
+                    _ => seen.push(Sighting { walk, holdings: vec![holding] }),
+                }
+            }
+        }
+        Self { sightings, latest: capture.walks.iter().rfind(|walk| walk.reason != WalkReason::Exit) }
+    }
+
+    fn of(&self, origin: OriginId) -> &[Sighting<'a>] {
+        self.sightings.get(&origin).map_or(&[], Vec::as_slice)
+    }
+
+    /// Garbage that is still there, or that keeps coming back. What `main()` drops as it returns is neither.
+    pub fn garbage(&self, origin: OriginId) -> Option<Garbage<'a>> {
+        let has_garbage = |seen: &&Sighting| seen.holdings.iter().any(|holding| holding.is_garbage());
+        let running: Vec<_> =
+            self.of(origin).iter().filter(|seen| !seen.is_of_exit()).filter(has_garbage).collect();
+        let last = running.last()?;
+        let is_still_there = self.latest.is_some_and(|latest| std::ptr::eq(latest, last.walk));
+        let mut amounts = running.iter().map(|seen| seen.bytes(|holding| holding.is_garbage()));
+        let first = amounts.next();
+        if !is_still_there && amounts.all(|bytes| Some(bytes) == first) && running.len() < 3 {
+            return None;
+        }
+        let holding = last
+            .holdings
+            .iter()
+            .filter(|holding| holding.is_garbage())
+            .max_by_key(|holding| holding.bytes)?;
+        let mut reachable = Amount::default();
+        last.holdings
+            .iter()
+            .filter(|holding| !holding.is_garbage())
+            .for_each(|holding| reachable += amount(holding));
+        Some(Garbage { holding, reachable })
+    }
+
+    /// Divides a growing origin among the holders that grew.
+    pub fn growing(&self, origin: OriginId, whole: Amount) -> Vec<Portion<'a>> {
+        let seen = self.of(origin);
+        // A partial walk may have missed the holder, but in a whole one "nobody" is an answer.
+        let counts = |seen: &Sighting, holding: &Holding| {
+            !holding.is_garbage() && (holding.holder.is_some() || seen.walk.partial.is_none())
+        };
+        let fullest = |at: &usize| seen[*at].bytes(|holding| counts(&seen[*at], holding));
+        let named = |at: &usize| seen[*at].bytes(|holding| holding.holder.is_some() && !holding.is_garbage());
+        // Locals are gone at exit, and their memory may only seem to have no holder.
+        let usable = |at: &usize| !seen[*at].is_of_exit() || named(at) >= fullest(at) / 2 || seen.len() == 1;
+        let Some(at) = (0..seen.len()).filter(usable).max_by_key(fullest) else { return vec![(None, whole)] };
+        // The most that each held at any earlier walk: a variable that is rebound may be empty at one.
+        let mut before = FxHashMap::<_, u64>::default();
+        for holding in seen[..at].iter().flat_map(|earlier| &earlier.holdings) {
+            let most = before.entry(&holding.holder).or_default();
+            *most = holding.bytes.max(*most);
+        }
+        let holdings = seen[at].holdings.iter().filter(|holding| counts(&seen[at], holding));
+        let mut gains: Vec<(&Holding, u64)> = holdings
+            .map(|&holding| {
+                (holding, holding.bytes.saturating_sub(*before.get(&holding.holder).unwrap_or(&0)))
+            })
+            .collect();
+        // A dictionary may gain a key each step, and a few keys are each a holder.
+        let container = |holding: &Holding| paths::container(holding).map(paths::shape);
+        let mut containers = FxHashMap::<_, [u64; 2]>::default();
+        for &(holding, gain) in &gains {
+            let sums = containers.entry(container(holding)).or_default();
+            *sums = [total([sums[0], gain]), total([sums[1], holding.bytes])];
+        }
+        gains.sort_by_cached_key(|&(holding, gain)| {
+            (Reverse((containers[&container(holding)], gain, holding.bytes)), holding.holder.is_none())
+        });
+        let leader = gains.first().map(|&(holding, _)| (container(holding), holding.blocks));
+        // The step's own variables hold a step's worth, and they may have been elsewhere at the last walk.
+        let most_blocks = leader.as_ref().map_or(0, |&(_, blocks)| blocks);
+        gains.retain(|&(holding, gain)| {
+            let was_there = before.contains_key(&holding.holder);
+            let keeps_many = holding.blocks > 1 && (was_there || holding.blocks > most_blocks / 2);
+            leader == Some((container(holding), holding.blocks))
+                || gain > 0 && keeps_many && holding.holder.is_some()
+        });
+        divide(whole, gains.into_iter().map(|(holding, _)| holding).collect())
+    }
+
+    /// Divides an origin's memory at some event among its holders, by the walk that saw it most like that.
+    pub fn at(&self, origin: OriginId, whole: Amount, event: u64) -> Vec<Portion<'a>> {
+        let seen = self.of(origin);
+        let is_named = |holding: &Holding| holding.holder.is_some() && !holding.is_garbage();
+        let likeness = |seen: &&Sighting| {
+            let named = seen.bytes(is_named);
+            (named == 0, named.abs_diff(whole.bytes) > whole.bytes / 16, seen.walk.event.abs_diff(event))
+        };
+        // Holders can change with no allocation between two walks, so a tie goes to the later.
+        let Some(best) = seen.iter().rev().min_by_key(likeness) else { return vec![(None, whole)] };
+        let mut holdings: Vec<_> =
+            best.holdings.iter().copied().filter(|holding| !holding.is_garbage()).collect();
+        if best.bytes(|holding| !holding.is_garbage()) > whole.bytes {
+            // The walk saw more than outlasts a step. What lasts is what other walks saw too.
+            let mut times = FxHashMap::<_, usize>::default();
+            seen.iter()
+                .flat_map(|seen| &seen.holdings)
+                .for_each(|h| *times.entry(&h.holder).or_default() += 1);
+            holdings.sort_by_key(|h| (h.holder.is_none(), Reverse(times[&h.holder]), Reverse(h.bytes)));
+            let mut taken = 0u64;
+            holdings.retain(|holding| {
+                let before = taken;
+                taken = taken.saturating_add(holding.bytes);
+                before < whole.bytes
+            });
+        }
+        divide(whole, holdings)
+    }
+}
+
+/// In proportion to what each was seen to hold. The portions add up to the whole exactly.
+fn divide(whole: Amount, holdings: Vec<&Holding>) -> Vec<Portion<'_>> {
+    let (mut left, mut seen) = (whole, Amount::default());
+    holdings.iter().for_each(|holding| seen += amount(holding));
+    let mut portions = Vec::new();
+    for holding in holdings.iter().skip(1) {
+        let bytes = share(whole.bytes, holding.bytes, seen.bytes).min(left.bytes);
+        let blocks = share(whole.blocks, holding.blocks, seen.blocks).min(left.blocks);
+        if bytes > 0 && blocks > 0 {
+            left = Amount { bytes: left.bytes - bytes, blocks: left.blocks - blocks };
+            portions.push((Some(*holding), Amount { bytes, blocks }));
+        }
+    }
+    portions.push((holdings.first().copied(), left));
+    portions
+}
+
+fn amount(holding: &Holding) -> Amount {
+    Amount { bytes: holding.bytes, blocks: holding.blocks }
+}
+
+/// What the program's globals still held when it ended, if a whole walk saw that.
+pub fn levels_at_exit(capture: &Capture) -> Option<Levels> {
+    let mut walks = capture.walks.iter();
+    walks.rfind(|walk| walk.reason == WalkReason::Exit && walk.partial.is_none()).map(levels_of_walk)
+}
+
+pub fn levels_of_walk(walk: &Walk) -> Levels {
+    sum_by_origin(walk.holdings.iter().map(|holding| (holding.origin, amount(holding))))
+}

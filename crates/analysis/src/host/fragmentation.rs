@@ -1,0 +1,63 @@
+//! Heap that was freed, but that malloc can neither reuse nor give back.
+
+use super::heap::gain;
+use super::resident::Readings;
+use super::sources::Sources;
+use crate::context::Context;
+use crate::history::{share, total};
+use crate::stacks::Amount;
+use crate::{Finding, HostReport, Memory, Verdict};
+use vramtrace_capture::Kind;
+
+/// Free heap that stays level is the next step's memory, so only growth counts.
+pub fn finding(context: &Context, readings: &Readings, host: &HostReport) -> Option<Finding> {
+    readings.lasting_growth(|reading| reading.kept)?;
+    readings.lasting_growth(|reading| reading.anonymous())?;
+    let (phase, kept) = (context.phase()?, host.split.as_ref()?.kept_by_malloc);
+
+    // Which survivor lies beside which hole is not known, so the holes are shared out by size.
+    let sources = Sources::new(context.capture);
+    let survivors = phase.history.risen().into_iter().map(|(origin, _)| origin).filter(|&origin| {
+        matches!(context.capture.origin(origin).space.kind, Kind::Heap | Kind::HostTensor)
+            && gain(&phase.history, origin) > 0
+            && !sources.is_import(origin)
+    });
+    let survivors: Vec<_> = survivors.map(|origin| (origin, phase.history.last(origin))).collect();
+    let all = Some(total(survivors.iter().map(|(_, level)| level.bytes))).filter(|&bytes| bytes > 0)?;
+    let blocks = total(survivors.iter().map(|(_, level)| level.blocks));
+    let pinned = |(origin, level): (_, Amount)| {
+        (origin, Amount { bytes: share(kept.bytes, level.bytes, all), ..level })
+    };
+    let mut sites = context.stacks.sites(survivors.into_iter().map(pinned));
+    sites[0].bytes += kept.bytes.saturating_sub(total(sites.iter().map(|site| site.bytes)));
+
+    Some(Finding {
+        verdict: Verdict::Fragmentation,
+        memory: Memory::Host,
+        bytes: kept.bytes,
+        blocks,
+        bytes_per_step: kept.bytes_per_step.and_then(|rate| rate.try_into().ok()),
+        growing: Some(phase.steps.clone()),
+        advice: advice(context),
+        sites,
+        ..Finding::default()
+    })
+}
+
+fn advice(context: &Context) -> String {
+    const CAUSE: &str =
+        "small blocks that outlive each step lie between large ones that were freed; stop keeping them";
+    let facts = &context.capture.process.facts;
+    let remedy = match facts.get("malloc").map_or("", String::as_str) {
+        "glibc" if facts.contains_key("MALLOC_MMAP_THRESHOLD_") => {
+            "set MALLOC_MMAP_THRESHOLD_ below the size of each step's temporaries"
+        }
+        "glibc" => {
+            "run with MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system as they are freed"
+        }
+        name if name.contains("jemalloc") => "run with MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0",
+        name if name.contains("tcmalloc") => "run with TCMALLOC_RELEASE_RATE=10",
+        _ => "have this malloc release its free pages",
+    };
+    format!("{CAUSE}, or {remedy}{}", if context.is_python { ". gc.collect() will not help" } else { "" })
+}

@@ -1,0 +1,84 @@
+//! What makes a report less than complete, and how to get a better one.
+
+use super::context::Context;
+use super::history::total;
+use super::stairs::Stairs;
+use super::trend::MIN_RISES;
+use super::words::{counted, size};
+use super::{ProcessReport, Site, is_users_file, paths};
+use vramtrace_capture::{Ending, Way, file_name};
+
+pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
+    let capture = context.capture;
+    let mut notes = capture.process.warnings.clone();
+    if capture.truncated {
+        notes.push("the capture is truncated: this is what it still holds".into());
+    }
+    if capture.process.ending == Ending::Cut && capture.process.way != Way::Snapshot {
+        notes.push("the process ended without running its exit handlers, as when it is killed".into());
+    }
+    let changed = capture.process.sources.iter().filter(|file| file.is_changed);
+    for file in changed.filter(|file| is_users_file(&file.path, &capture.process.user_packages)).take(3) {
+        notes.push(format!(
+            "{} was changed after the program started, so some of its lines are not quoted",
+            file_name(&file.path)
+        ));
+    }
+    let dropped = capture.dropped;
+    for (count, noun, outcome) in [
+        (dropped.blocks, "allocation", "went unrecorded, so figures are too low"),
+        (dropped.stacks, "stack", "went unrecorded, so some memory has no site"),
+        (dropped.owners, "owner label", "went unrecorded"),
+        (dropped.incidents, "more error", "went unrecorded"),
+    ] {
+        if count > 0 {
+            notes.push(format!("at the ledger's limit, {} {outcome}", counted(count, noun)));
+        }
+    }
+    if let Some(cause) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
+        notes.push(format!("holders are partial: {cause}"));
+    }
+    let telling = report.findings.iter().filter(|finding| finding.verdict.is_alarm());
+    if let Some(module) = telling.flat_map(|finding| finding.sites.first()).find_map(without_lines) {
+        notes.push(format!(
+            "{} has no line tables, or was rebuilt since the run; for files and lines, build it with -g (C, C++) \
+             or debug = \"line-tables-only\" in its Cargo profile, and do not strip it",
+            file_name(module)
+        ));
+    }
+    notes
+}
+
+/// Names the largest of what may be a leak, had the run been longer.
+pub fn doubt(context: &Context) -> Option<String> {
+    let level = |stairs: &Stairs| context.phases[stairs.phase].history.last(stairs.origin);
+    let doubtful = || context.doubtful.iter().filter(|stairs| context.libraries.of(stairs.origin).is_none());
+    let largest = doubtful().max_by_key(|stairs| level(stairs).bytes)?;
+    let alike = doubtful().filter(|stairs| {
+        stairs.phase == largest.phase
+            && context.stacks.key(stairs.origin) == context.stacks.key(largest.origin)
+    });
+    let call = context.stacks.call(largest.origin)?;
+    let portions = context.holders.growing(largest.origin, level(largest));
+    let held: Vec<_> =
+        portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_ref()).collect();
+    let holder = paths::fold(&held);
+    Some(format!(
+        "{} from {}:{}{} rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for \
+         longer",
+        size(total(alike.map(|stairs| level(stairs).bytes))),
+        file_name(call.file.as_deref()?),
+        call.line?,
+        holder.map(|holder| format!(", held by {holder},")).unwrap_or_default(),
+        largest.rises,
+    ))
+}
+
+/// The native module that a site is in, if it gave no line.
+fn without_lines(site: &Site) -> Option<&str> {
+    if site.line.is_some() {
+        return None;
+    }
+    let function = site.function.as_deref()?;
+    site.stack.iter().find(|frame| function.ends_with(&frame.function))?.module.as_deref()
+}

@@ -1,0 +1,96 @@
+//! The analysis of one capture, in order.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::context::Context;
+use super::devices::{self, Map};
+use super::phases::Phase;
+use super::{Finding, Point, ProcessReport, claims, findings, host, incidents, notes, parameters};
+use vramtrace_capture::{Capture, Incident};
+
+/// One capture's part of a report. Give the parts to [`merge`](super::merge).
+pub fn analyse_process(capture: &Capture) -> ProcessReport {
+    let context = Context::new(capture);
+    let mut report = outline(&context);
+    let mut claims = claims::claims(&context);
+    host::revise(&context, &mut claims);
+    let (found, mut origins): (Vec<_>, Vec<_>) = findings::findings(&context, &claims).into_iter().unzip();
+    report.findings = found;
+
+    let maps: Vec<_> =
+        devices::indices(capture).into_iter().map(|index| (index, Map::new(&context, index))).collect();
+    for (index, map) in &maps {
+        let (device, fragmentation) = devices::account(&context, *index, map);
+        report.devices.push(device);
+        report.findings.extend(fragmentation);
+    }
+    host::extend(&context, &mut report);
+
+    origins.resize(report.findings.len(), Vec::new());
+    let mut found: Vec<_> = std::mem::take(&mut report.findings).into_iter().zip(origins).collect();
+    found.sort_by_key(|(finding, _)| order(finding));
+    let mut finding_of = FxHashMap::default();
+    for (index, (finding, origins)) in found.into_iter().enumerate() {
+        finding_of.extend(origins.into_iter().map(|origin| (origin, index)));
+        report.findings.push(finding);
+    }
+    for (device, (_, map)) in report.devices.iter_mut().zip(&maps) {
+        device.segments = map.segments(|origin| finding_of.get(&origin).copied());
+    }
+
+    for incident in &capture.incidents {
+        match incident {
+            Incident::OutOfMemory(incident) => {
+                report.out_of_memory.extend(incidents::out_of_memory(&context, incident))
+            }
+            Incident::Misuse(misuse) => report.misuse.push(incidents::misuse(&context, misuse)),
+        }
+    }
+    report.parameters = parameters::costs(&context);
+    report.now = super::now::now(&context, &report);
+    let mut notes = notes::notes(&context, &report);
+    let doubt = notes::doubt(&context);
+    report.is_in_doubt = doubt.is_some();
+    notes.extend(doubt);
+    report.notes.splice(0..0, notes);
+    super::devices::judge_fit(&mut report);
+    report
+}
+
+/// Alarms, fragmentation, and then the rest, each by size.
+pub fn order(finding: &Finding) -> impl Ord + use<> {
+    let tier = if finding.verdict.is_alarm() {
+        0
+    } else {
+        1 + u8::from(finding.verdict != super::Verdict::Fragmentation)
+    };
+    (tier, finding.is_remainder, Reverse(finding.bytes))
+}
+
+fn outline(context: &Context) -> ProcessReport {
+    let process = &context.capture.process;
+    let stride = context.phase().map_or(1, |phase| phase.stride);
+    let samples = context.phase().map_or(&[][..], |phase| phase.history.samples);
+    ProcessReport {
+        pid: process.pid,
+        rank: process.rank,
+        host: process.host.clone(),
+        command: process.command.clone(),
+        directory: process.directory.clone(),
+        start_ticks: process.start_ticks,
+        way: process.way,
+        ending: process.ending,
+        simulated: process.simulated,
+        millis: process.millis,
+        facts: process.facts.clone(),
+        steps: context.phase().map(|phase| phase.steps.clone()),
+        judged: context.phases.iter().any(Phase::can_be_judged),
+        timeline: samples
+            .iter()
+            .map(|s| Point { step: s.pass / stride, event: s.event, millis: s.millis })
+            .collect(),
+        ..ProcessReport::default()
+    }
+}

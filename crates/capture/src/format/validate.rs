@@ -1,0 +1,126 @@
+//! Checks a capture that came from outside, so that its readers can index and add without fear.
+
+use super::Problem;
+use crate::{
+    Block, Capture, ChainId, Clock, Device, Frame, FrameId, Incident, Level, Origin, OriginId, OwnerId,
+    Place, Sample, Series, Usage,
+};
+
+/// No address space is larger, and sums of this many bytes do not overflow.
+const MAX_BYTES: u64 = 1 << 57;
+/// For counts of events, passes and milliseconds.
+const MAX_COUNT: u64 = 1 << 56;
+const MAX_SERIES: usize = 32;
+const MAX_SAMPLES: usize = 512;
+
+pub fn validate(capture: &mut Capture) -> Result<(), Problem> {
+    capture.usage.resize(capture.origins.len(), Usage::default());
+    let checks = [
+        (tables_are_sound(capture), "a stack refers to a frame that it does not hold"),
+        (blocks_are_sound(capture), "a block has no stack, or an impossible size"),
+        (history_is_sound(capture), "its history is out of order, too long, or refers to no stack"),
+        (extras_are_sound(capture), "a holder or an incident refers to no stack"),
+    ];
+    checks.iter().find(|(sound, _)| !sound).map_or(Ok(()), |(_, problem)| Err(Problem::Damaged(problem)))
+}
+
+fn has_origin(capture: &Capture, origin: OriginId) -> bool {
+    (origin.0 as usize) < capture.origins.len()
+}
+
+fn has_frames(capture: &Capture, frames: &[FrameId]) -> bool {
+    frames.iter().all(|id| (id.0 as usize) < capture.frames.len())
+}
+
+fn sum_is_sound(mut sizes: impl Iterator<Item = u64>) -> bool {
+    sizes.try_fold(0, u64::checked_add).is_some_and(|sum| sum <= MAX_BYTES)
+}
+
+fn levels_are_sound(capture: &Capture, levels: &[Level]) -> bool {
+    levels.iter().all(|level| has_origin(capture, level.origin))
+        && levels.is_sorted_by(|a, b| a.origin < b.origin)
+        && sum_is_sound(levels.iter().flat_map(|level| [level.bytes, level.blocks]))
+}
+
+fn tables_are_sound(capture: &Capture) -> bool {
+    let has_module = |frame: &Frame| match frame.place {
+        Place::Native { module, .. } => (module.0 as usize) < capture.modules.len(),
+        Place::Python { .. } | Place::Named => true,
+    };
+    capture.frames.iter().all(has_module)
+        && capture.chains.iter().all(|chain| has_frames(capture, &chain.frames))
+        && capture.origins.iter().all(|origin| origin_is_sound(capture, origin))
+}
+
+fn origin_is_sound(capture: &Capture, origin: &Origin) -> bool {
+    let has_chain = |chain: ChainId| (chain.0 as usize) < capture.chains.len();
+    let has_owner = |owner: OwnerId| (owner.0 as usize) < capture.owners.len();
+    has_chain(origin.native)
+        && has_chain(origin.python)
+        && has_owner(origin.owner)
+        && origin.backward.is_none_or(|backward| {
+            has_chain(backward.forward) && has_chain(backward.caller) && has_owner(backward.operator)
+        })
+}
+
+fn blocks_are_sound(capture: &Capture) -> bool {
+    let sound = |blocks: &[Block]| {
+        sum_is_sound(blocks.iter().map(|block| block.size))
+            && blocks.iter().all(|block| {
+                has_origin(capture, block.origin) && block.address.checked_add(block.size).is_some()
+            })
+    };
+    sound(&capture.blocks)
+        && capture.layout.as_ref().is_none_or(|layout| sound(&layout.blocks))
+        && sum_is_sound(capture.events.iter().map(|event| event.size))
+        && capture
+            .events
+            .iter()
+            .all(|event| has_origin(capture, event.origin) && event.address.checked_add(event.size).is_some())
+}
+
+fn history_is_sound(capture: &Capture) -> bool {
+    let process = &capture.process;
+    process.events.max(process.millis).max(process.began_unix_millis) <= MAX_COUNT
+        && sum_is_sound(capture.usage.iter().map(|usage| usage.allocations))
+        && sum_is_sound(capture.gauges.iter().map(|gauge| gauge.1))
+        && capture.series.len() <= MAX_SERIES
+        && capture.series.iter().all(|series| series_is_sound(capture, series))
+        && capture.marks.iter().all(|mark| levels_are_sound(capture, &mark.moment.levels))
+        && capture.devices.iter().all(|device| device_is_sound(capture, device))
+}
+
+fn series_is_sound(capture: &Capture, series: &Series) -> bool {
+    let path = if let Clock::Loop { path } = &series.clock { path.as_slice() } else { &[] };
+    let is_sound = |sample: &Sample| {
+        (series.began..=MAX_COUNT).contains(&sample.event)
+            && sample.pass.max(sample.millis) <= MAX_COUNT
+            && levels_are_sound(capture, &sample.changes)
+            && sum_is_sound(sample.gauges.iter().map(|gauge| gauge.1))
+    };
+    has_frames(capture, path)
+        && series.samples.len() <= MAX_SAMPLES
+        && series.samples.is_sorted_by(|a, b| a.pass < b.pass && a.event <= b.event)
+        && series.samples.iter().all(is_sound)
+}
+
+fn device_is_sound(capture: &Capture, device: &Device) -> bool {
+    let sizes = [device.total_bytes, device.other_bytes].into_iter().flatten();
+    levels_are_sound(capture, &device.peak.levels)
+        && sum_is_sound(sizes.chain([device.peak_live_bytes, device.peak_reserved_bytes]))
+}
+
+fn extras_are_sound(capture: &Capture) -> bool {
+    capture.walks.iter().all(|walk| {
+        walk.holdings.iter().all(|holding| has_origin(capture, holding.origin))
+            && walk.pages.as_ref().is_none_or(|pages| levels_are_sound(capture, pages))
+            && sum_is_sound(walk.holdings.iter().flat_map(|holding| [holding.bytes, holding.blocks]))
+    }) && capture.incidents.iter().all(|incident| match incident {
+        Incident::OutOfMemory(oom) => {
+            has_origin(capture, oom.origin) && levels_are_sound(capture, &oom.moment.levels)
+        }
+        Incident::Misuse(misuse) => {
+            has_origin(capture, misuse.allocated) && has_origin(capture, misuse.freed)
+        }
+    })
+}

@@ -1,0 +1,99 @@
+//! From a snapshot's stacks, in which Python and native frames are mixed, to origins.
+
+use rustc_hash::FxHashMap;
+
+use super::snapshot::{Frame, Snapshot};
+use vramtrace::ledger::{Capture, Replay};
+use vramtrace_capture::{Backward, FrameId, OriginId, OwnerId, Place, Space, file_name};
+
+const MAX_DEPTH: usize = 512;
+const NATIVE_EXTENSIONS: [&str; 14] =
+    ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "hxx", "inl", "tcc", "rs", "S", "so"];
+
+pub struct Origins<'a> {
+    snapshot: &'a Snapshot,
+    /// By the snapshot's frame: its id, and whether it is Python's.
+    frames: Vec<(FrameId, bool)>,
+    known: FxHashMap<(Space, u32), OriginId>,
+}
+
+impl<'a> Origins<'a> {
+    pub fn new(snapshot: &'a Snapshot, replay: &mut Replay) -> Self {
+        let frames = snapshot.frames.iter().map(|frame| {
+            let is_python = is_python(frame);
+            let place = if is_python { Place::Python { instruction: frame.line } } else { Place::Named };
+            // With no line, a native frame's file is only a name from the symbol table.
+            let file = if &*frame.file == "??" || (frame.line == 0 && !is_python) { "" } else { &frame.file };
+            (replay.frame(place, &frame.function, file, frame.line), is_python)
+        });
+        Self { snapshot, frames: frames.collect(), known: FxHashMap::default() }
+    }
+
+    pub fn of(&mut self, replay: &mut Replay, space: Space, stack: u32) -> OriginId {
+        *self.known.entry((space, stack)).or_insert_with(|| {
+            let stack = self.snapshot.stacks[stack as usize].iter().map(|&index| index as usize);
+            let stack = stack.skip_while(|&index| is_recorder(&self.snapshot.frames[index]));
+            let frames = stack.map(|index| self.frames[index]).take(MAX_DEPTH);
+            // Further out than the first Python frame, native frames are the interpreter's.
+            let native: Vec<_> =
+                frames.clone().take_while(|(_, is_python)| !is_python).map(|it| it.0).collect();
+            let python: Vec<_> = frames.filter(|(_, is_python)| *is_python).map(|it| it.0).collect();
+            replay.origin(space, &native, &python, "")
+        })
+    }
+}
+
+/// Backward runs on a thread with no Python frames, but its native ones name the autograd node.
+pub fn name_backward_operators(capture: &mut Capture) {
+    let mut operators = FxHashMap::<String, OwnerId>::default();
+    for index in 0..capture.origins.len() {
+        let calls = capture.frames_of(capture.origins[index].native).flat_map(|frame| &frame.calls);
+        let mut nodes =
+            calls.filter_map(|call| call.function.strip_prefix("torch::autograd::")?.split_once("::apply("));
+        let Some(name) = nodes.next().map(|(node, _)| node.trim_start_matches("generated::").to_owned())
+        else {
+            continue;
+        };
+        drop(nodes);
+        let operator = *operators.entry(name).or_insert_with_key(|name| {
+            capture.owners.push(name.clone());
+            OwnerId(capture.owners.len() as u32 - 1)
+        });
+        capture.origins[index].backward = Some(Backward { operator, ..Backward::default() });
+    }
+}
+
+/// A script need not end in `.py`, and a notebook's cell has no file at all.
+fn is_python(frame: &Frame) -> bool {
+    let name = file_name(&frame.file);
+    let looks_native = name.split('.').skip(1).any(|extension| NATIVE_EXTENSIONS.contains(&extension))
+        || matches!(name, "" | "??")
+        || frame.line == 0
+        || frame.function.contains("::")
+        || frame.file.contains("/include/");
+    name.ends_with(".py") || !looks_native
+}
+
+/// PyTorch's own code for taking the stack.
+fn is_recorder(frame: &Frame) -> bool {
+    ["torch::unwind::", "torch::CapturedTraceback::", "torch::cuda::(anonymous namespace)::gather"]
+        .iter()
+        .any(|start| frame.function.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn python_frames_are_told_from_native_ones() {
+        let check = |(file, function, line): (&str, &str, u32)| {
+            is_python(&Frame { file: file.into(), function: function.into(), line })
+        };
+        let python =
+            [(r"C:\work\a.c.py", "f", 3), ("<ipython-input-2>", "<module>", 1), ("bin/train", "main", 9)];
+        let native =
+            [("??", "_start", 0), ("Objects/call.c", "_PyObject_Call", 290), ("libc.so.6", "clone", 1)];
+        assert_eq!((python.map(check), native.map(check)), ([true; 3], [false; 3]));
+    }
+}

@@ -1,0 +1,145 @@
+//! One device's segments, blocks and trace, made to agree with each other.
+//!
+//! PyTorch's viewer plays the trace backwards from the final state, and throws if a block is ever outside
+//! every segment. So the trace is played the same way here, and begins after the last event that does not fit.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::ranges::{Ranges, span};
+use vramtrace_capture::Capture;
+use vramtrace_capture::{Action, Block, Event, Kind, OriginId};
+
+pub struct DeviceState {
+    pub segments: Vec<Segment>,
+    /// Oldest first, with the name of each action.
+    pub trace: Vec<(&'static str, Event)>,
+}
+
+pub struct Segment {
+    pub range: Range<u64>,
+    pub is_expandable: bool,
+    pub blocks: Vec<Block>,
+}
+
+pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
+    // Pages that are not mapped have no address, and a snapshot has no place for them.
+    let kind_here = |origin: OriginId, address: u64| {
+        let space = capture.origin(origin).space;
+        let is_device = space.kind.is_live_on_device() || space.kind.is_pages();
+        (origin != OriginId::NONE && is_device && address != 0 && space.device == device)
+            .then_some(space.kind)
+    };
+    let (blocks, last_event) = capture
+        .before_teardown()
+        .map_or((&capture.blocks, u64::MAX), |layout| (&layout.blocks, layout.event));
+    let blocks = blocks.iter().filter_map(|block| Some((kind_here(block.origin, block.address)?, block)));
+    let (pages, live): (Vec<_>, Vec<_>) = blocks.partition(|(kind, _)| kind.is_pages());
+
+    let mut state = State::default();
+    let mut pieces = Ranges::default();
+    pages.iter().for_each(|(_, block)| pieces.insert(span(block.address, block.size)));
+    state.framework_expands = live.iter().any(|(kind, block)| {
+        let range = span(block.address, block.size);
+        *kind == Kind::Tensor && pieces.overlaps(&range) && pieces.around(&range).is_none()
+    });
+    for (kind, block) in pages {
+        state.add_pages(kind, span(block.address, block.size));
+    }
+    let live =
+        live.into_iter().filter(|(_, block)| state.add_block(span(block.address, block.size)).is_some());
+    let live: BTreeMap<_, _> = live.map(|(_, block)| (block.address, *block)).collect();
+    let segments = state.segments.iter().map(|range| Segment {
+        is_expandable: state.expandable.overlaps(&range),
+        blocks: live.range(range.clone()).map(|(_, block)| *block).collect(),
+        range,
+    });
+    let segments = segments.collect();
+
+    let mut trace = Vec::new();
+    for event in capture.events.iter().rev().filter(|event| event.event <= last_event && event.size > 0) {
+        let Some(kind) = kind_here(event.origin, event.address) else { continue };
+        let Some(actions) = state.undo(kind, event) else { break };
+        trace.extend(actions.iter().rev().map(|&action| (action, *event)));
+    }
+    trace.reverse();
+    DeviceState { segments, trace }
+}
+
+#[derive(Default)]
+struct State {
+    segments: Ranges,
+    expandable: Ranges,
+    /// The segments that stand for one block each, which lay in no pages.
+    lone: Ranges,
+    blocks: Ranges,
+    /// Its pages are pieces of larger segments, as with `expandable_segments`.
+    framework_expands: bool,
+}
+
+impl State {
+    fn expands(&self, kind: Kind) -> bool {
+        kind == Kind::PoolPages || self.framework_expands
+    }
+
+    fn add_pages(&mut self, kind: Kind, range: Range<u64>) -> Option<()> {
+        if self.segments.overlaps(&range) {
+            return None;
+        }
+        if self.expands(kind) {
+            self.expandable.join(range.clone());
+            self.segments.insert(self.expandable.around(&range)?);
+        } else {
+            self.segments.insert(range);
+        }
+        Some(())
+    }
+
+    /// Whether it needed a segment of its own.
+    fn add_block(&mut self, range: Range<u64>) -> Option<bool> {
+        let is_lone = !self.segments.overlaps(&range);
+        if range.is_empty()
+            || self.blocks.overlaps(&range)
+            || !(is_lone || self.segments.around(&range).is_some())
+        {
+            return None;
+        }
+        if is_lone {
+            self.segments.insert(range.clone());
+            self.lone.insert(range.clone());
+        }
+        self.blocks.insert(range);
+        Some(is_lone)
+    }
+
+    /// Takes the state back to before the event, and gives the snapshot's actions for it.
+    fn undo(&mut self, kind: Kind, event: &Event) -> Option<&'static [&'static str]> {
+        let range = span(event.address, event.size);
+        Some(match (event.action, kind.is_pages()) {
+            (Action::Free, true) => {
+                self.add_pages(kind, range)?;
+                if self.expands(kind) { &["segment_unmap"] } else { &["segment_free"] }
+            }
+            (Action::Allocate, true) => {
+                let segment = self.segments.around(&range).filter(|_| !self.blocks.overlaps(&range))?;
+                (self.expands(kind) || segment == range).then(|| self.segments.remove(&range))?;
+                self.expandable.remove(&range);
+                if self.expands(kind) { &["segment_map"] } else { &["segment_alloc"] }
+            }
+            (Action::Free, false) if self.add_block(range.clone())? => {
+                &["free_requested", "free_completed", "segment_free"]
+            }
+            (Action::Free, false) => &["free_requested", "free_completed"],
+            (Action::Allocate, false) => {
+                self.blocks.around(&range).filter(|block| *block == range)?;
+                self.blocks.remove(&range);
+                if self.lone.remove(&range).is_empty() {
+                    &["alloc"]
+                } else {
+                    self.segments.remove(&range);
+                    &["segment_alloc", "alloc"]
+                }
+            }
+        })
+    }
+}
