@@ -4,6 +4,7 @@
 #include <Python.h>
 #include <frameobject.h>
 #include <stddef.h>
+#include <pycore_context.h>
 #if PY_MINOR_VERSION >= 14
 #include <pycore_interpframe_structs.h>
 #endif
@@ -85,6 +86,12 @@ int main(void) {
     FIELD(thread_handled, PyThreadState, exc_info);
     FIELD(handled_value, _PyErr_StackItem, exc_value);
     FIELD(handled_previous, _PyErr_StackItem, previous_item);
+    FIELD(thread_context, PyThreadState, context);
+    FIELD(thread_context_switches, PyThreadState, context_ver);
+    FIELD(context_variables, PyContext, ctx_vars);
+    FIELD(bytes_data, PyBytesObject, ob_sval);
+    FIELD(type_flags, PyTypeObject, tp_flags);
+    FIELD(type_traverse, PyTypeObject, tp_traverse);
     FIELD(type_name, PyTypeObject, tp_name);
     FIELD(type_dict_offset, PyTypeObject, tp_dictoffset);
     FIELD(code_file, PyCodeObject, co_filename);

@@ -26,8 +26,8 @@
 //! cudarc 0.19's types are part of the interface.
 
 pub use allocator::api::{
-    Allocator, Buffer, Diff, Error, Mark, Report, Result, Scope, Statistics, View, ViewMut, assert_no_leaks,
-    dump, enable_guard, mark, report, scope, step,
+    Allocator, Buffer, Diff, Error, InScope, Mark, Report, Result, Scope, Scoped, Statistics, View, ViewMut,
+    assert_no_leaks, dump, enable_guard, mark, report, scope, step,
 };
 /// The cudarc that [`Buffer`] works with.
 pub use cudarc;
@@ -46,4 +46,8 @@ pub mod options;
 #[doc(hidden)]
 pub mod pool;
 #[doc(hidden)]
+pub mod pytorch;
+#[doc(hidden)]
 pub mod stack;
+#[doc(hidden)]
+pub mod stderr;

@@ -1,7 +1,6 @@
 //! The `VRAMTRACE_*` variables that the shim and the library read.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -61,20 +60,26 @@ impl Options {
         (options, reader.bad)
     }
 
-    /// This process's options. A guest may not stop the program, so a bad value is only reported, once.
+    /// This process's options.
+    #[inline]
     pub fn get() -> &'static Self {
-        static OPTIONS: OnceLock<Options> = OnceLock::new();
-        OPTIONS.get_or_init(|| {
-            let (mut options, bad) = Self::parse(|name| std::env::var_os(name));
-            // The file is read at exit, when the program may be in another folder.
-            options.suppressions =
-                options.suppressions.map(|path| std::path::absolute(&path).unwrap_or(path));
-            for value in bad {
-                say(format_args!("{value}; using the default"));
-            }
-            options
-        })
+        &from_environment().0
     }
+
+    /// The variables that [`get`](Self::get) could not use.
+    pub fn bad_values() -> &'static [BadValue] {
+        &from_environment().1
+    }
+}
+
+fn from_environment() -> &'static (Options, Vec<BadValue>) {
+    static READ: OnceLock<(Options, Vec<BadValue>)> = OnceLock::new();
+    READ.get_or_init(|| {
+        let (mut options, bad) = Options::parse(|name| std::env::var_os(name));
+        // The file is read at exit, when the program may be in another folder.
+        options.suppressions = options.suppressions.map(|path| std::path::absolute(&path).unwrap_or(path));
+        (options, bad)
+    })
 }
 
 struct Reader<'a> {
@@ -94,43 +99,6 @@ impl Reader<'_> {
             self.bad.push(BadValue { name, value, problem });
             default
         })
-    }
-}
-
-/// The variables to set so that PyTorch asks the driver for each tensor, with the user's other settings kept.
-pub fn pytorch_variables_to_serve(
-    variable: impl Fn(&str) -> Option<OsString>,
-) -> Vec<(&'static str, String)> {
-    // Every PyTorch reads the older name, and those that know both prefer it.
-    const OLDER: &str = "PYTORCH_CUDA_ALLOC_CONF";
-    const NEWER: &str = "PYTORCH_ALLOC_CONF";
-    let [older, newer] = [OLDER, NEWER].map(|name| variable(name).filter(|value| !value.is_empty()));
-    let served = |settings: &OsString| with_async_backend(&settings.to_string_lossy());
-    let mut variables = vec![(OLDER, served(&older.or(newer.clone()).unwrap_or_default()))];
-    variables.extend(newer.map(|newer| (NEWER, served(&newer))));
-    variables
-}
-
-fn with_async_backend(settings: &str) -> String {
-    let is_kept = |setting: &&str| !matches!(setting.split(':').next().map(str::trim), Some("backend" | ""));
-    settings.split(',').filter(is_kept).chain(["backend:cudaMallocAsync"]).collect::<Vec<_>>().join(",")
-}
-
-/// Prints one line to standard error. Unlike `eprintln!` it takes no lock and cannot panic.
-pub fn say(message: impl std::fmt::Display) {
-    write_to_stderr(&format!("vramtrace: {message}\n"));
-}
-
-pub fn write_to_stderr(text: &str) {
-    let mut rest = text.as_bytes();
-    while !rest.is_empty() {
-        // SAFETY: the pointer and length are those of a live slice.
-        let written = unsafe { libc::write(libc::STDERR_FILENO, rest.as_ptr().cast(), rest.len()) };
-        if written > 0 {
-            rest = &rest[written as usize..];
-        } else if written == 0 || io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
-            return;
-        }
     }
 }
 
@@ -174,12 +142,6 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     if bytes < u64::MAX as f64 { Ok(bytes.round() as u64) } else { Err(too_large()) }
 }
 
-/// Without its cache PyTorch reports no tensors, and each driver allocation is one. It ignores values other than 0
-/// and 1.
-pub fn pytorch_caches() -> bool {
-    std::env::var_os("PYTORCH_NO_CUDA_MEMORY_CACHING").is_none_or(|value| value != "1")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -192,15 +154,6 @@ mod tests {
         for text in ["", "G", "-1", "2 parsecs", "1.2.3", "99999999999T", "1e3"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn serving_replaces_only_the_backend() {
-        assert_eq!(with_async_backend(""), "backend:cudaMallocAsync");
-        assert_eq!(
-            with_async_backend("roundup_power2_divisions:[256:1,>:4], backend : native,pinned_num:8"),
-            "roundup_power2_divisions:[256:1,>:4],pinned_num:8,backend:cudaMallocAsync"
-        );
     }
 
     #[test]

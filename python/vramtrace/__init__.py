@@ -6,16 +6,11 @@ Nothing here is needed to use `vramtrace run`, and nothing here does any harm wi
 Later releases keep the names in `__all__`. Any other name may change.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 from . import _report, _shim
 from ._report import Report
+from ._scope import scope
 
 __all__ = ["Report", "is_active", "mark", "report", "scope", "step"]
-
-_scope = ContextVar("vramtrace.scope", default="")
 
 
 def is_active() -> bool:
@@ -38,28 +33,6 @@ def mark(name: str) -> None:
     encoded = _shim.encode(name)
     if shim := _shim.connect():
         shim.mark(encoded)
-
-
-@contextmanager
-def scope(label: str) -> Iterator[None]:
-    """Labels what this thread allocates inside a `with` block or a decorated function.
-
-    Scopes nest: `eval` inside `epoch` is `epoch/eval`.
-    """
-    outer = _scope.get()
-    path = f"{outer}/{label}" if outer else label
-    _enter(path)
-    try:
-        yield
-    finally:
-        _enter(outer)
-
-
-def _enter(path: str) -> None:
-    encoded = _shim.encode(path)
-    _scope.set(path)
-    if shim := _shim.connect():
-        shim.scope(encoded)
 
 
 def report() -> Report:

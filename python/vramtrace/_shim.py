@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-_VERSION = 1
+_VERSION = 2
 
 
 class Shim:
@@ -18,7 +18,7 @@ class Shim:
         event, text, address = ctypes.c_uint64, ctypes.c_char_p, ctypes.c_void_p
         self.is_recording: Callable[[], bool] = function("is_recording", ctypes.c_bool)
         self.step: Callable[[], None] = function("step", None)
-        self.scope: Callable[[bytes], None] = function("scope", None, text)
+        self.scope: Callable[[bytes, int], None] = function("scope", None, text, address)
         self.mark: Callable[[bytes], None] = function("mark", None, text)
         self.now: Callable[[], int] = function("now", event)
         self.still_live: Callable[[int, int], int] = function("still_live", ctypes.c_uint64, event, event)

@@ -14,6 +14,8 @@ mod x86_64;
 
 use crate::allocator::engine::Engine;
 use crate::allocator::record;
+use crate::cuda::loader;
+use crate::cuda::objects::Object;
 pub use vramtrace_capture::Way;
 
 /// Serves and records this program's CUDA allocations, as `#[global_allocator]` does for the heap.
@@ -91,6 +93,15 @@ macro_rules! __export_hooks {
 /// Runs as the program or the shim is loaded, in every process, so it starts nothing.
 pub fn at_load(way: Way) {
     record::arrive(way);
-    Engine::expect_hooks();
+    if way != Way::Installed || hooks_are_reached() {
+        Engine::expect_hooks();
+    }
     serve::choose_pytorch_backend();
+}
+
+/// The loader prefers an executable's symbols, but not those of a library that is opened later.
+fn hooks_are_reached() -> bool {
+    // SAFETY: RTLD_DEFAULT is a handle.
+    let first_dlsym = || unsafe { loader::symbol(libc::RTLD_DEFAULT, c"dlsym") }.and_then(Object::containing);
+    Object::own().is_some_and(|own| own.path().is_empty() || first_dlsym() == Some(own))
 }

@@ -2,14 +2,15 @@
 
 use std::env;
 
-use crate::options::{Options, pytorch_variables_to_serve};
+use crate::options::Options;
+use crate::pytorch;
 
 pub fn choose_pytorch_backend() {
-    // Not `Options::get`, which would complain of a bad value in every shell and compiler that is started.
+    // Not `Options::get`, which keeps what it reads: a program with `install!()` may yet set variables in `main`.
     if !Options::parse(|name| env::var_os(name)).0.serve {
         return;
     }
-    for (name, settings) in pytorch_variables_to_serve(|name| env::var_os(name)) {
+    for (name, settings) in pytorch::variables_to_serve(|name| env::var_os(name)) {
         // `vramtrace run` and `env` have set them already.
         if env::var_os(name).is_none_or(|now| now != *settings) {
             // SAFETY: this runs before `main`. Only a thread from an earlier constructor could be reading them.

@@ -17,7 +17,7 @@ use native::NativeReader;
 use python::PythonReader;
 pub use python::{
     PythonActivity, PythonLayout, can_read_python, columns_of, on_code_death, python_activity,
-    python_is_ending, python_layout, python_version,
+    python_is_ending, python_layout, python_scope_changed, python_version,
 };
 pub use store::{RawFrame, StackStore, Trace};
 pub use vramtrace_capture::{ChainId, Module, ModuleId};
@@ -54,6 +54,12 @@ impl Tracer {
             self.start_afresh();
         }
         self.python.as_mut().map_or(ChainId::NONE, |reader| reader.chain(store))
+    }
+
+    /// After [`trace`](Self::trace): the path of the Python package's scope, if it may have changed.
+    #[inline]
+    pub fn new_python_scope(&mut self) -> Option<String> {
+        self.python.as_mut()?.new_scope()
     }
 
     /// Call before another thread uses this tracer.

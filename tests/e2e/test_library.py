@@ -1,6 +1,7 @@
 """The Rust library, alone and under the shim. The cases are in tests/programs/library."""
 
 import json
+import subprocess
 
 import pytest
 from support import ALARMS, PROGRAMS, example, line_of, report_of, traced, vramtrace
@@ -41,6 +42,17 @@ def run(request, tmp_path):
         "error_pending_at_drop",
         "other_device",
         "graph",
+        "one_stream_needs_no_event",
+        "home_kernel_then_another_stream",
+        "shared_during_a_launch",
+        "half_shared_during_a_launch",
+        "halves_on_two_streams",
+        "lent_twice",
+        "converted_while_in_use",
+        "views",
+        "lending",
+        "host_memory",
+        "driver_errors",
     ],
 )
 def test_buffers_work_in_cudarc_and_never_race(run, case):
@@ -53,7 +65,7 @@ def test_the_simulator_sees_the_race_that_a_buffer_prevents(run):
 
 @pytest.mark.parametrize("missing", ["vmm", "pools", "vmm,pools"])
 def test_buffers_work_on_a_lesser_device(run, missing):
-    run("copies", "two_readers", "must_release", env={"VRAMTRACE_SIM_WITHOUT": missing})
+    run("copies", "two_readers", "must_release", "conversions", env={"VRAMTRACE_SIM_WITHOUT": missing})
 
 
 def test_after_a_kernels_fault_a_cached_block_gives_the_error(run):
@@ -101,6 +113,51 @@ def test_the_assertion_prints_the_report_and_never_passes_blindly(run):
     assert f"owners.rs:{line_of(OWNERS, '// asserted on')}" in failure[2] and "replay" in failure[2]
     assert "the run was too short" in run("assert_short", status=PANIC).stderr
     assert "not recording" in run("assert_leaking", env={"VRAMTRACE_RECORD": "off"}, status=PANIC).stderr
+
+
+def test_a_buffer_becomes_a_slice_with_no_copy_where_there_are_hooks(run, request):
+    assert run("conversions").stdout == ("false\n" if "alone" in request.node.name else "true\n")
+
+
+def test_a_clone_is_placed_on_the_programs_line(run):
+    (process,) = json.loads(run("kept_copies").stdout)["processes"]
+    (leak,) = [finding for finding in process["findings"] if finding["verdict"] in ALARMS]
+    assert leak["sites"][0]["line"] == line_of(PROGRAMS / "library/everyday.rs", "// the kept copy")
+
+
+def test_a_scope_follows_its_future(run, tmp_path):
+    run("futures")
+    (process,) = report_of(tmp_path / "dumped.vramtrace")["processes"]
+    assert {finding["holder"]: finding["bytes"] >> 10 for finding in process["findings"]} == {
+        "server/request": 1 + 3,
+        "server/request/decode/state": 2,
+        "main": 4,
+        "main/other": 5,
+        "main/label": 6,
+    }
+
+
+def test_a_future_must_release_only_its_own_blocks(run):
+    line = line_of(PROGRAMS / "library/futures.rs", "// kept by a task")
+    assert f"futures.rs:{line}" in run("future_must_release").stdout
+
+
+def test_no_check_passes_on_memory_that_it_cannot_see(run, request):
+    diff, report, close = run("only_cudarc").stdout.splitlines()[:3]
+    if "alone" in request.node.name:
+        assert all(said.startswith("Err(vramtrace sees none") for said in [diff, report, close])
+    else:
+        assert (diff, report) == ("Ok(1024)", "Ok(())") and "did not release 1.00 KiB" in close
+
+
+def test_a_shim_from_another_release_gets_one_line_and_no_check_passes(tmp_path):
+    # Such a shim never replies.
+    build = ["cc", "-shared", "-o", tmp_path / "shim.so", "-x", "c", "-"]
+    subprocess.run(build, input="void vramtrace_library_v1(void) {}", text=True, check=True)
+    program = [example("library_cases"), "copies", "only_cudarc"]
+    done = vramtrace("sim", "--", *program, env={"LD_PRELOAD": str(tmp_path / "shim.so")})
+    (line,) = done.stderr.splitlines()
+    assert "from different releases" in line and done.stdout.count("Err(vramtrace is not recording") == 3
 
 
 def test_with_recording_off_it_only_allocates(run):

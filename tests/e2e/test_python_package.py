@@ -5,6 +5,7 @@ import os
 import subprocess
 import xml.etree.ElementTree as ElementTree
 
+import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from support import (
@@ -45,6 +46,15 @@ def test_steps_scopes_marks_and_the_report(tmp_path):
     assert [(change["holder"], change["bytes_after"]) for change in diff["changes"]] == [
         ("kept[*]", 40 << 20)
     ]
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
+def test_a_scope_follows_its_asyncio_task(tmp_path, version):
+    python = subprocess.check_output([ROOT / "scripts/pythons", version], text=True).strip()
+    held = {}
+    for finding in traced(tmp_path, python, HERE / "tasks.py", env=PACKAGE).findings():
+        held[finding["holder"]] = held.get(finding["holder"], 0) + (finding["bytes"] >> 10)
+    assert held == {"a": 1, "b": 2, "decorated": 4 + 5, "parent/child": 6, "main": 8, None: 3 + 7 + 9 + 10}
 
 
 def test_the_module_is_harmless_without_the_shim():

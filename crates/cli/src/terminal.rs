@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use vramtrace::options::write_to_stderr;
+use vramtrace::stderr::write_to_stderr;
 use vramtrace_report::text::harmless;
 
 use crate::failure::{Failure, Result, cause};
@@ -19,7 +19,7 @@ pub fn can_redraw(stream: &impl IsTerminal) -> bool {
 
 /// One line on standard error.
 pub fn say(message: impl Display) {
-    vramtrace::options::say(harmless(&message.to_string()));
+    vramtrace::stderr::say(harmless(&message.to_string()));
 }
 
 /// A reader that has gone away, as `head` does, is no error.

@@ -19,6 +19,18 @@ mod thread;
 
 use interface::{Hooks, Recorder};
 
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = {
+    extern "C" fn look_up_everything() {
+        next::malloc::look_up_all();
+        mmap::look_up_all();
+        new::look_up_all();
+        locked::look_up_all();
+    }
+    look_up_everything
+};
+
 const _: interface::Attach = vramtrace_host_attach;
 
 /// # Safety

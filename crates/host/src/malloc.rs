@@ -3,22 +3,11 @@
 use std::ffi::{c_int, c_void};
 
 use crate::interface::{Mode, Sampler};
+use crate::next::malloc::*;
 use crate::observe::{allocated, freeing};
-use crate::{bootstrap, next, thread};
+use crate::{bootstrap, thread};
 
 type Block = *mut c_void;
-
-next::declare! {
-    MALLOC: c"malloc", unsafe extern "C" fn(usize) -> Block;
-    FREE: c"free", unsafe extern "C" fn(Block);
-    CALLOC: c"calloc", unsafe extern "C" fn(usize, usize) -> Block;
-    REALLOC: c"realloc", unsafe extern "C" fn(Block, usize) -> Block;
-    POSIX_MEMALIGN: c"posix_memalign", unsafe extern "C" fn(*mut Block, usize, usize) -> c_int;
-    ALIGNED_ALLOC: c"aligned_alloc", unsafe extern "C" fn(usize, usize) -> Block;
-    MEMALIGN: c"memalign", unsafe extern "C" fn(usize, usize) -> Block;
-    VALLOC: c"valloc", unsafe extern "C" fn(usize) -> Block;
-    USABLE_SIZE: c"malloc_usable_size", unsafe extern "C" fn(Block) -> usize;
-}
 
 export_with_caller!("malloc", 1, malloc);
 export_with_caller!("free", 1, free);
@@ -104,11 +93,6 @@ extern "C" fn valloc(size: usize, caller: usize) -> Block {
     let Some(real) = VALLOC.get() else { return std::ptr::null_mut() };
     // SAFETY: the program's own call, passed on.
     allocated(unsafe { real(size) }, size, caller)
-}
-
-pub fn usable_size(block: Block) -> usize {
-    // SAFETY: callers pass null or a live block of the real allocator.
-    USABLE_SIZE.get().map_or(0, |real| unsafe { real(block) })
 }
 
 pub extern "C" fn real_malloc() -> usize {

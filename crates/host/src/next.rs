@@ -64,7 +64,7 @@ fn look_up(name: &CStr, place: &AtomicUsize) -> usize {
     let address = thread::in_mode(Mode::Starting, find);
     place.store(address, Relaxed);
     // Other libraries' constructors may run before ours, and their first `free` may be inside `dlerror`.
-    crate::malloc::look_up_all();
+    malloc::look_up_all();
     address
 }
 
@@ -72,7 +72,7 @@ fn look_up(name: &CStr, place: &AtomicUsize) -> usize {
 macro_rules! declare {
     ($($item:ident: $name:literal, $signature:ty;)+) => {
         // SAFETY: the signatures are those of the C and C++ standards.
-        $(static $item: $crate::next::Next<$signature> = unsafe { $crate::next::Next::new($name) };)+
+        $(pub static $item: $crate::next::Next<$signature> = unsafe { $crate::next::Next::new($name) };)+
 
         /// A first use could come at any time, even inside `dlerror`, where `dlsym` must not be called.
         pub fn look_up_all() {
@@ -82,14 +82,26 @@ macro_rules! declare {
 }
 pub(crate) use declare;
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static AT_START: extern "C" fn() = {
-    extern "C" fn look_up_everything() {
-        crate::malloc::look_up_all();
-        crate::mmap::look_up_all();
-        crate::new::look_up_all();
-        crate::locked::look_up_all();
+/// The allocator that the process would have without us.
+pub mod malloc {
+    use std::ffi::{c_int, c_void};
+
+    type Block = *mut c_void;
+
+    declare! {
+        MALLOC: c"malloc", unsafe extern "C" fn(usize) -> Block;
+        FREE: c"free", unsafe extern "C" fn(Block);
+        CALLOC: c"calloc", unsafe extern "C" fn(usize, usize) -> Block;
+        REALLOC: c"realloc", unsafe extern "C" fn(Block, usize) -> Block;
+        POSIX_MEMALIGN: c"posix_memalign", unsafe extern "C" fn(*mut Block, usize, usize) -> c_int;
+        ALIGNED_ALLOC: c"aligned_alloc", unsafe extern "C" fn(usize, usize) -> Block;
+        MEMALIGN: c"memalign", unsafe extern "C" fn(usize, usize) -> Block;
+        VALLOC: c"valloc", unsafe extern "C" fn(usize) -> Block;
+        USABLE_SIZE: c"malloc_usable_size", unsafe extern "C" fn(Block) -> usize;
     }
-    look_up_everything
-};
+
+    pub fn usable_size(block: Block) -> usize {
+        // SAFETY: callers pass null or a live block of the real allocator.
+        USABLE_SIZE.get().map_or(0, |real| unsafe { real(block) })
+    }
+}

@@ -4,7 +4,8 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU8, Ordering};
 
 use crate::interface::{Mode, Recorder};
-use crate::{malloc, thread};
+use crate::next::malloc;
+use crate::thread;
 
 const FILTER_BITS: u32 = 16;
 

@@ -27,7 +27,7 @@ std::arch::global_asm!(
 #[inline(always)]
 pub fn current() -> &'static Thread {
     // SAFETY: zeros are a valid `Thread`, and the storage lasts as long as the thread.
-    unsafe { &*crate::arch::thread() }
+    unsafe { &*crate::arch::thread().cast() }
 }
 
 pub extern "C" fn set_mode(mode: Mode) -> Mode {

@@ -3,15 +3,45 @@
 //! Under the shim a process holds two copies of vramtrace. There must be one pool and one ledger, so the
 //! program's copy then passes each call to the shim's, as [`link`] describes.
 
+use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::{CudaStream, DriverError, result, sys};
+use serde::{Deserialize, Serialize};
 
+use super::error::{Error, Result};
 use super::link::{self, linked};
-use super::{Error, Result, Statistics};
+use super::statistics::Statistics;
 use crate::allocator::engine::Engine;
 use crate::allocator::record::{self, Entry};
-use vramtrace_capture::{Capture, Kind, Moment, OwnerId};
+use crate::cuda::Status;
+use vramtrace_capture::{Block, Capture, Kind, Moment, OwnerId};
+
+static HAS_ALLOCATOR: AtomicBool = AtomicBool::new(false);
+
+/// A stretch of one thread's time, in the ledger's events.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Period {
+    thread: u32,
+    after: u64,
+    until: u64,
+}
+
+impl Period {
+    /// This thread's, from an earlier [`now`]. `None` if nothing has happened since.
+    pub fn since(after: u64) -> Option<Self> {
+        let until = now();
+        // SAFETY: gettid has no preconditions.
+        (until > after).then(|| Self { thread: unsafe { libc::gettid() } as u32, after, until })
+    }
+
+    /// Whether the block was allocated in one of `periods`, which are in order of time.
+    pub fn any_made(periods: &[Self], block: &Block) -> bool {
+        let period = periods.get(periods.partition_point(|period| period.until < block.birth));
+        period.is_some_and(|period| period.thread == block.thread && period.after < block.birth)
+    }
+}
 
 linked! {
     fn owner(path: String) -> OwnerId {
@@ -32,10 +62,10 @@ linked! {
         recorded(Entry::now).unwrap_or_default()
     }
 
-    fn any_live_since(thread: u32, event: u64) -> Option<bool> {
+    fn any_live_from(periods: Vec<Period>) -> Option<bool> {
         recorded(|entry| {
             let mut blocks = entry.live_blocks();
-            blocks.retain(|block| block.thread == thread && block.birth > event);
+            blocks.retain(|block| Period::any_made(&periods, block));
             blocks.iter().any(|block| is_in_use_on_device(entry.origin_of(block.origin).space.kind))
         })
     }
@@ -82,6 +112,20 @@ linked! {
     }
 }
 
+/// The shim's end of the link.
+///
+/// # Safety
+/// As for [`link::serve`].
+pub unsafe extern "C" fn serve_link(
+    request: *const u8,
+    length: usize,
+    reply: link::Reply,
+    receiver: *mut c_void,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { link::serve(request, length, reply, receiver, answer) }
+}
+
 fn recorded<T>(work: impl FnOnce(&mut Entry) -> T) -> Option<T> {
     record::enter().as_mut().map(work)
 }
@@ -95,6 +139,21 @@ pub fn find_driver() -> Result<&'static Engine> {
     Engine::get().map_err(|problem| Error::NoDriver { reason: problem.to_string() })
 }
 
+pub fn start_allocator() -> Result<()> {
+    find_driver().map(|_| HAS_ALLOCATOR.store(true, Relaxed))
+}
+
+/// Whether cudarc's own calls to the driver come to vramtrace.
+pub fn has_hooks() -> bool {
+    Engine::has_hooks() || link::shim().is_some()
+}
+
+/// With neither hooks nor an allocator the ledger is empty, whatever the program does.
+pub fn require_watching() -> Result<()> {
+    if has_hooks() || HAS_ALLOCATOR.load(Relaxed) { Ok(()) } else { Err(Error::NotWatching) }
+}
+
+#[inline]
 pub fn allocate(stream: &Arc<CudaStream>, bytes: u64, owner: OwnerId) -> Result<u64> {
     let allocated = if link::shim().is_some() {
         allocate_through_hooks(stream, bytes, owner)
@@ -109,12 +168,32 @@ pub fn allocate(stream: &Arc<CudaStream>, bytes: u64, owner: OwnerId) -> Result<
     })
 }
 
+#[inline]
 pub fn free(stream: &Arc<CudaStream>, address: u64) -> Result<(), DriverError> {
     if link::shim().is_some() {
-        return free_through_hooks(stream, address);
+        return free_as_cudarc(stream, address);
     }
     // A forked child has no engine, and the block is its parent's.
     Engine::running().map_or(Ok(()), |engine| engine.free(stream, address).map_err(DriverError::from))
+}
+
+/// Records a block that cudarc allocated, unless the hooks have.
+pub fn adopt(stream: &CudaStream, address: u64, bytes: u64) {
+    if !has_hooks()
+        && let Ok(engine) = find_driver()
+    {
+        engine.track_foreign(stream, address, bytes);
+    }
+}
+
+pub fn free_adopted(stream: &CudaStream, address: u64) -> Result<(), DriverError> {
+    let free = || free_as_cudarc(stream, address);
+    match Engine::running().filter(|_| !has_hooks()) {
+        Some(engine) => {
+            Ok(engine.pass_free(address, &|| free().map_err(|error| Status(error.0 as u32)).into())?)
+        }
+        None => free(),
+    }
 }
 
 fn allocate_through_hooks(stream: &CudaStream, bytes: u64, owner: OwnerId) -> Result<u64, DriverError> {
@@ -137,17 +216,19 @@ fn allocate_through_hooks(stream: &CudaStream, bytes: u64, owner: OwnerId) -> Re
     allocated
 }
 
-fn free_through_hooks(stream: &CudaStream, address: u64) -> Result<(), DriverError> {
+fn free_as_cudarc(stream: &CudaStream, address: u64) -> Result<(), DriverError> {
     if address == 0 {
         return Ok(());
     }
-    stream.context().bind_to_thread()?;
-    // SAFETY: `allocate_through_hooks` made the block in the matching way, and its buffer is gone.
+    let context = stream.context();
+    // SAFETY: the stream keeps its context alive. The block was allocated in the matching way, and its buffer
+    // is gone. cudarc's safe calls would do nothing while it keeps an earlier error.
     unsafe {
-        if stream.context().has_async_alloc() {
+        result::ctx::set_current(context.cu_ctx())?;
+        if context.has_async_alloc() {
             result::free_async(address, stream.cu_stream())
         } else {
-            stream.synchronize().and_then(|()| result::free_sync(address))
+            result::stream::synchronize(stream.cu_stream()).and_then(|()| result::free_sync(address))
         }
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
 
 use vramtrace_analysis::words::size;
 
@@ -43,8 +44,14 @@ pub enum Error {
     #[error("the CUDA driver failed with {:?}", .0.0)]
     Driver(DriverError),
     /// The call needs a record of allocations, and there is none.
-    #[error("vramtrace is not recording: VRAMTRACE_RECORD is off, or recording stopped after a failure")]
+    #[error("vramtrace is not recording: VRAMTRACE_RECORD is off, or an earlier line of its output says why")]
     NotRecording,
+    /// The call would pass whatever the program did, because none of its memory goes through vramtrace.
+    #[error(
+        "vramtrace sees none of this program's memory: add `vramtrace::install!();` to the binary or test, \
+         use `vramtrace::Allocator`, or start it with `vramtrace run`"
+    )]
+    NotWatching,
     /// A scope that had to release all it allocated did not.
     #[error("scope {scope:?} did not release {} in {blocks} block(s)\n{details}", size(*.bytes))]
     #[non_exhaustive]
@@ -79,6 +86,19 @@ pub enum Error {
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         Self::Driver(error)
+    }
+}
+
+/// For `?` in a function that returns cudarc's error. Only the nearest code is kept.
+impl From<Error> for DriverError {
+    fn from(error: Error) -> Self {
+        Self(match error {
+            Error::Driver(error) => error.0,
+            Error::OutOfMemory { .. } => CUresult::CUDA_ERROR_OUT_OF_MEMORY,
+            Error::NoDevice { .. } => CUresult::CUDA_ERROR_INVALID_DEVICE,
+            Error::NoDriver { .. } => CUresult::CUDA_ERROR_NO_DEVICE,
+            _ => CUresult::CUDA_ERROR_UNKNOWN,
+        })
     }
 }
 

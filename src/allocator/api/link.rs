@@ -1,7 +1,7 @@
 //! How the copy of vramtrace that a program links reaches the copy in a preloaded shim.
 //!
-//! The two may come from different compilers and releases, so they share one C function and no Rust type: a
-//! call is a name, with its arguments and its answer as MessagePack.
+//! The two may come from different compilers, so they share one C function and no Rust type. A request is the
+//! release, a function's name and its arguments, and data is MessagePack. A shim answers only its own release.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -11,9 +11,12 @@ use serde::de::DeserializeOwned;
 
 use crate::allocator::engine::Engine;
 use crate::cuda::loader;
-use crate::options::say;
+use crate::stderr::say;
 
-type Reply = unsafe extern "C" fn(receiver: *mut c_void, bytes: *const u8, length: usize);
+/// Raise the last number with any change to a linked function or to a type that one passes.
+const RELEASE: &[u8] = concat!(env!("CARGO_PKG_VERSION"), " link 2\0").as_bytes();
+
+pub type Reply = unsafe extern "C" fn(receiver: *mut c_void, bytes: *const u8, length: usize);
 type Call = unsafe extern "C" fn(request: *const u8, length: usize, reply: Reply, receiver: *mut c_void);
 
 /// Defines functions that run in the shim if there is one, and `answer`, with which the shim runs them.
@@ -28,7 +31,7 @@ macro_rules! linked {
             }
         )*
 
-        pub(super) fn answer(name: &str, arguments: &[u8]) -> Option<Vec<u8>> {
+        fn answer(name: &str, arguments: &[u8]) -> Option<Vec<u8>> {
             match name {
                 $(stringify!($name) => {
                     let ($($argument,)*) = rmp_serde::from_slice(arguments).ok()?;
@@ -45,6 +48,7 @@ pub(super) use linked;
 pub(super) struct Shim(Call);
 
 /// The shim, unless the driver's calls come to this copy: it is the shim, or the program has `install!()`.
+#[inline]
 pub(super) fn shim() -> Option<Shim> {
     static SHIM: OnceLock<Option<Shim>> = OnceLock::new();
     if Engine::has_hooks() {
@@ -60,7 +64,7 @@ pub(super) fn shim() -> Option<Shim> {
 }
 
 impl Shim {
-    /// A call that the shim does not understand gets the answer that it would with recording off.
+    /// A shim from another release does not reply, and the answer is then as with recording off.
     pub fn call<T: DeserializeOwned + Default>(self, name: &str, arguments: &impl Serialize) -> T {
         unsafe extern "C" fn receive(receiver: *mut c_void, bytes: *const u8, length: usize) {
             // SAFETY: `receiver` is the vector below, and the shim passes a live slice.
@@ -69,7 +73,7 @@ impl Shim {
             }
         }
 
-        let mut request = [name.as_bytes(), &[0]].concat();
+        let mut request = [RELEASE, name.as_bytes(), &[0]].concat();
         let mut answer = Vec::<u8>::new();
         if rmp_serde::encode::write_named(&mut request, arguments).is_ok() {
             // SAFETY: both vectors outlive the call.
@@ -78,9 +82,8 @@ impl Shim {
         rmp_serde::from_slice(&answer).unwrap_or_else(|_| {
             static SAID: std::sync::Once = std::sync::Once::new();
             SAID.call_once(|| {
-                say(format_args!(
-                    "the shim did not understand the library's `{name}`: use one release of both"
-                ));
+                say("this program's vramtrace crate and the vramtrace command are from different releases, so \
+                     its scopes, steps and checks do not work; use one release of both");
             });
             T::default()
         })
@@ -104,12 +107,19 @@ macro_rules! __serve_library {
 ///
 /// # Safety
 /// `request` points to `length` bytes, and `reply` may be called with `receiver`.
-pub unsafe extern "C" fn serve_link(request: *const u8, length: usize, reply: Reply, receiver: *mut c_void) {
+pub unsafe fn serve(
+    request: *const u8,
+    length: usize,
+    reply: Reply,
+    receiver: *mut c_void,
+    answer: fn(&str, &[u8]) -> Option<Vec<u8>>,
+) {
     // SAFETY: the caller vouches for the slice.
     let request = unsafe { std::slice::from_raw_parts(request, length) };
     let answer = std::panic::catch_unwind(|| {
+        let request = request.strip_prefix(RELEASE)?;
         let (name, rest) = request.split_at(request.iter().position(|&byte| byte == 0)?);
-        super::backend::answer(std::str::from_utf8(name).ok()?, &rest[1..])
+        answer(std::str::from_utf8(name).ok()?, &rest[1..])
     });
     if let Ok(Some(answer)) = answer {
         // SAFETY: the caller vouches for both, and the slice is live.

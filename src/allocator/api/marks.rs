@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::backend;
-use super::{Error, Result, report};
+use super::error::{Error, Result};
+use super::{backend, report};
 use vramtrace_analysis as analysis;
 use vramtrace_capture::{Capture, Moment};
 use vramtrace_report::text::Style;

@@ -1,30 +1,32 @@
 //! The library's public face, which the crate's root exports.
+//!
+//! Imports run one way: `error`, `statistics` and `link`, then `backend`, `owners`, and the rest.
 
-mod allocator;
 mod backend;
-mod buffer;
 mod error;
+mod future;
 mod guard;
 mod link;
 mod marks;
-mod readers;
+mod memory;
+mod owners;
 mod report;
 mod scope;
-mod view;
+mod statistics;
 
-pub use allocator::{Allocator, Statistics};
-pub use buffer::Buffer;
+pub use backend::serve_link;
 pub use error::{Error, Result};
+pub use future::{InScope, Scoped};
 pub use guard::enable_guard;
-pub use link::serve_link;
 pub use marks::{Diff, Mark, mark, step};
+pub use memory::{Allocator, Buffer, View, ViewMut};
 pub use report::{Report, assert_no_leaks, dump, report};
 pub use scope::{Scope, scope};
-pub use view::{View, ViewMut};
+pub use statistics::Statistics;
 
 /// These traits follow from private fields, yet users rely on them.
 const _: () = {
     const fn crosses_threads<T: Send + Sync>() {}
     crosses_threads::<(Allocator, Buffer<f32>, View<'static, f32>, ViewMut<'static, f32>)>();
-    crosses_threads::<(Diff, Error, Mark, Report, Statistics)>();
+    crosses_threads::<(Diff, Error, Mark, Report, Scoped<std::future::Ready<()>>, Statistics)>();
 };

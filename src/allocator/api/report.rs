@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::backend;
-use super::{Error, Result};
+use super::error::{Error, Result};
 use crate::ledger::{self, Capture};
 use crate::options::Options;
 use vramtrace_analysis::{self as analysis, Settings};
@@ -13,6 +13,7 @@ use vramtrace_report::text::Style;
 /// Judges the whole process as of its last completed step. It reads debug information, so it is slow.
 ///
 /// ```no_run
+/// # let gpu = vramtrace::Allocator::new(0)?;
 /// let report = vramtrace::report()?;
 /// if report.has_leak() {
 ///     eprintln!("{report}");
@@ -66,7 +67,8 @@ pub fn assert_no_leaks() {
 }
 
 pub(super) fn unresolved() -> Result<Capture> {
-    backend::capture().ok_or(Error::NotRecording)
+    let capture = backend::capture().ok_or(Error::NotRecording)?;
+    backend::require_watching().map(|()| capture)
 }
 
 pub(super) fn resolved() -> Result<Capture> {

@@ -42,7 +42,7 @@ impl Engine {
         }
         let (context, handle) = handles(stream);
         self.driver.make_current(context)?;
-        if self.driver.is_capturing(handle)? || self.driver.shares_allocations() {
+        if self.is_capturing(handle)? || self.driver.shares_allocations() {
             return self.pass(Request::on_stream(self, bytes, handle, owner), &|| {
                 self.driver.allocate_async(bytes, handle)
             });
@@ -91,7 +91,7 @@ impl Engine {
         }
         let (context, handle) = handles(stream);
         self.driver.make_current(context)?;
-        if !self.driver.is_capturing(handle)? {
+        if !self.is_capturing(handle)? {
             match streams::with_recent(context, handle, |stream, thread| stream.free(thread, address)) {
                 Some(true) => return Ok(()),
                 Some(false) => {}
@@ -99,6 +99,21 @@ impl Engine {
             }
         }
         self.free_async_slowly(context, address, handle, &|| self.driver.free_async(address, handle).into())
+    }
+
+    /// With hooks we see each capture begin, so the driver need not be asked while none is open.
+    #[inline]
+    fn is_capturing(&self, handle: StreamHandle) -> Result<bool, Status> {
+        let is_known = Self::has_hooks() && !self.captures.any_open() && !self.driver.shares_allocations();
+        if is_known { Ok(false) } else { self.driver.is_capturing(handle) }
+    }
+
+    /// Records a block that the driver has served already. [`pass_free`](Self::pass_free) ends it.
+    pub fn track_foreign(&self, stream: &CudaStream, address: u64, bytes: u64) {
+        let (context, handle) = handles(stream);
+        if self.driver.make_current(context).is_ok() {
+            let _ = self.pass(Request::on_stream(self, bytes, handle, OwnerId::NONE), &|| Ok(address));
+        }
     }
 
     /// Opens the stream's lane, and keeps the stream alive for as long as that is open.

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::observers;
 use super::thread::Local;
-use crate::options::pytorch_caches;
+use crate::pytorch;
 use vramtrace_capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
 
 const MAX_REMEMBERED: usize = 1 << 17;
@@ -28,7 +28,10 @@ impl Local {
     #[inline(always)]
     pub fn origin_here(&mut self, space: Space, owner: OwnerId) -> OriginId {
         let trace = self.tracer.trace(&**self.writer.ledger().catalog());
-        let owner = if owner == OwnerId::NONE { self.scope } else { owner };
+        let mut owner = if owner == OwnerId::NONE { self.scope } else { owner };
+        if trace.python != ChainId::NONE && owner == OwnerId::NONE {
+            owner = self.python_owner();
+        }
         let is_native = trace.python == ChainId::NONE && self.backward.is_none();
         if is_native
             && let Some(&(known_owner, known_space, id)) = self.origins.native.get(trace.native.0 as usize)
@@ -40,6 +43,15 @@ impl Local {
         let origin =
             Origin { space, native: trace.native, python: trace.python, backward: self.backward, owner };
         self.look_up(origin, is_native)
+    }
+
+    #[inline(never)]
+    fn python_owner(&mut self) -> OwnerId {
+        if let Some(path) = self.tracer.new_python_scope() {
+            let catalog = self.writer.ledger().catalog();
+            self.python_scope = if path.is_empty() { OwnerId::NONE } else { catalog.lock().owner(&path) };
+        }
+        self.python_scope
     }
 
     pub fn bare_origin(&mut self, space: Space) -> OriginId {
@@ -60,7 +72,7 @@ impl Local {
         let mut catalog = self.writer.ledger().catalog().lock();
         let mut origin = asked;
         if origin.space.kind == Kind::FrameworkPages
-            && !(catalog.may_pass_through(origin.native, "libc10_cuda") && pytorch_caches())
+            && !(catalog.may_pass_through(origin.native, "libc10_cuda") && pytorch::has_cache())
         {
             origin.space.kind = Kind::Direct;
         }

@@ -13,7 +13,8 @@ use super::locals::Locals;
 use super::thread;
 use super::{exit, fork, keeper, observers};
 use crate::ledger::{self, EXTENSION, Ledger, Limits, SharedCatalog, lock, process};
-use crate::options::{DEFAULT_OUTPUT, Options, say};
+use crate::options::{DEFAULT_OUTPUT, Options};
+use crate::stderr::say;
 use vramtrace_capture::{Capture, Process, Way};
 
 static IS_OFF: AtomicBool = AtomicBool::new(false);
@@ -151,6 +152,11 @@ pub(super) fn leave_to_parent(for_good: bool) {
 pub(super) fn start() -> Option<&'static Recording> {
     if let Some(recording) = current() {
         return Some(recording);
+    }
+    static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
+    // A guest may not stop the program, so a bad value is only reported.
+    if !HAS_COMPLAINED.swap(true, Relaxed) {
+        Options::bad_values().iter().for_each(|value| say(format_args!("{value}; using the default")));
     }
     if !Options::get().record {
         IS_OFF.store(true, Relaxed);

@@ -20,6 +20,8 @@ pub struct Local {
     pub tracer: Tracer,
     pub origins: KnownOrigins,
     pub scope: OwnerId,
+    /// The Python package's scope when this thread last allocated from Python.
+    pub python_scope: OwnerId,
     pub backward: Option<Backward>,
 }
 
@@ -137,7 +139,7 @@ fn join(presence: &Presence) -> Option<NonNull<Local>> {
 fn new_local(recording: &Recording) -> Option<Local> {
     let writer = Writer::new(recording.ledger.clone()).inspect_err(|error| recording::stop(error)).ok()?;
     let (tracer, origins) = Default::default();
-    Some(Local { writer, tracer, origins, scope: OwnerId::NONE, backward: None })
+    Some(Local { writer, tracer, origins, scope: OwnerId::NONE, python_scope: OwnerId::NONE, backward: None })
 }
 
 fn thread_end_key() -> Option<libc::pthread_key_t> {

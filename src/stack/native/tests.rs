@@ -266,6 +266,10 @@ fn symbols_give_inlined_calls_follow_debug_links_and_refuse_another_build() {
     let objcopy = |args: &[&str]| {
         assert!(Command::new("objcopy").args(args).current_dir(&folder).status().unwrap().success())
     };
+    for form in ["zlib-gnu", "zlib-gabi"] {
+        objcopy(&[&format!("--compress-debug-sections={form}"), "frames.so"]);
+        assert_eq!(calls(), with_lines, "{form}");
+    }
     objcopy(&["--only-keep-debug", "frames.so", "frames.debug"]);
     objcopy(&["--strip-debug", "--add-gnu-debuglink=frames.debug", "frames.so"]);
     assert_eq!(calls(), with_lines);

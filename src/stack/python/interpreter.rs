@@ -9,7 +9,7 @@ use super::deaths;
 use super::layout::{Layout, field};
 use super::layouts::LAYOUTS;
 use crate::cuda::loader::{self, function, symbol};
-use crate::options::say;
+use crate::stderr::say;
 
 type ThreadState = unsafe extern "C" fn() -> usize;
 type IsFinalizing = unsafe extern "C" fn() -> c_int;

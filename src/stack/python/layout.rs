@@ -11,6 +11,13 @@ pub struct Layout {
     pub thread_handled: usize,
     pub handled_value: usize,
     pub handled_previous: usize,
+    /// The thread's `contextvars.Context`, and how often it has entered or left one.
+    pub thread_context: usize,
+    pub thread_context_switches: usize,
+    pub context_variables: usize,
+    pub bytes_data: usize,
+    pub type_flags: usize,
+    pub type_traverse: usize,
     pub frame_previous: usize,
     pub frame_globals: usize,
     /// The dictionary that `locals()` made, or a class body's names.

@@ -9,6 +9,7 @@ mod frames;
 mod interpreter;
 mod layout;
 mod layouts;
+mod scopes;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ use interpreter::Interpreter;
 pub use interpreter::{can_read_python, python_layout, python_version};
 pub(super) use interpreter::{interpreter, notice_library};
 pub use layout::Layout as PythonLayout;
+pub use scopes::python_scope_changed;
 
 /// The cache starts again when it holds this many stacks, 1.6 MiB.
 const MAX_CACHED_STACKS: usize = 50_000;
@@ -95,15 +97,32 @@ pub(super) struct PythonReader {
     is_main_thread: Option<bool>,
     /// By fingerprint.
     known: FxHashMap<u64, Known>,
+    scope: scopes::Stamp,
 }
 
 impl PythonReader {
     pub fn new(interpreter: &'static Interpreter) -> Self {
-        Self { interpreter, is_main_thread: None, known: FxHashMap::default() }
+        Self { interpreter, is_main_thread: None, known: FxHashMap::default(), scope: Default::default() }
     }
 
     pub fn change_thread(&mut self) {
-        self.is_main_thread = None;
+        (self.is_main_thread, self.scope) = Default::default();
+    }
+
+    /// The path of this thread's scope, if it may have changed since the last call.
+    #[inline]
+    pub fn new_scope(&mut self) -> Option<String> {
+        if !scopes::are_used() {
+            return None;
+        }
+        let interpreter = self.interpreter;
+        with_thread(interpreter, self.is_main_thread == Some(true), |thread| {
+            // SAFETY: `with_thread` gives this thread's live state.
+            unsafe {
+                let now = scopes::Stamp::of(interpreter, thread);
+                (std::mem::replace(&mut self.scope, now) != now).then(|| now.path(interpreter))
+            }
+        })?
     }
 
     #[inline(never)]

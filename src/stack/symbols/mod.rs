@@ -1,15 +1,14 @@
 //! Function names and source lines for native return addresses.
 
+mod elf;
+mod lines;
 mod table;
 
-use std::fs::File;
-
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolized, Symbolizer};
-use memmap2::Mmap;
+use std::path::Path;
 
 use super::Module;
-use table::Tables;
+use elf::Elf;
+pub(super) use elf::hex;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Symbol {
@@ -24,60 +23,39 @@ pub struct Symbol {
 pub fn resolve(module: &Module, offsets: &[u64]) -> Vec<Vec<Symbol>> {
     // A return address may already belong to the next line, or the next function.
     let addresses: Vec<_> = offsets.iter().map(|offset| offset.saturating_sub(1)).collect();
-    let mut found = vec![Vec::new(); offsets.len()];
-    let Some(file) = (!offsets.is_empty()).then(|| open(module)).flatten() else { return found };
-    let Some(tables) = Tables::parse(&file) else { return found };
+    let path = Path::new(&module.path);
+    let file = (!offsets.is_empty()).then(|| elf::map(path)).flatten();
+    let Some(elf) = file.as_deref().and_then(Elf::parse).filter(|elf| elf.build_id() == module.build_id)
+    else {
+        return vec![Vec::new(); offsets.len()];
+    };
 
     // Where they are installed, the C library's lines take longer to unpack than all else, and are never a site.
     let name = module.path.rsplit('/').next().unwrap_or_default();
     let is_c_library = name.starts_with("libc.so") || name.starts_with("ld-linux");
-    if !is_c_library
-        && [".debug_info", ".zdebug_info", ".gnu_debuglink"].iter().any(|name| tables.has_section(name))
-    {
-        let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
-        let source = Source::Elf(Elf::new(&module.path));
-        for (found, &address) in found.iter_mut().zip(&addresses) {
-            match symbolizer.symbolize_single(&source, Input::VirtOffset(address)) {
-                Ok(Symbolized::Sym(symbol)) => *found = calls(&symbol),
-                Ok(Symbolized::Unknown(_)) => {}
-                // Debug information that cannot be read still leaves the symbol table.
-                Err(_) => break,
-            }
-        }
+    let lines = if is_c_library { None } else { lines::find(&elf, path, &addresses) };
+    let mut lines = lines.unwrap_or_default().into_iter();
+    table::names(&elf, &addresses).map(|name| calls(lines.next().unwrap_or_default(), name)).collect()
+}
+
+/// `in_table` is the symbol table's name for the outermost call, for where the debug information has none.
+fn calls(lines: Vec<lines::Line>, in_table: Option<&[u8]>) -> Vec<Symbol> {
+    let in_table = || in_table.map(|name| demangle(&String::from_utf8_lossy(name)));
+    if lines.is_empty() {
+        return in_table().map(|function| Symbol { function, ..Symbol::default() }).into_iter().collect();
     }
-    if found.iter().any(Vec::is_empty) {
-        for (found, name) in
-            found.iter_mut().zip(tables.names(&addresses)).filter(|(found, _)| found.is_empty())
-        {
-            found.extend(name.map(|function| Symbol { function, ..Symbol::default() }));
-        }
-    }
-    found
-}
-
-fn open(module: &Module) -> Option<Mmap> {
-    let file = is_unchanged(module).then(|| File::open(&module.path).ok())??;
-    // SAFETY: linkers replace a file and do not write into it, and the mapping is only read.
-    unsafe { Mmap::map(&file) }.ok()
-}
-
-fn is_unchanged(module: &Module) -> bool {
-    // The path comes from a capture, and opening a pipe would block.
-    std::fs::metadata(&module.path).is_ok_and(|file| file.is_file())
-        && blazesym::helper::read_elf_build_id(&module.path)
-            .is_ok_and(|id| hex(id.as_deref().unwrap_or_default()) == module.build_id)
-}
-
-fn calls(found: &Sym<'_>) -> Vec<Symbol> {
-    let symbol = |name: &str, place: Option<&CodeInfo<'_>>| Symbol {
-        function: name.to_owned(),
-        file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
-        line: place.and_then(|place| place.line).filter(|&line| line != 0),
+    let symbol = |lines::Line { function, file, line }| {
+        let function = function.as_deref().map(demangle).or_else(in_table).unwrap_or_default();
+        Symbol { function, file, line }
     };
-    let inlined = found.inlined.iter().rev().map(|call| symbol(&call.name, call.code_info.as_ref()));
-    inlined.chain([symbol(&found.name, found.code_info.as_deref())]).collect()
+    lines.into_iter().map(symbol).collect()
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+fn demangle(name: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}");
+    }
+    // A plain C name such as `f` would be read as a C++ type.
+    let cpp = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
+    cpp.flatten().unwrap_or_else(|| name.to_owned())
 }

@@ -1,5 +1,7 @@
 //! Uses of the library, one for each argument. tests/e2e/test_library.py runs them on the simulated GPU.
 
+mod everyday;
+mod futures;
 mod guard;
 mod owners;
 mod streams;
@@ -13,7 +15,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Case = (&'static str, fn() -> Result);
 
 fn main() -> Result {
-    let cases = [streams::CASES, owners::CASES, guard::CASES].concat();
+    let cases = [streams::CASES, owners::CASES, guard::CASES, everyday::CASES, futures::CASES].concat();
     for name in std::env::args().skip(1) {
         let (_, case) = cases.iter().find(|(known, _)| *known == name).ok_or("no such case")?;
         case()?;

@@ -12,6 +12,7 @@ pub const CASES: &[Case] = &[
     ("assert_leaking", || train(60, true)),
     ("assert_short", || train(1, true)),
     ("not_recording", not_recording),
+    ("only_cudarc", only_cudarc),
     ("beside_cudarc", beside_cudarc),
 ];
 
@@ -98,6 +99,17 @@ fn not_recording() -> Result {
     assert!(matches!(quiet.close(), Err(Error::NotRecording)));
     assert!(matches!(vramtrace::report(), Err(Error::NotRecording)));
     assert!(matches!(vramtrace::mark("a").diff(&vramtrace::mark("b")), Err(Error::NotRecording)));
+    Ok(())
+}
+
+/// Forgets a slice with no `Allocator`, and prints what each check says.
+fn only_cudarc() -> Result {
+    let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+    let (request, before) = (scope("request"), vramtrace::mark("before"));
+    std::mem::forget(stream.alloc_zeros::<u8>(1024)?);
+    println!("{:?}", before.diff(&vramtrace::mark("after")).map(|diff| diff.net_bytes()));
+    println!("{:?}", vramtrace::report().map(drop));
+    println!("{:?}", request.close());
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Barrier};
 
 use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
 use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
-use cudarc::driver::{CudaContext, CudaStream, DevicePtr, DriverError, PushKernelArg, sys};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, PushKernelArg, sys};
 use vramtrace::{Allocator, Buffer, Error};
 
 use crate::{Case, Result, kernel, threads};
@@ -26,6 +26,13 @@ pub const CASES: &[Case] = &[
     ("error_pending_at_drop", error_pending_at_drop),
     ("other_device", other_device),
     ("graph", graph),
+    ("one_stream_needs_no_event", one_stream_needs_no_event),
+    ("home_kernel_then_another_stream", home_kernel_then_another_stream),
+    ("shared_during_a_launch", shared_during_a_launch),
+    ("half_shared_during_a_launch", half_shared_during_a_launch),
+    ("halves_on_two_streams", halves_on_two_streams),
+    ("lent_twice", lent_twice),
+    ("converted_while_in_use", converted_while_in_use),
     ("after_a_fault", after_a_fault),
     ("plain_cudarc_forgets_a_reader", plain_cudarc_forgets_a_reader),
 ];
@@ -249,6 +256,115 @@ fn other_device() -> Result {
     let copy = far.clone_dtod(&buffer)?;
     drop(buffer);
     reuse(&gpu, at)?;
+    assert_ones(&[copy])
+}
+
+fn event_calls() -> u64 {
+    // SAFETY: the simulator exports this function with this signature, and the names end in NUL.
+    unsafe {
+        let calls: unsafe extern "C" fn(*const std::ffi::c_char) -> u64 =
+            std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"vramtraceSimCalls".as_ptr()));
+        [c"cuEventCreate", c"cuEventRecord", c"cuStreamWaitEvent"]
+            .iter()
+            .map(|name| calls(name.as_ptr()))
+            .sum()
+    }
+}
+
+fn one_stream_needs_no_event() -> Result {
+    let (created, side, _) = three_streams()?;
+    for gpu in [Allocator::on(&side.context().default_stream())?, created] {
+        let step = || -> Result<Buffer<f32>> {
+            let ((source, _), [mut sum, _]) = (ones(&gpu)?, zeros(&gpu)?);
+            add_on(&gpu, &mut sum, &source)?;
+            let (mut front, back) = sum.split_at_mut(LEN / 2);
+            gpu.memcpy_dtod(&back, &mut front)?;
+            assert_ones(&[sum.clone()]).map(|()| sum)
+        };
+        step()?;
+        let before = event_calls();
+        drop(step()?);
+        let mut sum = step()?;
+        assert_eq!(event_calls(), before);
+        side.memset_zeros(&mut sum)?;
+        assert!(event_calls() > before);
+    }
+    Ok(())
+}
+
+fn home_kernel_then_another_stream() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let ((source, _), [mut sum, mut copy]) = (ones(&gpu)?, zeros(&gpu)?);
+    add_on(&gpu, &mut sum, &source)?;
+    add_on(&side, &mut copy, &sum)?;
+    add_on(&gpu, &mut sum, &source)?;
+    assert_ones(&[copy])
+}
+
+/// The kernel is given the buffer while it has no events, and is launched once it has.
+fn shared_during_a_launch() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let ((mut source, _), [mut sum, mut copy]) = (ones(&gpu)?, zeros(&gpu)?);
+    let descend = std::mem::ManuallyDrop::new(kernel(&gpu, "vt_descend")?);
+    let mut whole = source.as_view_mut();
+    let input = whole.as_view();
+    let mut launch = gpu.launch_builder(&descend);
+    launch.arg(&mut sum).arg(&input).arg(&-1f32).arg(&(LEN as u32));
+    side.memcpy_dtod(&input, &mut copy)?;
+    // SAFETY: these are vt_descend's arguments, and both buffers have LEN elements.
+    unsafe { launch.launch(threads(LEN as u32)) }?;
+    side.memset_zeros(&mut whole)?;
+    assert_ones(&[sum, copy])
+}
+
+fn half_shared_during_a_launch() -> Result {
+    let (gpu, side, _) = three_streams()?;
+    let ((mut buffer, _), [mut copy, _]) = (ones(&gpu)?, zeros(&gpu)?);
+    let relu = std::mem::ManuallyDrop::new(kernel(&gpu, "vt_relu")?);
+    let (mut front, mut back) = buffer.split_at_mut(4);
+    let mut launch = gpu.launch_builder(&relu);
+    launch.arg(&mut front).arg(&4u32);
+    side.memset_zeros(&mut back)?;
+    // SAFETY: these are vt_relu's arguments.
+    unsafe { launch.launch(threads(4)) }?;
+    Ok(side.memcpy_dtod(&front, &mut copy)?)
+}
+
+/// Both writes are ordered before either is recorded, as they may be on two threads.
+fn halves_on_two_streams() -> Result {
+    use cudarc::driver::{DevicePtrMut, result};
+    let (gpu, first, second) = three_streams()?;
+    let (mut buffer, at) = ones(&gpu)?;
+    let (mut front, mut back) = buffer.split_at_mut(LEN / 2);
+    let writes = [(front.device_ptr_mut(&first), &first), (back.device_ptr_mut(&second), &second)];
+    for ((address, _guard), stream) in writes {
+        // SAFETY: the address is that of half the buffer.
+        unsafe { result::memset_d8_async(address, 0, LEN * 2, stream.cu_stream()) }?;
+    }
+    drop(buffer);
+    reuse(&gpu, at)
+}
+
+fn lent_twice() -> Result {
+    fn copy_on(stream: &Arc<CudaStream>, source: &CudaSlice<f32>, target: &mut Buffer<f32>) -> Result {
+        Ok(stream.memcpy_dtod(source, target)?)
+    }
+    let (gpu, first, second) = three_streams()?;
+    let ((buffer, at), mut copies) = (ones(&gpu)?, zeros(&gpu)?);
+    copy_on(&first, &buffer, &mut copies[0])?;
+    copy_on(&second, &buffer, &mut copies[1])?;
+    drop(buffer);
+    reuse(&gpu, at)?;
+    assert_ones(&copies)
+}
+
+fn converted_while_in_use() -> Result {
+    let (gpu, first, second) = three_streams()?;
+    let ((buffer, _), [mut copy, _]) = (ones(&gpu)?, zeros(&gpu)?);
+    first.memcpy_dtod(&buffer, &mut copy)?;
+    let mut slice = CudaSlice::from(buffer);
+    second.memset_zeros(&mut slice)?;
+    first.memset_zeros(&mut Buffer::from(slice))?;
     assert_ones(&[copy])
 }
 

@@ -8,7 +8,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use vramtrace::ledger;
-use vramtrace::options::{DEFAULT_OUTPUT, write_to_stderr};
+use vramtrace::options::DEFAULT_OUTPUT;
+use vramtrace::stderr::write_to_stderr;
 use vramtrace_report::text::{self, Style};
 
 use crate::analysed::{Analysed, analysis_settings};

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use vramtrace::options::pytorch_variables_to_serve;
+use vramtrace::pytorch;
 use vramtrace_sim::gpus::Gpu;
 
 use super::libraries::{HOST, Libraries, SHIM, SIM_DRIVER, SIM_TOOLKIT};
@@ -32,7 +32,7 @@ pub fn traced(settings: &Settings) -> Result<Variables> {
         variables.insert("VRAMTRACE_LEAK_THRESHOLD", options.leak_threshold.to_string().into());
     }
     if options.serve {
-        let served = pytorch_variables_to_serve(inherited);
+        let served = pytorch::variables_to_serve(inherited);
         variables.extend(served.into_iter().map(|(name, value)| (name, value.into())));
     }
     Ok(variables)

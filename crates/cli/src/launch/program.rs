@@ -3,11 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::ValueHint;
+use object::elf::{FileHeader64, PT_INTERP};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, FileKind, ReadCache};
 
 use crate::failure::{CANNOT_EXECUTE, Failure, NOT_FOUND, cause};
 
@@ -74,18 +77,13 @@ pub fn obstacle_to_preloading(program: &OsStr) -> Option<&'static str> {
         return Some("is set-user-ID or set-group-ID, so it ignores LD_PRELOAD");
     }
 
-    let field = |offset: u64, length: usize| {
-        let mut bytes = [0; 8];
-        file.read_exact_at(&mut bytes[..length], offset).ok().map(|()| u64::from_le_bytes(bytes))
-    };
-    if field(0, 4)? != u64::from(u32::from_le_bytes(*b"\x7fELF")) {
-        return None;
-    }
-    if field(libc::EI_CLASS as u64, 1)? != u64::from(libc::ELFCLASS64) {
+    let file = &ReadCache::new(file);
+    if FileKind::parse(file).ok()? == FileKind::Elf32 {
         return Some("is not a 64-bit program");
     }
-    let (table, entry_size, entries) = (field(32, 8)?, field(54, 2)?, field(56, 2)?);
-    let has_loader = (0..entries)
-        .any(|index| field(table.saturating_add(index * entry_size), 4) == Some(libc::PT_INTERP.into()));
+    let header = FileHeader64::<Endianness>::parse(file).ok()?;
+    let endian = header.endian().ok()?;
+    let has_loader =
+        header.program_headers(endian, file).ok()?.iter().any(|it| it.p_type(endian) == PT_INTERP);
     (!has_loader).then_some("is statically linked, so it ignores LD_PRELOAD")
 }

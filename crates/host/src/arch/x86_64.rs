@@ -2,10 +2,8 @@
 
 use std::arch::asm;
 
-use crate::thread::Thread;
-
 #[inline(always)]
-pub fn thread() -> *mut Thread {
+pub fn thread() -> *mut u8 {
     let thread;
     // SAFETY: the initial-exec sequence of the ABI, for a library loaded at start-up.
     unsafe {

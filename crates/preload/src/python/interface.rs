@@ -17,7 +17,7 @@ use vramtrace_report::text::Style;
 
 use super::schedule;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Later marks get one only within the run's budget, since a program may make a mark on every step.
 const MARKS_SURE_OF_A_WALK: u64 = 16;
 
@@ -38,9 +38,13 @@ extern "C" fn vramtrace_python_step() {
     }
 }
 
-/// Sets the owner of this thread's later blocks; none, for an empty path.
+/// The package has put `path`, an instance of `class`, in a context variable. An empty path is no scope.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn vramtrace_python_scope(path: *const c_char) {
+unsafe extern "C" fn vramtrace_python_scope(path: *const c_char, class: usize) {
+    if vramtrace::stack::python_scope_changed(class) {
+        return;
+    }
+    // Where contexts cannot be read, the scope is this thread's.
     // SAFETY: the package passes a string.
     let path = unsafe { CStr::from_ptr(path) }.to_string_lossy();
     if let Some(mut entry) = record::enter() {

@@ -27,7 +27,7 @@ impl Real {
     #[inline]
     pub fn require(&self) -> usize {
         self.find().unwrap_or_else(|| {
-            vramtrace::options::say(format_args!("{:?} was called, but no library defines it", self.name));
+            vramtrace::stderr::say(format_args!("{:?} was called, but no library defines it", self.name));
             std::process::abort()
         })
     }

@@ -23,4 +23,5 @@ mod lookup;
 mod memory;
 mod nvml;
 mod thread;
+mod unsimulated;
 mod work;

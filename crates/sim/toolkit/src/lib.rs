@@ -34,6 +34,7 @@ mod nccl;
 mod nvrtc;
 mod runtime;
 mod simulator;
+mod unsimulated;
 mod values;
 
 use std::mem::MaybeUninit;

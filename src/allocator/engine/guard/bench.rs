@@ -9,7 +9,7 @@ use super::super::streams::Stream;
 use super::{Guard, Span, Stacks, State, note_failure, sweep};
 use crate::allocator::record;
 use crate::cuda::{Context, Fence, Inspector, Queue, Status};
-use crate::options::say;
+use crate::stderr::say;
 use vramtrace_capture::{Fault, Misuse};
 
 /// The most that one quarantine holds, and the share of a small device.

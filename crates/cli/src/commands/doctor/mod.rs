@@ -196,7 +196,7 @@ fn python(program: &OsStr) -> (Outcome, Option<Outcome>) {
         _ => Lacking(format!("{name} is free-threaded: native stacks only")),
     };
     let torch = match *torch {
-        [version, "hooked"] if !vramtrace::options::pytorch_caches() => {
+        [version, "hooked"] if !vramtrace::pytorch::has_cache() => {
             Lacking(format!("{version}, with its cache turned off by PYTORCH_NO_CUDA_MEMORY_CACHING"))
         }
         [version, "hooked"] => Works(format!("{version}, with the hook that reports each tensor")),

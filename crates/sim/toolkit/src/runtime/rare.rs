@@ -1,17 +1,12 @@
 //! What some PyTorch releases link to and seldom call.
 
 use crate::driver::Raw;
-use crate::{Result, simulator};
+use crate::unsimulated::refuse;
 
 const NOT_SUPPORTED: i32 = 801;
 
-fn refuse(name: &str) -> Result {
-    simulator::limit(&format!("{name} is not simulated, so it fails; turn off the feature that calls it"));
-    Err(NOT_SUPPORTED)
-}
-
 macro_rules! unsupported {
-    ($($name:ident)*) => { runtime! {$(fn $name() |_driver: loaded| refuse(stringify!($name));)*} };
+    ($($name:ident)*) => { runtime! {$(fn $name() |_driver: loaded| refuse(stringify!($name), Err(NOT_SUPPORTED));)*} };
 }
 
 unsupported! {
