@@ -173,6 +173,10 @@ impl Catalog {
         self.frames.iter().filter(|frame| matches!(frame.place, Place::Python { .. })).cloned().collect()
     }
 
+    pub fn unreported_pages(&self) -> Vec<OriginId> {
+        vramtrace_capture::unreported_pages(&self.origins)
+    }
+
     pub fn origin_of(&self, id: OriginId) -> Origin {
         self.origins.get(id.0 as usize).copied().unwrap_or_default()
     }
@@ -238,8 +242,15 @@ impl StackStore for SharedCatalog {
         }
         let ids = frames.iter().map(|frame| match *frame {
             RawFrame::Native { module, offset } => catalog.frame(Place::Native { module, offset }, None),
-            RawFrame::Python { file, function, line, instruction } => {
-                catalog.frame(Place::Python { instruction }, Some((function, file, line)))
+            RawFrame::Python { file, function, line, instruction, loops } => {
+                let known = catalog.frames.len();
+                let id = catalog.frame(Place::Python { instruction }, Some((function, file, line)));
+                if let Some(call) = catalog.frames.get_mut(known).and_then(|new| new.calls.first_mut())
+                    && let Some((lines, flow)) = loops()
+                {
+                    (call.loops, call.flow) = (lines, Some(flow));
+                }
+                id
             }
         });
         let ids = ids.collect();

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::source::Source;
 use crate::stack::symbols;
-use vramtrace_capture::{Call, Capture, ModuleId, Place, Process, SourceFile, Way};
+use vramtrace_capture::{Call, Capture, Kind, ModuleId, Place, Process, SourceFile, Way, unreported_pages};
 
 /// Fills in symbols, source lines and loops from this machine's files, unless that was done before.
 pub fn resolve(capture: &mut Capture) {
@@ -39,6 +39,9 @@ fn resolve_except(capture: &mut Capture, is_known: impl Fn(&Place) -> bool) {
         name_native_frames(capture, is_known);
         read_sources(capture, |_| true);
         name_cells(capture);
+        for id in unreported_pages(&capture.origins) {
+            capture.origins[id.0 as usize].space.kind = Kind::Direct;
+        }
         capture.process.resolved = true;
     }
 }
@@ -81,7 +84,10 @@ pub fn read_sources(capture: &mut Capture, may_read: impl Fn(&str) -> bool) {
     for call in capture.frames.iter_mut().flat_map(|frame| &mut frame.calls) {
         let (Some(file), Some(line), None) = (&call.file, call.line, &call.source) else { continue };
         if let Some(known) = quoted.get(&(file.as_str(), line)) {
-            (call.source, call.loops) = (Some(known.text.clone()), known.loops.clone());
+            call.source = Some(known.text.clone());
+            if call.flow.is_none() {
+                call.loops.clone_from(&known.loops);
+            }
             continue;
         }
         if !may_read(file) {
@@ -99,7 +105,9 @@ pub fn read_sources(capture: &mut Capture, may_read: impl Fn(&str) -> bool) {
         });
         if let Some(source) = source {
             call.source = source.text(line);
-            call.loops = source.loops_around(line);
+            if call.flow.is_none() {
+                call.loops = source.loops_around(line);
+            }
         }
     }
     // The frames have the lines now.

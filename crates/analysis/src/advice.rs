@@ -2,9 +2,7 @@
 
 use super::claims::Claim;
 use super::context::Context;
-use super::growth::is_on_heap;
-use super::phases::Phase;
-use super::trend::MIN_RISES;
+use super::piles::MIN_RISES;
 use super::{Finding, Memory, Verdict, paths, remedies};
 use vramtrace_capture::{Holder, Role, Root, Step, Way};
 
@@ -17,7 +15,7 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     finding.advice = match (finding.verdict, library) {
         (Verdict::Leak, Some(library)) => library.if_growing.unwrap_or(library.advice).into(),
         (_, Some(library)) => library.advice.into(),
-        (Verdict::Leak, _) if finding.holder.is_none() && is_on_heap(kind) => {
+        (Verdict::Leak, _) if finding.holder.is_none() && kind.is_on_heap() => {
             heap_leak(context, finding).into()
         }
         (Verdict::Leak, _) if !context.is_python => native_leak(context, claims, finding),
@@ -256,9 +254,7 @@ fn steady(context: &Context, finding: &Finding) -> String {
                     .collect::<String>()
             )
         }
-        _ if !context.phases.iter().any(Phase::can_be_judged) => {
-            "the run is too short to tell if it grows".into()
-        }
+        _ if !context.is_judged() => "the run is too short to tell if it grows".into(),
         (_, Some(name)) if context.is_python => {
             format!("it is not growing; let go of {name} if you are done with it")
         }

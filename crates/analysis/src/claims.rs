@@ -2,11 +2,12 @@
 
 use super::Verdict;
 use super::context::Context;
-use super::growth::{Growing, is_judged_alone};
 use super::history::{Levels, level_in, levels_of_blocks};
 use super::holders::Portion;
 use super::libraries::{self, Library};
+use super::piles::is_judged_alone;
 use super::stacks::Amount;
+use super::verdicts::{Growing, Reason};
 use vramtrace_capture::{Ending, Holder, Holding, OriginId, Root, Way};
 
 /// A part of one origin's memory. Claims with one holder and one reason make a finding.
@@ -62,7 +63,7 @@ pub fn name_caches(context: &Context, claims: &mut [Claim]) {
         claim.library = libraries::cache_of(context.capture, claim.origin);
         match claim.library {
             Some(cache) if claim.verdict == Verdict::Leak => {
-                growing.push((claim.growing.map(|it| it.phase), cache))
+                growing.push((claim.growing.map(|it| it.unit), cache))
             }
             Some(_) => claim.verdict = Verdict::Library,
             None => {}
@@ -70,17 +71,19 @@ pub fn name_caches(context: &Context, claims: &mut [Claim]) {
     }
     // A cached tensor's graph keeps what it was made from. Those tensors show, but the way to them does not.
     for claim in claims.iter_mut().filter(|claim| claim.verdict == Verdict::Leak && is_nameless(claim)) {
-        let phase = claim.growing.map(|growing| growing.phase);
+        let unit = claim.growing.map(|growing| growing.unit);
         let is_seen = claim.holding.is_some_and(|holding| holding.holder.is_some());
-        claim.library = growing.iter().find(|(own, _)| is_seen && *own == phase).map(|&(_, cache)| cache);
+        claim.library = growing.iter().find(|(own, _)| is_seen && *own == unit).map(|&(_, cache)| cache);
     }
 }
 
 fn judge<'a>(context: &Context<'a>, origin: OriginId, at_exit: Amount, claims: &mut Vec<Claim<'a>>) {
-    let growing = context.growing.get(&origin).copied();
     let library = context.libraries.of(origin);
+    let growing =
+        context.growing.get(&origin).copied().filter(|it| it.is_leak() || is_notable(context, origin, it));
     let now = level_in(&context.now, origin);
-    let mut level = growing.map_or(now, |growing| context.phases[growing.phase].history.last(origin));
+    let mut level =
+        growing.filter(|it| !context.is_present(origin, it)).map_or(now, |growing| growing.amount);
     let mut claim = |verdict, growing, portions: Vec<Portion<'a>>| {
         let portions = portions.into_iter().filter(|(_, amount)| amount.bytes > 0);
         claims.extend(portions.map(|(holding, amount)| Claim {
@@ -95,8 +98,11 @@ fn judge<'a>(context: &Context<'a>, origin: OriginId, at_exit: Amount, claims: &
     };
 
     if let Some(library) = library {
-        let verdict =
-            if growing.is_some() && library.if_growing.is_some() { Verdict::Leak } else { Verdict::Library };
+        let verdict = if growing.is_some_and(|it| it.is_leak()) && library.if_growing.is_some() {
+            Verdict::Leak
+        } else {
+            Verdict::Library
+        };
         return claim(verdict, growing, vec![(None, if level.bytes > 0 { level } else { at_exit })]);
     }
     if let Some(garbage) = context.holders.garbage(origin)
@@ -104,14 +110,17 @@ fn judge<'a>(context: &Context<'a>, origin: OriginId, at_exit: Amount, claims: &
     {
         // The collector may just have run. Then the figure is the most that any step left to it.
         let reachable = least(garbage.reachable, lowest(context, origin, level));
-        let most =
-            context.phase().and_then(|phase| phase.history.row([origin]).into_iter().max_by_key(|l| l.bytes));
+        let most = context.history.row([origin]).into_iter().max_by_key(|level| level.bytes);
         let waiting =
             less(if level.bytes > reachable.bytes { level } else { most.unwrap_or(level) }, reachable);
         claim(Verdict::Garbage, growing, vec![(Some(garbage.holding), waiting)]);
         level = least(level, reachable);
-    } else if growing.is_some() {
-        return claim(Verdict::Leak, growing, context.holders.growing(origin, level));
+    } else if let Some(pile) = growing {
+        claim(pile.reason.verdict(), growing, context.holders.growing(origin, level));
+        if context.is_present(origin, &pile) {
+            return;
+        }
+        level = now;
     }
     if at_exit.bytes > 0 {
         claim(Verdict::Unfreed, None, vec![(None, at_exit)]);
@@ -120,10 +129,22 @@ fn judge<'a>(context: &Context<'a>, origin: OriginId, at_exit: Amount, claims: &
     claim(Verdict::Steady, None, context.holders.at(origin, level, context.now_event));
 }
 
+/// Whether a gathered pile is worth naming as that. Weights and saved activations are used by their nature, and
+/// what was released matters only for the peak.
+fn is_notable(context: &Context, origin: OriginId, growing: &Growing) -> bool {
+    const PART_OF_PEAK: u64 = 20;
+    let device = context.capture.origin(origin).space.device;
+    let peak =
+        context.capture.devices.iter().find(|it| it.index == device).map_or(0, |it| it.peak_live_bytes);
+    let is_present = context.is_present(origin, growing) && growing.reason != Reason::Released;
+    context.holders.fullest(origin).is_none_or(|holding| holding.role.is_none())
+        && context.libraries.of(origin).is_none()
+        && (is_present || growing.amount.bytes >= peak / PART_OF_PEAK)
+}
+
 /// The least that an origin held between steps: a walk's reachable blocks beyond that were the step's own.
 fn lowest(context: &Context, origin: OriginId, level: Amount) -> Amount {
-    let row = context.phase().map_or_else(Vec::new, |phase| phase.history.row([origin]));
-    row.into_iter().fold(level, least)
+    context.history.row([origin]).into_iter().fold(level, least)
 }
 
 fn least(a: Amount, b: Amount) -> Amount {

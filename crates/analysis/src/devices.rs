@@ -10,7 +10,7 @@ use super::{DeviceReport, Finding, Fit, ProcessReport, Segment, Span, Verdict};
 use vramtrace_capture::{Block, Capture, Kind, OriginId, fact};
 
 /// Less than this is what any allocator leaves at the ends of its segments.
-const MIN_FRAGMENTATION: u64 = 32 << 20;
+pub const MIN_FRAGMENTATION: u64 = 32 << 20;
 const MAX_SEGMENTS: usize = 256;
 const MAX_SPANS: usize = 256;
 
@@ -72,8 +72,11 @@ impl<'a> Map<'a> {
 
     /// The bytes of the ranges that hold nothing, unless no range is known.
     fn empty_bytes(&self) -> Option<u64> {
-        let empty = self.pages.iter().filter(|page| self.within(page).next().is_none());
-        (!self.pages.is_empty()).then(|| total(empty.map(|page| page.size)))
+        (!self.pages.is_empty()).then(|| total(self.empty_pages().map(|page| page.size)))
+    }
+
+    pub fn empty_pages(&self) -> impl Iterator<Item = &'a Block> {
+        self.pages.iter().copied().filter(|page| self.within(page).next().is_none())
     }
 
     /// The free bytes of ranges that are partly live, shared among the blocks that pin them.

@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::claims::Claim;
 use super::context::Context;
-use super::history::{sum_by_origin, total};
-use super::phases::Phase;
+use super::history::{level_in, sum_by_origin, total};
+use super::loops::LoopId;
 use super::stacks::{Amount, SiteKey};
-use super::{Finding, Memory, StepKind, Steps, Verdict, advice, causes, naming, paths, recursion};
+use super::{Finding, Memory, StepKind, Verdict, advice, causes, growth, idle, naming, paths, recursion};
 use vramtrace_capture::{Holder, OriginId, Role};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
@@ -22,26 +22,32 @@ enum Keeper<'a> {
     Owner(&'a str),
     /// Memory that a walk looked for and could not reach.
     Unreachable,
+    /// Leaks with no known holder that rose in the same steps, as the parts of one graph do.
+    Together(u64, u64),
     Site(SiteKey),
 }
+
+/// The loop that a pile grew in, and whether it is of another moment than the report.
+type Period = (LoopId, bool);
 
 /// A verdict, and the device if it is not the host.
 type Class = (Verdict, Option<u8>);
 
 /// Each finding with the origins that it is the largest part of.
 pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<OriginId>)> {
-    let mut alike = FxHashMap::<(Class, Option<usize>), Vec<&Claim>>::default();
+    let mut alike = FxHashMap::<(Class, Option<Period>), Vec<&Claim>>::default();
     for claim in claims {
         let space = context.capture.origin(claim.origin).space;
         let class = (claim.verdict, (!space.kind.is_host()).then_some(space.device));
-        let phase = claim.growing.filter(|_| claim.verdict == Verdict::Leak).map(|growing| growing.phase);
-        alike.entry((class, phase)).or_default().push(claim);
+        let is_apart = |growing| !context.is_present(claim.origin, &growing);
+        let pile = claim.growing.filter(|_| claim.verdict.is_pile());
+        alike.entry((class, pile.map(|it| (it.unit, is_apart(it))))).or_default().push(claim);
     }
-    let mut groups = FxHashMap::<(Class, Option<usize>, Keeper), Vec<&Claim>>::default();
-    for ((class, phase), claims) in alike {
+    let mut groups = FxHashMap::<(Class, Option<Period>, Keeper), Vec<&Claim>>::default();
+    for ((class, period), claims) in alike {
         let causes = if class.0 == Verdict::Leak { causes::causes(&claims) } else { FxHashMap::default() };
         for claim in claims {
-            groups.entry((class, phase, keeper(context, claim, &causes))).or_default().push(claim);
+            groups.entry((class, period, keeper(context, claim, &causes))).or_default().push(claim);
         }
     }
     let mut groups: Vec<_> = groups.into_iter().map(|((class, ..), claims)| (class, claims)).collect();
@@ -68,7 +74,7 @@ pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<Origin
 fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, Holder>) -> Keeper<'a> {
     let owner = context.capture.owner(context.capture.origin(claim.origin).owner);
     let path = claim.holding.and_then(|holding| Some((holding.holder.as_ref()?, holding.role)));
-    let growing = claim.holding.filter(|_| claim.verdict == Verdict::Leak).and_then(paths::container);
+    let growing = claim.holding.filter(|_| claim.verdict.is_pile()).and_then(paths::container);
     if let Some(container) = growing.filter(|_| claim.library.is_none()).map(paths::shape) {
         return Keeper::Path(causes.get(&container).cloned().unwrap_or(container), None);
     }
@@ -80,7 +86,10 @@ fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, H
         (_, Some((path, _)), _) => Keeper::Path(paths::shape(paths::outer_container(path)), None),
         (_, None, Some(owner)) => Keeper::Owner(owner),
         _ if claim.verdict == Verdict::Leak && claim.holding.is_some() => Keeper::Unreachable,
-        _ => Keeper::Site(context.stacks.key(claim.origin)),
+        _ => match claim.growing.filter(|_| claim.verdict == Verdict::Leak) {
+            Some(growing) => Keeper::Together(growing.pace.first, growing.pace.rises),
+            None => Keeper::Site(context.stacks.key(claim.origin)),
+        },
     }
 }
 
@@ -103,19 +112,10 @@ fn finding(
         timeline: timeline(context, claims),
         ..Finding::default()
     };
-    let growing = || claims.iter().filter_map(|claim| Some((claim.growing?, claim.part)));
-    if let Some((earliest, _)) = growing().min_by_key(|(growing, _)| growing.growth.since) {
-        let rate: f64 = growing().map(|(growing, part)| growing.growth.bytes_per_pass * part).sum();
-        let Phase { steps, stride, .. } = &context.phases[earliest.phase];
-        let rate = rate * *stride as f64;
-        finding.bytes_per_step = Some((rate.round() as u64).max(1));
-        finding.growing = Some(Steps {
-            count: steps.count.saturating_sub(earliest.growth.since / stride),
-            ..steps.clone()
-        });
-    }
     let mut largest_first = claims.to_vec();
     largest_first.sort_by_key(|claim| Reverse(claim.amount.bytes));
+    growth::describe(context, &largest_first, &mut finding);
+    finding.is_idle = idle::is_idle(context, claims);
     if has_one_holder {
         naming::name_holder(context, &largest_first, &mut finding);
         if verdict == Verdict::Leak && finding.growing.as_ref().is_some_and(|by| by.kind == StepKind::Events)
@@ -130,11 +130,13 @@ fn finding(
 }
 
 fn timeline(context: &Context, claims: &[&Claim]) -> Vec<u64> {
-    let Some(phase) = context.phase() else { return Vec::new() };
+    if context.points.is_empty() {
+        return Vec::new();
+    }
     // Differences, so that a level that lasts costs no more than one that does not.
-    let mut changes = vec![0.0; phase.history.samples.len() + 1];
+    let mut changes = vec![0.0; context.history.samples.len() + 1];
     for claim in claims {
-        phase.history.each_stretch(claim.origin, |range, level| {
+        context.history.each_stretch(claim.origin, |range, level| {
             changes[range.start] += level.bytes as f64 * claim.part;
             changes[range.end] -= level.bytes as f64 * claim.part;
         });
@@ -144,5 +146,6 @@ fn timeline(context: &Context, claims: &[&Claim]) -> Vec<u64> {
         *sum += change;
         Some(sum.round() as u64)
     });
-    sums.collect()
+    let now = claims.iter().map(|claim| level_in(&context.now, claim.origin).bytes as f64 * claim.part);
+    sums.chain([now.sum::<f64>().round() as u64]).take(context.points.len()).collect()
 }

@@ -1,263 +1,115 @@
-//! Finds the origins that kept growing, in any phase.
+//! Gives a finding the figures of its growth, and the evidence for its verdict in words.
 
-use std::collections::BTreeMap;
+use vramtrace_capture::{ChainId, file_name, total};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use super::claims::Claim;
+use super::context::Context;
+use super::standing::is_users_file;
+use super::verdicts::{Growing, Reason};
+use super::words::size;
+use super::{Finding, ProcessReport, Rise, StepKind, Steps, Verdict};
 
-use super::graphs;
-use super::history::{History, level_in, levels_of_blocks};
-use super::holders::levels_at_exit;
-use super::libraries::Libraries;
-use super::phases::Phase;
-use super::stacks::{SiteKey, Stacks};
-use super::stairs::Stairs;
-use super::standing::is_in_model;
-use super::trend::{self, Growth, MIN_RISES};
-use super::turnover::Turnover;
-use vramtrace_capture::{Call, Capture, Ending, Kind, OriginId, Role, Way};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Growing {
-    /// An index into the phases.
-    pub phase: usize,
-    pub growth: Growth,
-    /// It is not more blocks, but blocks that are replaced by ever larger ones.
-    pub by_copying: bool,
-}
-
-pub fn is_on_heap(kind: Kind) -> bool {
-    matches!(kind, Kind::Heap | Kind::Mapping)
-}
-
-/// Pages are not live memory, and the heap is sampled, so `host` pools its origins first.
-pub fn is_judged_alone(kind: Kind) -> bool {
-    !kind.is_pages() && !is_on_heap(kind)
-}
-
-pub fn growing(
-    capture: &Capture,
-    stacks: &Stacks,
-    libraries: &Libraries,
-    phases: &[Phase],
-    stairs: &[Stairs],
-) -> BTreeMap<OriginId, Growing> {
-    let mut growing = BTreeMap::new();
-    let turnover = Turnover::new(capture);
-    // A snapshot has no teardown, so what is gone from it was released.
-    let dump = (capture.process.way == Way::Snapshot).then(|| levels_of_blocks(&capture.blocks));
-    for (index, phase) in phases.iter().enumerate().filter(|(_, phase)| phase.can_be_judged()) {
-        // What grows through two phases is measured at the end of the later.
-        let is_known = |origin| {
-            growing.get(&origin).is_some_and(|known: &Growing| {
-                phases[known.phase].end() > phase.end().saturating_sub(phase.width)
-            })
+/// `claims` are the finding's, the largest first.
+pub fn describe(context: &Context, claims: &[&Claim], finding: &mut Finding) {
+    let growing = || claims.iter().filter_map(|claim| Some((claim.growing?, claim.part)));
+    let Some((largest, _)) = growing().next() else { return };
+    // A line that the same loop reaches in other ways may have been measured by another loop.
+    let passes = |it: &Growing| context.loops[it.unit].passes.max(1) as f64;
+    let rate =
+        growing().map(|(it, part)| it.pace.bytes_per_pass * part * passes(&it) / passes(&largest)).sum();
+    let first = growing().filter(|(it, _)| it.unit == largest.unit).map(|(it, _)| it.pace.first).min();
+    measure(
+        context,
+        &Growing {
+            pace: super::piles::Pace { bytes_per_pass: rate, first: first.unwrap_or(0), ..largest.pace },
+            ..largest
+        },
+        finding,
+    );
+    if let Some(rise) = &mut finding.rise {
+        let own = context.stacks.call(claims[0].origin).map(|call| call.function.clone());
+        let is_named = |name: &String| {
+            !name.starts_with('<')
+                && finding.growing.as_ref().is_some_and(|it| it.function.as_ref() != Some(name))
         };
-        let mut found = growing_in(capture, stacks, libraries, &phase.history, is_known);
-        found.retain(|&(origin, growth, by_copying)| match by_copying {
-            true => !is_a_reply(phase, growth),
-            false => !turnover.is_complete(&phase.history, origin),
-        });
-        if let Some(dump) = &dump {
-            found
-                .retain(|&(origin, ..)| level_in(dump, origin).bytes >= phase.history.last(origin).bytes / 2);
-        }
-        if let Some(outer) = phase.within {
-            // It came too late or too seldom for the outer loop to be sure, but must outlive that loop's passes.
-            found.retain(|&(origin, ..)| outlives_passes(&phases[outer].history, origin));
-        } else if phase.width < phases[0].width / 3
-            && !found.is_empty()
-            && !keeps_intermediates(capture, stacks, &found)
-        {
-            let kept = kept_after(capture, phases, phase);
-            found.retain(|&(origin, ..)| kept(origin));
-        }
-        let found = found.into_iter();
-        growing.extend(
-            found.map(|(origin, growth, by_copying)| (origin, Growing { phase: index, growth, by_copying })),
-        );
+        rise.function = own.filter(is_named);
     }
-    for &Stairs { origin, phase, growth, .. } in stairs.iter().filter(|stairs| stairs.rises >= MIN_RISES) {
-        // What is kept once a fold is measured by folds, although the loop within has seen it rise.
-        let is_ours = |known: &Growing| {
-            let row = phases[known.phase].history.row([origin]);
-            let changes = row.windows(2).filter(|pair| pair[0] != pair[1]).count();
-            phases[phase].has_few_passes() && changes <= phases[phase].history.samples.len() + 1
-        };
-        if growing.get(&origin).is_none_or(is_ours) {
-            growing.insert(origin, Growing { phase, growth, by_copying: false });
-        }
+    if matches!(finding.verdict, Verdict::Leak | Verdict::Gathered) && claims[0].library.is_none() {
+        finding.reason = Some(words(context, largest.reason, claims));
+        finding.is_apart = claims[0].growing.is_some_and(|it| !context.is_present(claims[0].origin, &it));
     }
-    for (index, phase) in phases.iter().enumerate() {
-        for (origin, growth) in graphs::unused(capture, phase) {
-            growing.entry(origin).or_insert(Growing { phase: index, growth, by_copying: false });
-        }
-    }
-    growing
 }
 
-fn growing_in(
-    capture: &Capture,
-    stacks: &Stacks,
-    libraries: &Libraries,
-    history: &History,
-    is_known: impl Fn(OriginId) -> bool,
-) -> Vec<(OriginId, Growth, bool)> {
-    let (mut found, mut swelling) = (Vec::new(), Vec::new());
-    let mut by_site = BTreeMap::<(SiteKey, _, _), Vec<OriginId>>::new();
-    let mut twins = FxHashMap::<_, Vec<OriginId>>::default();
-    for origin in
-        history.origins().filter(|&id| is_judged_alone(capture.origin(id).space.kind) && !is_known(id))
-    {
-        twins.entry(stacks.as_the_program_sees(origin)).or_default().push(origin);
+pub fn measure(context: &Context, growing: &Growing, finding: &mut Finding) {
+    let (unit, pace) = (&context.loops[growing.unit], growing.pace);
+    let since = if (pace.first as f64) < pace.interval { 0 } else { pace.first };
+    finding.bytes_per_step = Some((pace.bytes_per_pass.round() as u64).max(1));
+    let until = if growing.is_leak() { unit.passes } else { pace.last + 1 };
+    finding.growing = Some(Steps { count: until.saturating_sub(since), ..unit.steps() });
+    finding.rise = (pace.interval >= 1.5 && unit.kind != StepKind::Events).then(|| Rise {
+        bytes: (pace.bytes_per_pass * pace.interval).round() as u64,
+        every_steps: pace.interval.round() as u64,
+        function: None,
+    });
+}
+
+fn words(context: &Context, reason: Reason, claims: &[&Claim]) -> String {
+    let when_full = || {
+        let full = claims.iter().filter_map(|claim| claim.holding?.bytes_when_full);
+        size(total(full))
+    };
+    match reason {
+        Reason::NeverRead => "it was never read again".into(),
+        Reason::PartlyRead => "only a small part of each block was read again".into(),
+        Reason::ReadAsItGrew => "it was read as it grew, but nothing bounds it".into(),
+        Reason::UnusedGraphs => "it keeps autograd graphs that backward never used".into(),
+        Reason::BoundTooHigh => {
+            format!("its container is full only at {}, which the device cannot hold", when_full())
+        }
+        Reason::AssumedUnread => "reads could not be seen, so it is assumed that nothing uses it".into(),
+        Reason::Used(reader) => {
+            format!("it was used once it had stopped growing{}", place(context, reader).unwrap_or_default())
+        }
+        Reason::Bounded => format!("its container has a bound, and is full at {}", when_full()),
+        Reason::FedBack => "each step computes from it what it adds, as when a text is generated".into(),
+        Reason::Released => "it is released each time, and gathered anew".into(),
+        Reason::AssumedUsed => {
+            "reads could not be seen; it was released, so it is assumed to have been used".into()
+        }
     }
-    for mut origins in twins.into_values().filter(|origins| origins.len() > 1) {
-        origins.sort_unstable();
-        found.extend(growing_together(history, origins));
-    }
-    let twins: FxHashSet<OriginId> = found.iter().map(|&(origin, ..)| origin).collect();
-    for (origin, changes) in history.risen().into_iter().filter(|(origin, _)| !twins.contains(origin)) {
-        let space = capture.origin(origin).space;
-        if !is_judged_alone(space.kind) || is_known(origin) {
+}
+
+fn place(context: &Context, reader: ChainId) -> Option<String> {
+    let packages = &context.capture.process.user_packages;
+    let mut calls = context.capture.frames_of(reader).flat_map(|frame| &frame.calls);
+    let call = calls.find(|call| call.file.as_deref().is_some_and(|file| is_users_file(file, packages)))?;
+    Some(format!(", at {}:{}", file_name(call.file.as_deref()?), call.line?))
+}
+
+/// Sets what needs the devices' figures: how long until a leak fills its device, and a gathered pile's share of the peak.
+pub fn compare_with_devices(report: &mut ProcessReport) {
+    let leaks = || report.findings.iter().filter(|finding| finding.verdict == Verdict::Leak);
+    let together = |own: &Finding| {
+        let line = |finding: &Finding| finding.growing.as_ref().map(|steps| (steps.kind, steps.line));
+        total(
+            leaks()
+                .filter(|it| it.device == own.device && line(it) == line(own))
+                .filter_map(|it| it.bytes_per_step),
+        )
+    };
+    let rates: Vec<u64> =
+        report.findings.iter().map(|it| if it.verdict == Verdict::Leak { together(it) } else { 0 }).collect();
+    for (finding, rate) in report.findings.iter_mut().zip(rates) {
+        let Some(device) = report.devices.iter().find(|device| Some(device.index) == finding.device) else {
             continue;
+        };
+        if finding.verdict == Verdict::Gathered {
+            finding.share_of_peak =
+                Some((finding.bytes as f64 / device.peak_live_bytes.max(1) as f64).min(1.0));
         }
-        if changes >= MIN_RISES {
-            let row = history.row([origin]);
-            if let Some(growth) = trend::more_blocks(&history.passes, &row) {
-                found.push((origin, growth, false));
-                continue;
-            }
-            let bytes: Vec<u64> = row.iter().map(|level| level.bytes).collect();
-            if row[row.len() / 2].blocks >= row[row.len() - 1].blocks {
-                swelling.extend(trend::more_bytes(&history.passes, &bytes).map(|growth| (origin, growth)));
-            }
-        }
-        if history.last(origin).blocks > history.at(origin, 0).blocks {
-            // The workspace that a line's first call brought has no part in what the line keeps.
-            let library = libraries.of(origin).map(|library| library.name);
-            by_site.entry((stacks.key(origin), space, library)).or_default().push(origin);
-        }
-    }
-
-    // One line may be reached by many stacks, of which none recurs often enough to be judged alone.
-    for origins in by_site.into_values().filter(|origins| origins.len() > 1) {
-        found.extend(growing_together(history, origins));
-    }
-
-    // Blocks that only get larger are a leak if each is made from the last, and otherwise just longer batches.
-    let joins: Vec<_> = swelling.iter().map(|&(origin, _)| joining(capture, stacks, origin)).collect();
-    let shapes_grow = joins.contains(&Joining::No);
-    let is_alone = swelling.len() == 1 && !super::context::is_python(capture);
-    for ((origin, growth), join) in swelling.into_iter().zip(joins) {
-        if join == Joining::ToItself
-            || join == Joining::Yes && !shapes_grow
-            || is_alone && never_pauses(history, origin)
-        {
-            found.push((origin, growth, true));
-        }
-    }
-    found
-}
-
-/// Judges the sum of some origins, and shares its growth among them.
-fn growing_together(history: &History, origins: Vec<OriginId>) -> Vec<(OriginId, Growth, bool)> {
-    let Some(all) = trend::more_blocks(&history.passes, &history.row(origins.iter().copied())) else {
-        return Vec::new();
-    };
-    let gain = |origin| history.last(origin).bytes.saturating_sub(history.at(origin, 0).bytes) as f64;
-    let whole = origins.iter().map(|&origin| gain(origin)).sum::<f64>().max(1.0);
-    let part = |origin| Growth { bytes_per_pass: all.bytes_per_pass * gain(origin) / whole, ..all };
-    origins.iter().map(|&origin| (origin, part(origin), false)).collect()
-}
-
-/// Whether a line keeps several things that a model made, as a graph does. No walk may have come in a short
-/// phase. One that did can tell that they are only the model's several results.
-fn keeps_intermediates(capture: &Capture, stacks: &Stacks, found: &[(OriginId, Growth, bool)]) -> bool {
-    let mut at_site = FxHashMap::<SiteKey, (usize, bool)>::default();
-    let holdings = capture.walks.iter().flat_map(|walk| &walk.holdings);
-    let results = holdings.filter(|held| held.blocks > 1 && held.holder.is_some() && held.role.is_none());
-    let results: FxHashSet<OriginId> = results.map(|holding| holding.origin).collect();
-    for &(origin, ..) in found.iter().filter(|(origin, ..)| !results.contains(origin)) {
-        let (count, in_model) = at_site.entry(stacks.key(origin)).or_default();
-        *count += 1;
-        *in_model |= is_in_model(capture, capture.origin(origin));
-    }
-    at_site.into_values().any(|(count, in_model)| count > 1 && in_model)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Joining {
-    No,
-    Yes,
-    /// As in `seen = torch.cat([seen, batch])`.
-    ToItself,
-}
-
-fn joining(capture: &Capture, stacks: &Stacks, id: OriginId) -> Joining {
-    const JOINS: [&str; 7] =
-        ["cat(", "concat(", "concatenate(", "vstack(", "hstack(", "resize_(", "realloc("];
-    const KERNELS: [&str; 4] = ["::cat::", "::cat(", "_cat(", "::cat_"];
-    let origin = capture.origin(id);
-    let innermost = capture.frames_of(origin.python).next().and_then(|frame| frame.calls.first());
-    let sources =
-        [innermost, stacks.call(id)].into_iter().flatten().filter_map(|call| call.source.as_deref());
-    let mut joins = sources.filter(|source| JOINS.iter().any(|join| source.contains(join))).peekable();
-    let is_kernel =
-        |call: &Call| call.function.ends_with("::cat") || KERNELS.iter().any(|k| call.function.contains(k));
-    if joins.peek().is_none() {
-        let mut calls = capture.frames_of(origin.native).flat_map(|frame| &frame.calls);
-        return if calls.any(is_kernel) { Joining::Yes } else { Joining::No };
-    }
-    let to_itself = |source: &str| {
-        let Some((target, value)) = source.split_once(" = ") else { return false };
-        let mut names = value.split(|c: char| " ,()&".contains(c)).map(|name| name.trim_start_matches('['));
-        names.any(|name| name == target.trim() || name.strip_suffix(']') == Some(target.trim()))
-    };
-    if joins.any(to_itself) { Joining::ToItself } else { Joining::Yes }
-}
-
-/// Whether what is joined is only the tokens of a text that is being generated.
-fn is_a_reply(phase: &Phase, growth: Growth) -> bool {
-    const BATCH_OF_TOKENS: f64 = 1024.0;
-    let mut words = phase.steps.function.as_deref().unwrap_or_default().split('_');
-    growth.bytes_per_pass <= BATCH_OF_TOKENS
-        && words.any(|word| ["generate", "decode", "sample"].contains(&word))
-}
-
-fn never_pauses(history: &History, origin: OriginId) -> bool {
-    history.row([origin]).windows(2).all(|pair| pair[1].bytes > pair[0].bytes)
-}
-
-/// Whether it has risen twice in the outer loop since it last fell, and the next rise is not overdue.
-fn outlives_passes(outer: &History, origin: OriginId) -> bool {
-    let row = outer.row([origin]);
-    let mut changes = (1..row.len()).rev().filter(|&at| row[at].bytes != row[at - 1].bytes);
-    let (Some(last), Some(before)) = (changes.next(), changes.next()) else { return false };
-    [last, before].iter().all(|&at| row[at].bytes > row[at - 1].bytes)
-        && row.len() - 1 - last <= (5 * (last - before - 1)).div_ceil(4)
-}
-
-/// Whether an origin outlasted a short phase. An evaluation that gathers its outputs and lets them go is no
-/// leak; one that gathers their graphs is.
-fn kept_after<'a>(
-    capture: &'a Capture,
-    phases: &'a [Phase],
-    phase: &'a Phase,
-) -> impl Fn(OriginId) -> bool + 'a {
-    let later = phases.iter().filter(|other| other.end() > phase.end()).max_by_key(|other| other.end());
-    let afterwards = match (later, levels_at_exit(capture)) {
-        (Some(later), _) => Some(later.history.final_levels()),
-        (None, Some(at_exit)) => Some(at_exit),
-        (None, None) if capture.process.ending != Ending::Exited => Some(levels_of_blocks(&capture.blocks)),
-        (None, None) => None,
-    };
-    let holdings = capture.walks.iter().filter(|walk| walk.event.saturating_add(phase.width) >= phase.end());
-    let graphs: FxHashSet<OriginId> = holdings
-        .flat_map(|walk| &walk.holdings)
-        .filter(|holding| holding.role == Some(Role::Activation))
-        .map(|holding| holding.origin)
-        .collect();
-    move |origin| {
-        let outlasted = |levels| level_in(levels, origin).bytes >= phase.history.last(origin).bytes / 2;
-        graphs.contains(&origin) || afterwards.as_ref().is_none_or(outlasted)
+        let used = total([device.peak_reserved_bytes, device.other_bytes.unwrap_or(0)]);
+        let is_full = report.out_of_memory.iter().any(|shortage| shortage.device == device.index);
+        let room = device.total_bytes.filter(|_| !is_full).map(|bytes| bytes.saturating_sub(used));
+        finding.steps_until_full = room.and_then(|room| room.checked_div(rate));
     }
 }

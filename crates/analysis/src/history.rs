@@ -11,7 +11,6 @@ pub type Levels = Vec<(OriginId, Amount)>;
 
 pub struct History<'a> {
     pub samples: &'a [Sample],
-    pub passes: Vec<u64>,
     changes: FxHashMap<OriginId, Vec<(usize, Amount)>>,
 }
 
@@ -23,22 +22,23 @@ impl<'a> History<'a> {
                 changes.entry(level.origin).or_default().push((at, amount(level)));
             }
         }
-        Self { samples, passes: samples.iter().map(|sample| sample.pass).collect(), changes }
+        Self { samples, changes }
     }
 
-    /// The origins that hold more bytes at the last sample than at some other, with their counts of changes.
-    pub fn risen(&self) -> Vec<(OriginId, usize)> {
+    /// The samples up to a loop's last allocation, after which a program may only let go.
+    pub fn until(samples: &'a [Sample], end: u64) -> Self {
+        Self::new(&samples[..samples.partition_point(|sample| sample.event <= end.saturating_add(1))])
+    }
+
+    /// The origins that hold more bytes at the last sample than at some other.
+    pub fn risen(&self) -> Vec<OriginId> {
         let risen = self.changes.iter().filter(|(_, changes)| {
             let last = changes[changes.len() - 1].1.bytes;
             last > 0 && (changes[0].0 > 0 || changes.iter().any(|(_, level)| level.bytes < last))
         });
-        let mut risen: Vec<_> = risen.map(|(&origin, changes)| (origin, changes.len())).collect();
+        let mut risen: Vec<_> = risen.map(|(&origin, _)| origin).collect();
         risen.sort_unstable();
         risen
-    }
-
-    pub fn origins(&self) -> impl Iterator<Item = OriginId> {
-        self.changes.keys().copied()
     }
 
     /// Calls `visit` with each range of samples through which an origin held one amount.

@@ -61,6 +61,12 @@ impl<'a> Holders<'a> {
         self.sightings.get(&origin).map_or(&[], Vec::as_slice)
     }
 
+    /// The largest part of an origin that any walk found one holder for.
+    pub fn fullest(&self, origin: OriginId) -> Option<&'a Holding> {
+        let held = self.of(origin).iter().flat_map(|seen| &seen.holdings).filter(|it| it.holder.is_some());
+        held.max_by_key(|holding| holding.bytes).copied()
+    }
+
     /// Garbage that is still there, or that keeps coming back. What `main()` drops as it returns is neither.
     pub fn garbage(&self, origin: OriginId) -> Option<Garbage<'a>> {
         let has_garbage = |seen: &&Sighting| seen.holdings.iter().any(|holding| holding.is_garbage());
@@ -181,12 +187,6 @@ fn divide(whole: Amount, holdings: Vec<&Holding>) -> Vec<Portion<'_>> {
 
 fn amount(holding: &Holding) -> Amount {
     Amount { bytes: holding.bytes, blocks: holding.blocks }
-}
-
-/// What the program's globals still held when it ended, if a whole walk saw that.
-pub fn levels_at_exit(capture: &Capture) -> Option<Levels> {
-    let mut walks = capture.walks.iter();
-    walks.rfind(|walk| walk.reason == WalkReason::Exit && walk.partial.is_none()).map(levels_of_walk)
 }
 
 pub fn levels_of_walk(walk: &Walk) -> Levels {

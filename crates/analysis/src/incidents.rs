@@ -8,7 +8,7 @@ use super::devices::{bytes_of, graph_pools_caveat, on_device};
 use super::history::{Levels, levels_of};
 use super::stacks::Amount;
 use super::words::size;
-use super::{MisuseReport, OutOfMemoryReport, Share, StepKind, paths};
+use super::{MisuseReport, OutOfMemoryReport, Share, paths};
 use vramtrace_capture::{Holder, Kind, Misuse, OriginId, OutOfMemory};
 
 const MAX_HOLDERS: usize = 10;
@@ -32,14 +32,11 @@ pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> Option<OutOfM
     let (levels, event) = (levels_of(&incident.moment.levels), incident.moment.event);
     let live = on_device(capture, &levels, device, Kind::is_live_on_device);
     let live_bytes = bytes_of(&live);
-    let steps = context.phase().filter(|phase| phase.steps.kind != StepKind::Events);
     let mut report = OutOfMemoryReport {
         device,
         event,
         millis: incident.moment.millis,
-        step: steps.and_then(|phase| {
-            Some(phase.history.samples.iter().rfind(|s| s.event <= event)?.pass / phase.stride)
-        }),
+        step: context.step_at(event),
         requested_bytes: incident.requested_bytes,
         site: context.stacks.site(incident.origin, Amount { bytes: incident.requested_bytes, blocks: 1 }),
         live_bytes,

@@ -1,8 +1,8 @@
 //! Captures to findings. It reads no file but the suppressions, and nothing of the machine it runs on.
 //!
-//! `loops` and `phases` choose the steps, `growth` finds what grows in them (by `trend`, `stairs`, `graphs` and
-//! `turnover`), `claims` gives each origin a verdict and a holder, and `findings` groups the claims. `process`
-//! runs these in order.
+//! `piles` finds what kept being added to, `verdicts` says which piles are leaks, and `loops` gives their growth a
+//! unit. `claims` gives each origin a verdict and a holder, and `findings` groups the claims. `process` runs these in
+//! order.
 #![forbid(unsafe_code)]
 
 mod advice;
@@ -13,11 +13,11 @@ mod context;
 mod devices;
 mod diff;
 mod findings;
-mod graphs;
 mod growth;
 mod history;
 mod holders;
 mod host;
+mod idle;
 mod incidents;
 mod libraries;
 mod loops;
@@ -28,21 +28,20 @@ mod notes;
 mod now;
 mod parameters;
 mod paths;
-mod phases;
+mod piles;
 mod process;
 mod recursion;
 mod remedies;
-mod repeats;
 mod retained;
 mod settings;
 mod stacks;
-mod stairs;
 mod standing;
-mod trend;
-mod turnover;
+mod stranded;
+mod verdicts;
 pub mod words;
 
 pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_moments};
+pub use loops::MIN_STEPS;
 pub use merge::merge;
 pub use model::*;
 pub use process::analyse_process;
@@ -50,7 +49,6 @@ pub use retained::retained;
 pub use settings::{BadSuppressions, Settings, Suppressions};
 pub use stacks::stack_of;
 pub use standing::{installed_package, is_users_file};
-pub use trend::MIN_SAMPLES;
 
 use vramtrace_capture::Capture;
 

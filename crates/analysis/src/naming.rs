@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::claims::Claim;
 use super::context::Context;
 use super::history::{share, total};
-use super::{Finding, StoredAt, Verdict, comprehensions, paths};
+use super::{Finding, StoredAt, comprehensions, paths};
 use vramtrace_capture::{Holder, Holding, Kind, Role, Step, Store};
 
 /// `claims` are the finding's, largest first.
@@ -41,11 +41,11 @@ pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) 
     finding.also_held_by = others(&holdings, held[0], finding.bytes).map(Holder::to_string).collect();
     finding.retained_bytes = retained(&holdings);
     let container = container(&holdings, held[0], &path);
-    if finding.verdict == Verdict::Leak {
+    if finding.verdict.is_pile() {
         finding.stored_at = stored_at(&holdings, &path.prefix(container), finding);
     }
     let path = comprehensions::named(context.capture, claims[0].origin, &path).unwrap_or(path);
-    finding.set_holder(path, (finding.verdict == Verdict::Leak).then_some(container));
+    finding.set_holder(path, finding.verdict.is_pile().then_some(container));
 }
 
 fn bytes_where(holdings: &[(&Holding, u64)], matches: impl Fn(&Holding) -> bool) -> u64 {

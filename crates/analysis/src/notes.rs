@@ -2,20 +2,16 @@
 
 use super::context::Context;
 use super::history::total;
-use super::stairs::Stairs;
-use super::trend::MIN_RISES;
+use super::piles::MIN_RISES;
 use super::words::{counted, size};
 use super::{ProcessReport, Site, is_users_file, paths};
-use vramtrace_capture::{Ending, Way, file_name};
+use vramtrace_capture::{Kind, file_name};
 
 pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
     let capture = context.capture;
     let mut notes = capture.process.warnings.clone();
     if capture.truncated {
         notes.push("the capture is truncated: this is what it still holds".into());
-    }
-    if capture.process.ending == Ending::Cut && capture.process.way != Way::Snapshot {
-        notes.push("the process ended without running its exit handlers, as when it is killed".into());
     }
     let changed = capture.process.sources.iter().filter(|file| file.is_changed);
     for file in changed.filter(|file| is_users_file(&file.path, &capture.process.user_packages)).take(3) {
@@ -49,29 +45,29 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
     notes
 }
 
-/// Names the largest of what may be a leak, had the run been longer.
-pub fn doubt(context: &Context) -> Option<String> {
-    let level = |stairs: &Stairs| context.phases[stairs.phase].history.last(stairs.origin);
-    let doubtful = || context.doubtful.iter().filter(|stairs| context.libraries.of(stairs.origin).is_none());
-    let largest = doubtful().max_by_key(|stairs| level(stairs).bytes)?;
-    let alike = doubtful().filter(|stairs| {
-        stairs.phase == largest.phase
-            && context.stacks.key(stairs.origin) == context.stacks.key(largest.origin)
-    });
-    let call = context.stacks.call(largest.origin)?;
-    let portions = context.holders.growing(largest.origin, level(largest));
+/// The largest of what may be a leak, had the run been longer: its bytes, and a note.
+pub fn doubt(context: &Context) -> Option<(u64, String)> {
+    let is_own = |origin| {
+        context.libraries.of(origin).is_none() && context.capture.origin(origin).space.kind != Kind::Pinned
+    };
+    let doubtful = || context.doubtful.iter().filter(|&(&origin, _)| is_own(origin));
+    let (&origin, largest) = doubtful().max_by_key(|(_, growing)| growing.amount.bytes)?;
+    let alike = doubtful().filter(|&(&other, _)| context.stacks.key(other) == context.stacks.key(origin));
+    let bytes = total(alike.map(|(_, growing)| growing.amount.bytes));
+    let call = context.stacks.call(origin)?;
+    let portions = context.holders.growing(origin, largest.amount);
     let held: Vec<_> =
         portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_ref()).collect();
-    let holder = paths::fold(&held);
-    Some(format!(
+    let note = format!(
         "{} from {}:{}{} rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for \
          longer",
-        size(total(alike.map(|stairs| level(stairs).bytes))),
+        size(bytes),
         file_name(call.file.as_deref()?),
         call.line?,
-        holder.map(|holder| format!(", held by {holder},")).unwrap_or_default(),
-        largest.rises,
-    ))
+        paths::fold(&held).map(|holder| format!(", held by {holder},")).unwrap_or_default(),
+        MIN_RISES - 1,
+    );
+    Some((bytes, note))
 }
 
 /// The native module that a site is in, if it gave no line.

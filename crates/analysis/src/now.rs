@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::claims::{self, Claim};
 use super::context::Context;
-use super::growth::is_judged_alone;
 use super::history::{levels_of, levels_of_blocks, total};
 use super::holders::{Portion, levels_of_walk};
+use super::piles::is_judged_alone;
 use super::stacks::Amount;
 use super::words::size;
 use super::{DeviceNow, Finding, Now, ProcessReport, Verdict, devices, findings, parameters, paths};
@@ -64,10 +64,11 @@ pub fn now(context: &Context, report: &ProcessReport) -> Option<Now> {
     let mut claims: Vec<Claim> =
         portions.map(|(origin, portion)| claim(context, &leaking, origin, portion)).collect();
     claims::name_caches(context, &mut claims);
+    super::host::name_pinned_cache(context, &mut claims);
     let mut found: Vec<Finding> =
         findings::findings(context, &claims).into_iter().map(|(finding, _)| finding).collect();
     found.sort_by_key(super::process::order);
-    found.iter_mut().for_each(|finding| finding.timeline.clear());
+    found.iter_mut().for_each(|finding| (finding.timeline, finding.is_apart) = (Vec::new(), false));
     Some(Now {
         devices: devices::indices(capture).into_iter().map(device).collect(),
         differs: differs(&found, &report.findings),
@@ -92,12 +93,11 @@ fn claim<'a>(
     let is_in_leak = |path: &Holder| {
         (0..=path.steps.len()).any(|steps| leaking.contains(&paths::shape(path.prefix(steps))))
     };
-    let growing = context.growing.get(&origin).copied().filter(|_| path.is_none_or(is_in_leak));
+    let growing = context.growing.get(&origin).copied().filter(|it| path.map_or(it.is_leak(), is_in_leak));
     let verdict = match library {
         Some(library) if growing.is_none() || library.if_growing.is_none() => Verdict::Library,
         None if holding.is_some_and(Holding::is_garbage) => Verdict::Garbage,
-        _ if growing.is_some() => Verdict::Leak,
-        _ => Verdict::Steady,
+        _ => growing.map_or(Verdict::Steady, |growing| growing.reason.verdict()),
     };
     Claim {
         origin,

@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::context::Context;
 use super::devices::{self, Map};
-use super::phases::Phase;
-use super::{Finding, Point, ProcessReport, claims, findings, host, incidents, notes, parameters};
+use super::{Finding, ProcessReport, claims, findings, growth, host, incidents, notes, parameters, stranded};
 use vramtrace_capture::{Capture, Incident};
 
 /// One capture's part of a report. Give the parts to [`merge`](super::merge).
@@ -23,8 +22,8 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
         devices::indices(capture).into_iter().map(|index| (index, Map::new(&context, index))).collect();
     for (index, map) in &maps {
         let (device, fragmentation) = devices::account(&context, *index, map);
+        report.findings.extend(stranded::finding(&context, &device, map).into_iter().chain(fragmentation));
         report.devices.push(device);
-        report.findings.extend(fragmentation);
     }
     host::extend(&context, &mut report);
 
@@ -48,12 +47,14 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
             Incident::Misuse(misuse) => report.misuse.push(incidents::misuse(&context, misuse)),
         }
     }
+    growth::compare_with_devices(&mut report);
     report.parameters = parameters::costs(&context);
     report.now = super::now::now(&context, &report);
     let mut notes = notes::notes(&context, &report);
-    let doubt = notes::doubt(&context);
-    report.is_in_doubt = doubt.is_some();
-    notes.extend(doubt);
+    if let Some((bytes, note)) = notes::doubt(&context) {
+        report.unexplained_bytes += bytes;
+        notes.push(note);
+    }
     report.notes.splice(0..0, notes);
     super::devices::judge_fit(&mut report);
     report
@@ -71,8 +72,6 @@ pub fn order(finding: &Finding) -> impl Ord + use<> {
 
 fn outline(context: &Context) -> ProcessReport {
     let process = &context.capture.process;
-    let stride = context.phase().map_or(1, |phase| phase.stride);
-    let samples = context.phase().map_or(&[][..], |phase| phase.history.samples);
     ProcessReport {
         pid: process.pid,
         rank: process.rank,
@@ -85,12 +84,10 @@ fn outline(context: &Context) -> ProcessReport {
         simulated: process.simulated,
         millis: process.millis,
         facts: process.facts.clone(),
-        steps: context.phase().map(|phase| phase.steps.clone()),
-        judged: context.phases.iter().any(Phase::can_be_judged),
-        timeline: samples
-            .iter()
-            .map(|s| Point { step: s.pass / stride, event: s.event, millis: s.millis })
-            .collect(),
+        exit_status: process.exit_status,
+        steps: context.steps().map(|steps| steps.steps()),
+        judged: context.is_judged(),
+        timeline: context.points.clone(),
         ..ProcessReport::default()
     }
 }

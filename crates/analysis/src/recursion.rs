@@ -1,22 +1,22 @@
 //! Recursion that serves as a loop. No stack recurs in it, so it has no series and is never walked, but each
 //! block's stack says at which depth it was made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 use super::claims::Claim;
 use super::context::Context;
 use super::history::total;
+use super::piles::MIN_RISES;
 use super::standing::installed_path;
-use super::trend::MIN_RISES;
 use super::{Finding, Steps};
 use vramtrace_capture::{Call, Capture, Holder, OriginId, Root};
 
 /// If each level of a recursion keeps a part of a leak, measures it by levels and names the level's variable.
 pub fn explain(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let capture = context.capture;
-    let Some(recursive) = recursive_call(capture, claims) else { return };
+    let Some(recursive) = recursive_call(capture, claims.iter().map(|claim| claim.origin)) else { return };
     let mut by_depth = BTreeMap::<usize, u64>::new();
     for claim in claims {
         let depth = calls(capture, claim.origin).filter(|&call| call == recursive).count();
@@ -24,7 +24,7 @@ pub fn explain(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         *bytes = bytes.saturating_add(claim.amount.bytes);
     }
     let (Some(first), Some(last)) = (by_depth.keys().next(), by_depth.keys().next_back()) else { return };
-    if by_depth.len() < MIN_RISES || last - first >= by_depth.len() {
+    if by_depth.len() < MIN_RISES as usize || last - first >= by_depth.len() {
         return;
     }
     let count = by_depth.len() as u64;
@@ -49,13 +49,20 @@ pub fn explain(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     }
 }
 
+/// At how many levels of one recursion some origins are.
+pub fn depth(capture: &Capture, origins: impl Iterator<Item = OriginId> + Clone) -> u64 {
+    let Some(recursive) = recursive_call(capture, origins.clone()) else { return 0 };
+    let depths = origins.map(|origin| calls(capture, origin).filter(|&call| call == recursive).count());
+    depths.collect::<BTreeSet<_>>().len() as u64
+}
+
 fn calls(capture: &Capture, origin: OriginId) -> impl Iterator<Item = &Call> {
     capture.frames_of(capture.origin(origin).python).flat_map(|frame| &frame.calls)
 }
 
 /// The user's call that is most often on the deepest stack.
-fn recursive_call<'a>(capture: &'a Capture, claims: &[&Claim]) -> Option<&'a Call> {
-    let deepest = claims.iter().map(|claim| claim.origin).max_by_key(|&id| calls(capture, id).count())?;
+fn recursive_call(capture: &Capture, origins: impl Iterator<Item = OriginId>) -> Option<&Call> {
+    let deepest = origins.max_by_key(|&id| calls(capture, id).count())?;
     let own =
         || calls(capture, deepest).filter(|call| call.file.as_deref().and_then(installed_path).is_none());
     let mut times = FxHashMap::<&Call, usize>::default();

@@ -35,7 +35,8 @@ fn is_runtime(capture: &Capture, frame: &Frame) -> bool {
 /// With only line tables, a function's name lacks its crate, and its file is all there is to go by.
 fn is_our_source(file: &str) -> bool {
     let is_fetched = ["/registry/src/", "/git/checkouts/"].iter().any(|folder| file.contains(folder));
-    file.starts_with(concat!(env!("CARGO_MANIFEST_DIR"), "/src/"))
+    let checkout = env!("CARGO_MANIFEST_DIR").trim_end_matches("crates/analysis");
+    file.strip_prefix(checkout).is_some_and(|rest| rest.starts_with("src/"))
         || file.contains("/vramtrace/src/allocator/")
         || is_fetched && file.contains("/vramtrace-")
 }

@@ -42,6 +42,10 @@ impl Kind {
         matches!(self, Self::PoolPages | Self::FrameworkPages)
     }
 
+    pub fn is_on_heap(self) -> bool {
+        matches!(self, Self::Heap | Self::Mapping)
+    }
+
     pub fn is_host(self) -> bool {
         matches!(self, Self::Pinned | Self::HostTensor | Self::Heap | Self::Mapping)
     }

@@ -52,6 +52,10 @@ pub struct Holding {
     pub stores: Vec<Store>,
     /// The user's code never names the container, so it is a library's.
     pub is_foreign: bool,
+    /// The container has a bound, such as `deque.maxlen`, and this is what `bytes` will be when it is full.
+    pub bytes_when_full: Option<u64>,
+    /// The tensors that the user can reach by the holder have autograd graphs.
+    pub has_graph: bool,
 }
 
 impl Holding {

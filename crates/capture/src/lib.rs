@@ -8,6 +8,7 @@ pub mod format;
 mod history;
 mod holders;
 mod incidents;
+mod lives;
 mod origins;
 mod path;
 mod process;
@@ -19,9 +20,10 @@ pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
 pub use holders::{Holding, Role, Walk, WalkReason};
 pub use incidents::{Fault, Incident, Misuse, OutOfMemory};
+pub use lives::{Climb, Cohort, Height, Lives, Reads};
 pub use origins::{
-    Backward, Call, Chain, ChainId, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,
-    Usage, file_name,
+    Backward, Call, Chain, ChainId, Flow, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,
+    Usage, file_name, unreported_pages,
 };
 pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
@@ -60,6 +62,8 @@ pub struct Capture {
     pub dropped: Dropped,
     /// The file ended early; this is what it held.
     pub truncated: bool,
+    /// In order of origin. `None` in formats 1 and 2.
+    pub lives: Option<Vec<Lives>>,
 }
 
 impl Capture {

@@ -1,8 +1,11 @@
 //! Where blocks come from: frames, chains of frames, and origins.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use super::Space;
+use super::{Kind, Space};
 
 /// A stored list of frames, all native or all Python. Equal lists have equal ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,10 +70,21 @@ pub struct Call {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// The text of that line, trimmed. It and `loops` are filled in when the capture is resolved.
+    /// The text of that line, trimmed. It is filled in when the capture is resolved.
     pub source: Option<String>,
-    /// The lines of the loop statements around this line within its function, outermost first.
+    /// The lines of the loop statements around this line within its function, outermost first. Where `flow` is
+    /// `None` they come from the source text.
     pub loops: Vec<u32>,
+    #[serde(default)]
+    pub flow: Option<Flow>,
+}
+
+/// Where a Python call is in its code object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Flow {
+    pub place: u32,
+    /// The later places that the same pass cannot reach, as the `else` of an `if`.
+    pub skips: Vec<Range<u32>>,
 }
 
 /// The last part of a recorded path. A snapshot's may be from Windows.
@@ -114,4 +128,18 @@ pub struct Usage {
     /// The events of the first and the last allocation.
     pub first: u64,
     pub last: u64,
+}
+
+/// The origins of PyTorch's pages in which it never reported a tensor, as when its cache is switched off. Each such
+/// page is one tensor's own.
+pub fn unreported_pages(origins: &[Origin]) -> Vec<OriginId> {
+    let call = |origin: &Origin| (origin.python, origin.backward);
+    let tensors = origins.iter().filter(|origin| origin.space.kind == Kind::Tensor);
+    let reported: HashSet<_> = tensors.map(call).collect();
+    let is_unreported = |origin: &Origin| {
+        origin.space.kind == Kind::FrameworkPages
+            && call(origin) != (ChainId::NONE, None)
+            && !reported.contains(&call(origin))
+    };
+    (0..).zip(origins).filter(|(_, origin)| is_unreported(origin)).map(|(id, _)| OriginId(id)).collect()
 }

@@ -57,6 +57,8 @@ pub struct Process {
     pub sources: Vec<super::SourceFile>,
     /// Installed packages that are the user's own code.
     pub user_packages: Vec<String>,
+    /// The status that it passed to `exit`, or `_exit`.
+    pub exit_status: Option<i32>,
 }
 
 /// What was left out at the ledger's limits.

@@ -117,6 +117,8 @@ impl Analysed {
             "nothing was recorded"
         } else if self.is_truncated {
             "a capture is truncated"
+        } else if let Some(doubt) = self.report.doubt() {
+            doubt
         } else {
             return 0;
         };

@@ -56,7 +56,10 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
         };
         let Some(holder) = holder else { return unheld };
         let claims: Vec<_> = blocks.iter().filter_map(|&at| chosen[at]).collect();
-        let (path, growing) = paths.holder(holder, claims::growing_entries(&claims));
+        let entries = claims::growing_entries(&claims);
+        let (path, growing) = paths.holder(holder, entries);
+        let collection = claims.iter().flat_map(|claim| &claim.entries).find(|it| Some(it.path) == entries);
+        let bound = collection.and_then(|entry| picture.bounds.get(&entry.collection));
         Holding {
             container: Some(growing.unwrap_or_else(|| last_container(&path)) as u32),
             holder: Some(path),
@@ -65,6 +68,8 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
             parameter: parameter.map(|path| paths.holder(path, None).0),
             model: claims.last().filter(|claim| claim.is_model).and_then(|claim| model_of(picture, claim)),
             is_scalar: claims.iter().all(|claim| picture.scalars.contains(&picture.target(claim.link))),
+            has_graph: claims.iter().all(|claim| picture.graphs.contains(&picture.target(claim.link))),
+            bytes_when_full: bound.map(|&(count, most)| (unheld.bytes / count.max(1)).saturating_mul(most)),
             ..unheld
         }
     };

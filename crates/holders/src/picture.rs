@@ -119,6 +119,10 @@ pub struct Picture {
     pub shown: FxHashMap<Vertex, u64>,
     /// The tensors that have one element.
     pub scalars: FxHashSet<Vertex>,
+    /// The tensors that have an autograd graph.
+    pub graphs: FxHashSet<Vertex>,
+    /// The collections that have a bound: how many entries each has, and may have.
+    pub bounds: FxHashMap<Vertex, (u64, u64)>,
     /// Whether to leave out what an operator has just returned, which is no part of what lasts from step to step.
     pub omits_results: bool,
     pub(crate) objects: Vec<Object>,

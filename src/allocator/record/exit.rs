@@ -4,6 +4,7 @@
 //! and registers an exit handler, which glibc then calls once they are all done. It makes no CUDA call.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::recording::{self, Recording};
 use super::thread;
@@ -13,6 +14,9 @@ use crate::options::{LEAK_STATUS, Options, say, write_to_stderr};
 use vramtrace_analysis::{self as analysis, Settings};
 use vramtrace_capture::{Ending, Way};
 use vramtrace_report::text::{self, Style};
+
+/// The command's status for "could not judge".
+const UNSURE_STATUS: c_int = 2;
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -44,27 +48,35 @@ pub(super) fn stay_loaded() {
     }
 }
 
+/// Notes the status of a process that is about to call `_exit`, as a worker does when it has finished. It is safe in
+/// a signal handler, and in the child of a `vfork`.
+pub fn leaving(status: c_int) {
+    if let Some(recording) = recording::current().filter(|recording| recording.pid == std::process::id()) {
+        recording.ledger.mapping().header().left_with.store(256 + u32::from(status as u8), Relaxed);
+    }
+}
+
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let recording = recording::current().filter(|recording| recording.pid == std::process::id());
     // A thread that exits from a signal handler may be inside the ledger. The mapping then has to do.
-    let has_leaked = recording.and_then(|recording| thread::inside(|| finish(recording))).unwrap_or(false);
-    if has_leaked && status == 0 {
+    let failure = recording.and_then(|recording| thread::inside(|| finish(recording, status))).flatten();
+    if let Some(failure) = failure.filter(|_| status == 0) {
         // SAFETY: flushing every stream is all that `exit` had left to do.
         unsafe {
             libc::fflush(std::ptr::null_mut());
-            libc::_exit(LEAK_STATUS);
+            libc::_exit(failure);
         }
     }
 }
 
-/// Returns whether the run should fail for a leak.
-fn finish(recording: &Recording) -> bool {
+/// Returns the status with which the gate fails the run, if it does.
+fn finish(recording: &Recording, status: c_int) -> Option<c_int> {
     let options = Options::get();
     let mut saving = lock(&recording.saving);
     saving.is_final = true;
     // Frees go unrecorded once recording has stopped, so what is live then was not "never freed".
     let ending = if recording::is_off() { Ending::Cut } else { Ending::Exited };
-    recording.ledger.update_process(|process| process.ending = ending);
+    recording.ledger.update_process(|process| (process.ending, process.exit_status) = (ending, Some(status)));
     let mut capture = recording.ledger.capture();
     let is_saved = recording.save(&mut saving, &capture);
     if is_saved || !recording.path.as_ref().is_some_and(|path| path.exists()) {
@@ -73,7 +85,7 @@ fn finish(recording: &Recording) -> bool {
 
     let prints = options.report && capture.process.way != Way::Library;
     if !prints && !options.fail_on_leak {
-        return false;
+        return None;
     }
     ledger::resolve(&mut capture);
     if is_saved {
@@ -85,9 +97,10 @@ fn finish(recording: &Recording) -> bool {
             Settings { leak_threshold: options.leak_threshold, ..Settings::default() }
         });
     let report = analysis::analyse(&[capture], &settings);
-    let fails = options.fail_on_leak && report.fails_gate();
-    if prints || fails {
+    let verdict = if report.fails_gate() { Some(LEAK_STATUS) } else { report.doubt().map(|_| UNSURE_STATUS) };
+    let failure = verdict.filter(|_| options.fail_on_leak);
+    if prints || failure.is_some() {
         write_to_stderr(&text::render(&report, &Style::for_stderr()));
     }
-    fails
+    failure
 }

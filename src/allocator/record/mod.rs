@@ -14,7 +14,8 @@ mod recording;
 mod thread;
 
 pub use entry::Entry;
-pub use observers::{on_gauges, on_walk_due};
+pub use exit::leaving;
+pub use observers::{on_gauges, on_walk_due, on_watch};
 pub use recording::{arrive, is_recording, set_fact, set_simulated, warn};
 pub use thread::{ThisThread, adopt_thread, enter, enter_if_recording, is_inside};
 

@@ -12,6 +12,7 @@ use vramtrace_capture::{Gauge, WalkReason};
 type ReadGauges = fn(&mut Vec<(Gauge, u64)>);
 
 static SCHEDULE_WALK: OnceLock<fn(WalkReason) -> bool> = OnceLock::new();
+static WATCH_OPERATORS: OnceLock<fn(bool) -> bool> = OnceLock::new();
 static READ_GAUGES: OnceLock<ReadGauges> = OnceLock::new();
 static SIMULATED_RESIDENT: AtomicUsize = AtomicUsize::new(0);
 static WALKS: AtomicU64 = AtomicU64::new(0);
@@ -22,6 +23,12 @@ static PYTHON_HAS_ALLOCATED: AtomicBool = AtomicBool::new(false);
 /// called inside hooks and from our own thread, so it must not take the GIL. It returns whether a walk will come.
 pub fn on_walk_due(schedule: fn(WalkReason) -> bool) {
     let _ = SCHEDULE_WALK.set(schedule);
+}
+
+/// Sets what starts and stops the calls of [`Entry::operator_began`](super::Entry::operator_began). It is called
+/// inside hooks, and returns whether it can.
+pub fn on_watch(switch: fn(bool) -> bool) {
+    let _ = WATCH_OPERATORS.set(switch);
 }
 
 /// Sets what adds gauges to a sample, beyond the resident sizes that the recorder reads.
@@ -56,6 +63,7 @@ pub(super) fn for_ledger() -> Observers {
     SIMULATED_RESIDENT.store(resident.unwrap_or(0), Relaxed);
     Observers {
         read_gauges,
+        watch_operators: |is_on| WATCH_OPERATORS.get().is_some_and(|switch| switch(is_on)),
         walk_due: |reason| {
             schedule_walk(reason);
         },

@@ -28,13 +28,15 @@ const EXACT_PASSES: u64 = 1 << 14;
 /// Walks in a program that uses no device: the pass of the first, and the ratio of each later one's.
 const FIRST_HOST_WALK: u64 = 5;
 const HOST_WALK_SPACING: u64 = 6;
+/// The reads of the step after this one are watched, and then of one each time that the steps have tripled.
+const FIRST_WATCHED_STEP: u64 = 3;
 
 #[derive(Default)]
 pub struct History {
     pub clocks: [Option<Followed>; CLOCKS],
     pub seen: Seen,
     pub layout: Layout,
-    last_walk: u64,
+    pub last_walk: u64,
 }
 
 pub struct Followed {
@@ -44,12 +46,13 @@ pub struct Followed {
     /// The passes made before it was followed. The threads count the rest.
     pub earlier_passes: u64,
     walk_at: u64,
+    watch_at: u64,
     gauges_at: Option<Instant>,
 }
 
 impl Followed {
     pub fn new(sampler: Sampler, head: Option<Head>, earlier_passes: u64) -> Self {
-        Self { sampler, head, earlier_passes, walk_at: 1, gauges_at: None }
+        Self { sampler, head, earlier_passes, walk_at: 1, watch_at: FIRST_WATCHED_STEP, gauges_at: None }
     }
 }
 
@@ -70,6 +73,11 @@ impl History {
                 && !other.is_dormant(now)
         };
         !self.clocks[..EVENTS].iter().flatten().any(is_outer)
+    }
+
+    fn take_watch(&mut self, clock: usize, pass: u64) -> bool {
+        let due = self.clocks[clock].as_mut().filter(|followed| pass >= followed.watch_at);
+        due.map(|followed| followed.watch_at = 3 * pass).is_some()
     }
 
     /// Walks come at passes that grow by half each time. Libraries loop a lot at start-up, so theirs must
@@ -126,10 +134,14 @@ impl Ledger {
         if state.history.leads(clock, now) {
             self.keep_layout(&mut state, when);
             let has_device = !state.meters.is_empty();
-            if state.history.take_walk(clock, when, has_device) {
-                let usage = state.usage();
-                self.journal(&mut state, &[Record::Usage(usage.into())]);
-                drop(state);
+            let is_watched = has_device && state.history.take_watch(clock, pass);
+            let is_walked = state.history.take_walk(clock, when, has_device);
+            if is_walked {
+                self.journal_progress(&mut state);
+            }
+            drop(state);
+            self.watch_step(clock, now, is_watched);
+            if is_walked {
                 (self.observers.walk_due)(WalkReason::Step);
             }
         }

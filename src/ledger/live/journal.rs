@@ -18,6 +18,8 @@ pub struct Journaled {
     owners: usize,
     origins: usize,
     dropped: Dropped,
+    /// The event at which the growing origins were last written.
+    pub lives_at: u64,
 }
 
 impl Ledger {
@@ -38,7 +40,20 @@ impl Ledger {
     pub fn refresh(&self, gauges_at: &mut Option<std::time::Instant>) {
         let gauges = self.read_gauges_if_cheap(gauges_at, false);
         let record = (!gauges.is_empty()).then(|| Record::Gauges(gauges.into()));
-        self.journal(&mut self.state(), record.as_slice());
+        let mut state = self.state();
+        self.journal(&mut state, record.as_slice());
+        // A scan of all origins must stay small beside the events between two scans.
+        if state.now() > state.journaled.lives_at + state.scan_cost() {
+            self.journal_progress(&mut state);
+        }
+    }
+
+    /// Journals how often each origin has allocated, and the lives of those that have grown.
+    pub(super) fn journal_progress(&self, state: &mut State) {
+        let (usage, now) = (state.usage(), state.now());
+        let since = std::mem::replace(&mut state.journaled.lives_at, now);
+        let lives = self.growing_lives(state, since);
+        self.journal(state, &[Record::Usage(usage.into()), Record::Lives(lives.into())]);
     }
 
     pub(super) fn rewrite_journal(&self, state: &mut State) {
@@ -50,6 +65,7 @@ impl Ledger {
         state.journaled = Journaled { chains: 1, owners: 1, origins: 1, ..Journaled::default() };
         self.append_new_entries(state, &mut bytes);
         append(&mut bytes, &Record::Usage(state.usage().into()));
+        append(&mut bytes, &Record::Lives(self.lives(state).into()));
         for (number, followed) in (0..).zip(&state.history.clocks) {
             if let Some(followed) = followed {
                 append(&mut bytes, &Record::Series(number, Cow::Borrowed(&followed.sampler.series)));
@@ -83,6 +99,7 @@ impl Ledger {
             owners: catalog.owners.len(),
             origins: catalog.origins.len(),
             dropped,
+            lives_at: from.lives_at,
         };
     }
 }

@@ -120,12 +120,14 @@ impl Writer {
     pub(super) fn look_for_loop(&self, origin: OriginId) {
         let row = self.row(origin);
         let allocations = row.allocations.load(Relaxed);
-        if allocations >= row.check_at.load(Relaxed) {
-            row.check_at.store(if allocations < 4 { allocations + 1 } else { 2 * allocations }, Relaxed);
+        let narrowed = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        if allocations as u32 == row.check_at.load(Relaxed) {
+            row.check_at
+                .store(narrowed(if allocations < 4 { allocations + 1 } else { 2 * allocations }), Relaxed);
         }
         let gap = self.shard.time.load(Relaxed).saturating_sub(row.last.load(Relaxed));
-        let longest = Some(row.longest_gap.load(Relaxed)).filter(|&longest| longest != u64::MAX);
-        row.longest_gap.store(longest.unwrap_or(0).max(gap + gap / 8), Relaxed);
+        let longest = Some(row.longest_gap.load(Relaxed)).filter(|_| allocations > 1);
+        row.longest_gap.store(longest.unwrap_or(0).max(narrowed(gap + gap / 8)), Relaxed);
         if let Some(slot) = self.nominate(row, origin) {
             self.ledger.pass_ended(&self.shard, slot);
         }
@@ -154,7 +156,11 @@ impl Writer {
 
         let so_far = state.shards.iter().map(|shard| shard.rows[origin.0 as usize].allocations.load(Relaxed));
         let earlier_passes = if is_new { 1 } else { so_far.sum() };
-        let sampler = Sampler::new(Clock::Loop { path: head.path.clone() }, row.first.load(Relaxed), 1);
+        let sampler = Sampler::new(
+            Clock::Loop { path: head.path.clone() },
+            self.shard.firsts[origin.0 as usize].0.load(Relaxed),
+            1,
+        );
         state.give_slot(&catalog, slot, &head);
         state.history.clocks[slot] = Some(Followed::new(sampler, Some(head), earlier_passes));
         self.shard.passes[slot].before_last.store(last, Relaxed);

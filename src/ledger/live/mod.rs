@@ -3,14 +3,16 @@
 //! Each thread has a [`Writer`] with its own counters, free slots and event ring, so recording a block takes
 //! no lock and writes no shared cache line. Whatever needs the whole picture (a step's sample, a new peak)
 //! takes the `State` lock and adds up the threads' counters. Locks are taken in this order: an address table,
-//! the state, the catalog.
+//! the state, the catalog, the watch.
 
 mod addresses;
 mod history;
 mod journal;
+mod lives;
 mod loops;
 mod notes;
 mod peaks;
+mod reads;
 mod series;
 mod shard;
 #[cfg(test)]
@@ -24,6 +26,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+pub use reads::Operand;
 pub use writer::Writer;
 
 use super::shared::{ExtentKind, Mapping, Region, Slot, merge_rings};
@@ -39,16 +42,18 @@ use vramtrace_capture::{Block, Capture, Gauge, Layout, Level, Moment, OriginId, 
 /// A live block's slot. 0 is a block that was not recorded.
 pub type Ticket = u32;
 
-/// What the ledger asks of the process around it. Both are called inside hooks.
+/// What the ledger asks of the process around it. All are called inside hooks.
 #[derive(Clone, Copy)]
 pub struct Observers {
     pub read_gauges: fn(&mut Vec<(Gauge, u64)>),
     pub walk_due: fn(WalkReason),
+    /// Switches the showing of operators on or off. False if none can be shown.
+    pub watch_operators: fn(bool) -> bool,
 }
 
 impl Default for Observers {
     fn default() -> Self {
-        Self { read_gauges: |_| {}, walk_due: |_| {} }
+        Self { read_gauges: |_| {}, walk_due: |_| {}, watch_operators: |_| false }
     }
 }
 
@@ -56,6 +61,9 @@ pub struct Ledger {
     slots: Region<Slot>,
     /// A device is at a new peak, which the next free will end.
     is_at_peak: AtomicBool,
+    is_watching: AtomicBool,
+    /// A framework has reported a tensor, so its pages are not what operators read.
+    has_tensors: AtomicBool,
     catalog: Arc<SharedCatalog>,
     mapping: Mapping,
     observers: Observers,
@@ -64,6 +72,7 @@ pub struct Ledger {
     /// The latest event that a thread has told the others of.
     clock: CacheLine<AtomicU64>,
     state: CacheLine<Mutex<State>>,
+    watch: Mutex<reads::Watch>,
 }
 
 #[derive(Default)]
@@ -80,6 +89,7 @@ struct State {
     next_ticket: usize,
     shared_slots: usize,
     history: History,
+    lives: lives::Origins,
     meters: Vec<Meter>,
     notes: Notes,
     journaled: Journaled,
@@ -101,6 +111,9 @@ impl Ledger {
             // Under `ulimit -v` a smaller ledger is better than none.
             slots: Region::new(blocks + 1).or_else(|_| Region::new(blocks / 64 + 1))?,
             is_at_peak: AtomicBool::new(false),
+            is_watching: AtomicBool::new(false),
+            has_tensors: AtomicBool::new(false),
+            watch: Mutex::default(),
             catalog,
             mapping: Mapping::new(capture)?,
             observers,
@@ -230,6 +243,7 @@ impl Ledger {
             gauges,
             dropped: self.dropped(&state, &catalog),
             truncated: false,
+            lives: Some(self.lives(&state)),
         }
     }
 
@@ -262,8 +276,8 @@ impl State {
     fn usage(&self) -> Vec<Usage> {
         let mut usage = vec![Usage::default(); self.origins];
         for shard in &self.shards {
-            for (usage, row) in usage.iter_mut().zip(shard.used_rows()) {
-                let (allocations, first) = (row.allocations.load(Relaxed), row.first.load(Relaxed));
+            for ((usage, row), first) in usage.iter_mut().zip(shard.used_rows()).zip(shard.firsts.iter()) {
+                let (allocations, first) = (row.allocations.load(Relaxed), first.0.load(Relaxed));
                 if allocations != 0 {
                     usage.first = if usage.allocations == 0 { first } else { usage.first.min(first) };
                     usage.allocations += allocations;

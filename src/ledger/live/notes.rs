@@ -25,6 +25,8 @@ impl Ledger {
     pub fn add_walk(&self, mut walk: Walk) {
         let mut state = self.state();
         walk.holdings.retain(|holding| (holding.origin.0 as usize) < state.origins);
+        let bounded = walk.holdings.iter().filter(|holding| holding.bytes_when_full.is_some());
+        self.note_bounded(bounded.map(|holding| holding.origin));
         let walks = &mut state.notes.walks;
         if walks.len() == MAX_WALKS {
             walks.remove(MAX_WALKS / 3);

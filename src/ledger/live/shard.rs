@@ -3,7 +3,9 @@
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+
+use vramtrace_capture::OriginId;
 
 use super::history::CLOCKS;
 use crate::ledger::shared::{DEVICES, Entry, Plain, Region};
@@ -16,6 +18,8 @@ pub struct Shard {
     pub sync_at: AtomicU64,
     /// By origin.
     pub rows: Region<Row>,
+    /// By origin: the event of its first allocation.
+    pub firsts: Region<First>,
     pub rows_used: AtomicUsize,
     pub ring: Region<Entry>,
     pub passes: [Passes; CLOCKS],
@@ -32,11 +36,15 @@ pub struct Row {
     pub bytes: AtomicI64,
     pub blocks: AtomicI64,
     pub allocations: AtomicU64,
-    pub first: AtomicU64,
     pub last: AtomicU64,
+    /// The size of the largest block that it has freed, and the age past which a freed block is of interest.
+    pub largest: AtomicU64,
+    pub old_age: AtomicU32,
+    /// With more `blocks` than this, the origin may be at a new high.
+    pub high: AtomicI32,
     /// A loop is looked for at this allocation, or after an absence of more than `longest_gap` events.
-    pub check_at: AtomicU64,
-    pub longest_gap: AtomicU64,
+    pub check_at: AtomicU32,
+    pub longest_gap: AtomicU32,
     pub meter: AtomicU16,
     pub flags: AtomicU16,
     /// Bit `n` says that the stack goes through loop `n`'s head, and bit `16 + n` that it goes on below it.
@@ -52,18 +60,15 @@ impl Row {
     pub const RESERVES: u16 = 2;
     /// Its allocations show where the program is in its loops.
     pub const PACES: u16 = 4;
-
-    #[inline(always)]
-    pub fn note_allocation(&self, event: u64) {
-        if increment(&self.allocations) == 1 {
-            self.first.store(event, Relaxed);
-        }
-        self.last.store(event, Relaxed);
-    }
 }
 
 // SAFETY: it consists of atomic integers.
 unsafe impl Plain for Row {}
+
+pub struct First(pub AtomicU64);
+
+// SAFETY: it is an atomic integer.
+unsafe impl Plain for First {}
 
 /// One thread's passes of one loop. Other threads reset them when the slot goes to another loop.
 #[derive(Default)]
@@ -90,6 +95,7 @@ impl Shard {
             time: AtomicU64::new(0),
             sync_at: AtomicU64::new(0),
             rows: Region::new(origins)?,
+            firsts: Region::new(origins)?,
             rows_used: AtomicUsize::new(0),
             ring: Region::new(events)?,
             passes: Default::default(),
@@ -97,6 +103,14 @@ impl Shard {
         };
         shard.meters[UNMETERED].limit.store(i64::MAX, Relaxed);
         Ok(shard)
+    }
+
+    #[inline(always)]
+    pub fn note_allocation(&self, row: &Row, origin: OriginId, event: u64) {
+        if increment(&row.allocations) == 1 {
+            self.firsts[origin.0 as usize].0.store(event, Relaxed);
+        }
+        row.last.store(event, Relaxed);
     }
 
     pub fn used_rows(&self) -> &[Row] {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::history::LOOPS;
+use super::reads::Running;
 use super::shard::{Row, Shard, UNMETERED, add, increment};
 use super::{Ledger, Ticket};
 use crate::ledger::shared::ExtentKind;
-use vramtrace_capture::{Action, Block, Origin, OriginId, OwnerId};
+use vramtrace_capture::{Action, Block, Kind, Origin, OriginId, OwnerId};
 
 /// Free slots pass between a thread and the ledger this many at a time.
 const TICKET_BATCH: usize = 256;
@@ -21,6 +22,10 @@ pub struct Writer {
     /// The last origin that showed where this thread was.
     pub(super) previous: OriginId,
     thread: u32,
+    pub(super) frees: u64,
+    /// A pile has grown with no walk. That is asked for at the next `arrive`, where no lock is held.
+    pub(super) wants_walk: bool,
+    pub(super) running: Running,
 }
 
 impl Writer {
@@ -38,7 +43,17 @@ impl Writer {
         state.shards.push(shard.clone());
         drop(state);
         let tickets = Vec::with_capacity(2 * TICKET_BATCH);
-        Ok(Self { ledger, shard, tickets, ring_position: 0, previous: OriginId::NONE, thread: 0 })
+        Ok(Self {
+            ledger,
+            shard,
+            tickets,
+            ring_position: 0,
+            previous: OriginId::NONE,
+            thread: 0,
+            frees: 0,
+            wants_walk: false,
+            running: Running::default(),
+        })
     }
 
     #[inline]
@@ -55,6 +70,9 @@ impl Writer {
     /// It may sample the whole ledger, so call it holding no lock.
     #[inline(always)]
     pub fn arrive(&mut self, origin: OriginId) {
+        if self.wants_walk {
+            self.walk_for_pile();
+        }
         let shard = &*self.shard;
         let row = self.row(origin);
         if row.flags.load(Relaxed) & Row::PACES == 0 {
@@ -66,7 +84,8 @@ impl Writer {
             self.count_passes(entered);
         }
         let gap = shard.time.load(Relaxed).wrapping_sub(row.last.load(Relaxed));
-        if row.allocations.load(Relaxed) >= row.check_at.load(Relaxed) || gap > row.longest_gap.load(Relaxed)
+        if row.allocations.load(Relaxed) as u32 == row.check_at.load(Relaxed)
+            || gap as u32 > row.longest_gap.load(Relaxed)
         {
             self.look_for_loop(origin);
         }
@@ -94,16 +113,23 @@ impl Writer {
         let row = self.row(origin);
         let block = Block { address, size, stream, birth: self.next_event(0), origin, thread: self.thread };
         self.ledger.slots[ticket as usize].fill(&block);
-        row.note_allocation(block.birth);
+        self.shard.note_allocation(row, origin, block.birth);
         self.count(row, origin, size as i64, 1);
+        let is_high = row.blocks.load(Relaxed) > row.high.load(Relaxed).into();
         self.log(block.birth, Action::Allocate, &block);
+        if self.ledger.is_watching.load(Relaxed) {
+            self.born_in_sight(&block);
+        }
+        if is_high {
+            self.passed_high(origin, block.birth);
+        }
         ticket
     }
 
     /// Counts an allocation that is not recorded, so that it still tells where the program is.
     #[inline]
     pub fn passed_over(&mut self, origin: OriginId) {
-        self.row(origin).note_allocation(self.next_event(0));
+        self.shard.note_allocation(self.row(origin), origin, self.next_event(0));
     }
 
     /// Call on any thread, once, before the address can be reused.
@@ -118,6 +144,10 @@ impl Writer {
         let event = self.next_event(block.birth);
         slot.origin.store(0, Release);
         self.count(row, block.origin, (block.size as i64).wrapping_neg(), -1);
+        if event - block.birth > row.old_age.load(Relaxed).into() || block.size > row.largest.load(Relaxed) {
+            self.freed_notable(&block, event);
+        }
+        self.frees += 1;
         self.log(event, Action::Free, &block);
         if self.tickets.len() == 2 * TICKET_BATCH {
             self.return_tickets();
@@ -139,9 +169,12 @@ impl Writer {
             add(&row.blocks, sign);
         }
         if increment(&to.allocations) == 1 {
-            to.first.store(block.birth, Relaxed);
+            self.shard.firsts[origin.0 as usize].0.store(block.birth, Relaxed);
         }
         to.last.fetch_max(block.birth, Relaxed);
+        if to.blocks.load(Relaxed) > to.high.load(Relaxed).into() {
+            self.passed_high(origin, block.birth);
+        }
     }
 
     #[inline(always)]
@@ -199,7 +232,14 @@ impl Writer {
         let meter = if kind.is_live_on_device() { origin.space.device.into() } else { UNMETERED as u16 };
         row.meter.store(meter, Relaxed);
         row.check_at.store(1, Relaxed);
-        row.longest_gap.store(u64::MAX, Relaxed);
+        row.longest_gap.store(u32::MAX, Relaxed);
+        if kind.is_on_heap() {
+            // The heap is sampled, so the lives of its blocks are not known.
+            row.high.store(i32::MAX, Relaxed);
+            row.old_age.store(u32::MAX, Relaxed);
+            row.largest.store(u64::MAX, Relaxed);
+        }
+        self.ledger.has_tensors.fetch_or(kind == Kind::Tensor, Relaxed);
         row.loops.store(state.history.loops_of(&catalog, &origin), Relaxed);
         let flag = |flag, is_set| if is_set { flag } else { 0 };
         let flags = Row::READY | flag(Row::RESERVES, kind.is_reserved_on_device()) | flag(Row::PACES, paces);

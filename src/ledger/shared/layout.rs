@@ -42,6 +42,8 @@ pub struct Header {
     pub peaks: [Peaks; DEVICES],
     /// The capture file's path, ending in a zero.
     pub capture: [AtomicU8; 4096],
+    /// 256 more than the status that the process gave to `_exit`, or 0.
+    pub left_with: AtomicU32,
 }
 
 #[repr(C)]

@@ -140,6 +140,8 @@ impl Reader {
 
     fn add_counters(&self, capture: &mut Capture) {
         let header = self.header();
+        let status = header.left_with.load(Relaxed).checked_sub(256).map(|status| status as i32);
+        capture.process.exit_status = capture.process.exit_status.or(status);
         capture.dropped.blocks = header.dropped_blocks.load(Relaxed);
         capture.process.millis = capture.process.millis.max(header.millis.load(Relaxed));
         for (index, peaks) in (0..=u8::MAX).zip(&header.peaks) {

@@ -4,9 +4,14 @@ use std::borrow::Cow;
 use std::ffi::c_int;
 use std::slice;
 
+use vramtrace_capture::Flow;
+
+use super::flow;
 use super::frames::Position;
 use super::interpreter::Interpreter;
 use super::layout::{Layout, field};
+use super::opcodes::OPCODES;
+use crate::stack::store::Loops;
 
 const INSTRUCTION_BYTES: usize = 2;
 const MAX_NAME_CHARS: usize = 4096;
@@ -18,6 +23,8 @@ pub(super) struct Call<'a> {
     /// Tells apart calls on one line. It is the call's columns where Python has them, since the instruction
     /// that makes a call changes when the interpreter specialises it.
     pub span: u32,
+    code: usize,
+    offset: usize,
 }
 
 /// `None` for a frame that Python itself would not show.
@@ -55,8 +62,53 @@ pub(super) unsafe fn describe<'a>(interpreter: &Interpreter, at: Position) -> Op
             function: text(layout, field(code, layout.code_name)),
             line: if line < 0 { field::<c_int>(code, layout.code_first_line) } else { line } as u32,
             span,
+            code,
+            offset: offset as usize,
         })
     }
+}
+
+/// # Safety
+/// `call` describes one of this thread's frames.
+pub(super) unsafe fn loops(interpreter: &Interpreter, call: &Call) -> Option<Loops> {
+    /// Where an object of variable size keeps its length. In 3.10 the instructions are in a `bytes`.
+    const LENGTH: usize = 16;
+    const BYTES_IN_CODE: usize = 48;
+    const DATA_IN_BYTES: usize = 32;
+    let (layout, code) = (interpreter.layout, call.code);
+    let opcodes = OPCODES.iter().find(|opcodes| opcodes.minor_version == layout.minor_version)?;
+    // SAFETY: the frame keeps its code alive. Another thread may specialise an instruction as it is copied, which
+    // changes neither its length nor its target.
+    let units: Vec<[u8; 2]> = unsafe {
+        let (start, length) = match layout.code_instructions {
+            Some(start) => (code + start, field::<usize>(code, LENGTH)),
+            None => {
+                let bytes = field::<usize>(code, BYTES_IN_CODE);
+                (bytes + DATA_IN_BYTES, field::<usize>(bytes, LENGTH) / INSTRUCTION_BYTES)
+            }
+        };
+        let start = std::ptr::with_exposed_provenance::<u16>(start);
+        (0..length).map(|index| start.add(index).read_volatile().to_ne_bytes()).collect()
+    };
+    let place = call.offset / INSTRUCTION_BYTES;
+    let around = flow::around(opcodes, &units, place)?;
+    let line_of = |place: usize| {
+        let offset = (place * INSTRUCTION_BYTES) as c_int;
+        let [mut line, mut column, mut end_line, mut end_column] = [0; 4];
+        // SAFETY: these only decode the line table.
+        unsafe {
+            match interpreter.location_of {
+                Some(of) => _ = of(code, offset, &mut line, &mut column, &mut end_line, &mut end_column),
+                None => line = (interpreter.line_of)(code, offset),
+            }
+        }
+        u32::try_from(line).ok()
+    };
+    // A `for` has its line at its head, and a `while` at its jump back.
+    let line = |ends: [usize; 2]| ends.into_iter().filter_map(line_of).min().unwrap_or(call.line);
+    let lines = around.loops.iter().map(|range| line([*range.start(), *range.end()])).collect();
+    let skips = around.skips.iter().map(|range| range.start as u32..range.end as u32).collect();
+    Some((lines, Flow { place: place as u32, skips }))
 }
 
 /// From 3.11: the columns at which a span begins, and at which it ends if that is on the same line.

@@ -5,10 +5,12 @@
 
 mod code;
 mod deaths;
+mod flow;
 mod frames;
 mod interpreter;
 mod layout;
 mod layouts;
+mod opcodes;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -138,17 +140,21 @@ impl PythonReader {
         positions: &mut dyn Iterator<Item = Position>,
         store: &dyn StackStore,
     ) -> ChainId {
+        let interpreter = self.interpreter;
         // SAFETY: the positions are those of this thread's frames, which keep their code alive.
-        let describe = |at| unsafe { code::describe(self.interpreter, at) };
+        let describe = |at| unsafe { code::describe(interpreter, at) };
         let calls: Vec<_> = positions.take(MAX_FRAMES).filter_map(describe).collect();
         let is_cut = positions.next().is_some();
-        let frames: Vec<_> = calls
-            .iter()
-            .map(|call| RawFrame::Python {
+        // SAFETY: as above, and `describe` has checked that each is a code object.
+        let loops: Vec<_> =
+            calls.iter().map(|call| move || unsafe { code::loops(interpreter, call) }).collect();
+        let frames: Vec<_> = (calls.iter().zip(&loops))
+            .map(|(call, loops)| RawFrame::Python {
                 file: &call.file,
                 function: &call.function,
                 line: call.line,
                 instruction: call.span,
+                loops,
             })
             .collect();
         let chain = if frames.is_empty() { ChainId::NONE } else { store.chain(&frames, is_cut) };

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::sources::Sources;
 use crate::claims::Claim;
 use crate::context::Context;
-use crate::growth::{Growing, is_on_heap};
 use crate::history::{History, level_in, levels_of_blocks, total};
-use crate::phases::Phase;
+use crate::loops::LoopId;
+use crate::piles::{MIN_RISES, levels};
 use crate::stacks::{Amount, SiteKey};
-use crate::trend::{self, Growth};
 use crate::{StepKind, Verdict};
 use vramtrace_capture::{ChainId, Ending, Holding, Kind, OriginId, Step};
 
@@ -46,12 +45,11 @@ pub fn claims<'a>(context: &Context<'a>, sources: &Sources<'a>, others: &[Claim<
 
     let mut claims = judge.garbage();
     let mut claimed: BTreeSet<_> = claims.iter().map(|claim| claim.origin).collect();
-    for (index, phase) in context.phases.iter().enumerate() {
-        if phase.can_be_judged() && phase.within.is_none() {
-            let found = judge.growing(index, phase, &claimed);
-            claimed.extend(found.iter().map(|claim| claim.origin));
-            claims.extend(found);
-        }
+    let others = context.loops.outermost().filter(|&id| Some(id) != context.shown);
+    for id in context.shown.into_iter().chain(others) {
+        let found = judge.growing(id, &claimed);
+        claimed.extend(found.iter().map(|claim| claim.origin));
+        claims.extend(found);
     }
     let libraries_that_grow: Vec<_> = claims.iter().filter_map(|claim| claim.library).collect();
     let level = context.now.iter().map(|&(origin, _)| origin).filter(|origin| !claimed.contains(origin));
@@ -84,7 +82,7 @@ impl<'a> Judge<'a, '_> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for id in origins {
             let origin = self.context.capture.origin(id);
-            if !is_on_heap(origin.space.kind) || self.sources.is_import(id) {
+            if !origin.space.kind.is_on_heap() || self.sources.is_import(id) {
                 continue;
             }
             let group = match self.sources.library(id) {
@@ -109,7 +107,7 @@ impl<'a> Judge<'a, '_> {
         let claim = |origin| {
             let garbage =
                 context.holders.garbage(origin).filter(|it| it.holding.bytes >= it.reachable.bytes)?;
-            let most = context.phase()?.history.row([origin]).into_iter().max_by_key(|level| level.bytes)?;
+            let most = context.history.row([origin]).into_iter().max_by_key(|level| level.bytes)?;
             let bytes = most
                 .bytes
                 .checked_sub(garbage.reachable.bytes)
@@ -129,34 +127,31 @@ impl<'a> Judge<'a, '_> {
         self.groups(origins.into_iter(), false).into_values().flatten().filter_map(claim).collect()
     }
 
-    fn growing(&self, index: usize, phase: &Phase, claimed: &BTreeSet<OriginId>) -> Vec<Claim<'a>> {
-        let history = &phase.history;
-        let risen =
-            history.risen().into_iter().map(|(origin, _)| origin).filter(|origin| !claimed.contains(origin));
+    fn growing(&self, id: LoopId, claimed: &BTreeSet<OriginId>) -> Vec<Claim<'a>> {
+        let (sampled, judge) = (&self.context.loops[id], self.context.judge());
+        let history = &History::until(sampled.samples(), sampled.span.end);
+        let risen = history.risen().into_iter().filter(|origin| !claimed.contains(origin));
         let at_exit = levels_of_blocks(&self.context.capture.blocks);
         let mut claims = Vec::new();
         for (group, mut origins) in self.groups(risen, true) {
             // What is held for one step is sampled in some steps and not in others.
             origins.retain(|&origin| gain(history, origin) > 0);
-            let bytes: Vec<u64> =
-                history.row(origins.iter().copied()).iter().map(|level| level.bytes).collect();
-            let Some(growth) = trend::more_bytes(&history.passes, &bytes) else { continue };
+            let Some(pile) = levels::pile(self.context.capture, sampled, history, &origins) else { continue };
             let gained = total(origins.iter().map(|&origin| gain(history, origin)));
             let left_at_end = total(origins.iter().map(|&origin| level_in(&at_exit, origin).bytes));
-            if !self.is_enough(index, phase, gained, left_at_end) {
+            if !self.is_enough(id, gained, left_at_end) || judge.rises(&pile) < MIN_RISES {
                 continue;
             }
             let from = claims.len();
-            claims.extend(origins.into_iter().map(|origin| {
-                let share = gain(history, origin) as f64 / gained as f64;
-                let growth = Growth { bytes_per_pass: growth.bytes_per_pass * share, ..growth };
-                let (library, amount) = (self.sources.library(origin), history.last(origin));
+            let leaks = judge.judge(&pile).into_iter().filter(|(_, growing)| growing.is_leak());
+            claims.extend(leaks.map(|(origin, growing)| {
+                let (library, amount) = (self.sources.library(origin), growing.amount);
                 Claim {
                     origin,
                     verdict: if library.is_some() { Verdict::Library } else { Verdict::Leak },
                     amount,
                     part: 1.0,
-                    growing: Some(Growing { phase: index, growth, by_copying: false }),
+                    growing: Some(growing),
                     holding: self.holder(origin, amount, group),
                     library,
                 }
@@ -166,12 +161,12 @@ impl<'a> Judge<'a, '_> {
         claims
     }
 
-    fn is_enough(&self, index: usize, phase: &Phase, gained: u64, left_at_end: u64) -> bool {
+    fn is_enough(&self, id: LoopId, gained: u64, left_at_end: u64) -> bool {
         let context = self.context;
         let was_never_freed =
             !context.is_python && context.capture.process.ending == Ending::Exited && left_at_end >= gained;
-        let is_minor = index > 0 && phase.width < context.phases[0].width / 3;
-        match phase.steps.kind {
+        let is_minor = context.steps().is_some_and(|main| context.loops[id].width() < main.width() / 3);
+        match context.loops[id].kind {
             StepKind::Events if was_never_freed => gained >= MIN_GROWTH,
             StepKind::Events => gained >= MIN_GROWTH_WITHOUT_STEPS,
             _ if is_minor => gained >= MIN_GROWTH_WITHOUT_STEPS,

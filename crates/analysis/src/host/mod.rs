@@ -3,6 +3,8 @@
 mod fragmentation;
 mod heap;
 mod libraries;
+mod pinned;
+mod private;
 mod resident;
 mod sources;
 
@@ -11,9 +13,9 @@ pub use resident::together;
 use super::claims::Claim;
 use super::context::Context;
 use super::words::size;
-use super::{ProcessReport, Verdict};
+use super::{Finding, ProcessReport, Verdict};
 use sources::Sources;
-use vramtrace_capture::Kind;
+use vramtrace_capture::{Kind, total};
 
 /// Tensors that a package makes as it is imported are not worth a finding unless they are this large.
 const MIN_IMPORTED_BYTES: u64 = 4 << 20;
@@ -27,8 +29,13 @@ pub fn revise<'a>(context: &Context<'a>, claims: &mut Vec<Claim<'a>>) {
         }
         _ => true,
     });
+    pinned::revise(context, &sources, claims);
     let on_heap = heap::claims(context, &sources, claims);
     claims.extend(on_heap);
+}
+
+pub fn name_pinned_cache(context: &Context, claims: &mut [Claim]) {
+    pinned::revise(context, &Sources::new(context.capture), claims);
 }
 
 /// Adds what no block accounts for. Findings are sorted afterwards.
@@ -37,13 +44,22 @@ pub fn extend(context: &Context, report: &mut ProcessReport) {
     let host = readings.report(context);
     if host.split.is_some() {
         report.findings.extend(fragmentation::finding(context, &readings, &host));
-    } else if let Some(growth) = readings.lasting_growth(|reading| reading.anonymous()) {
+        report.findings.extend(private::finding(context, &readings));
+    }
+    let has_grown = |finding: &&Finding| finding.device.is_none() && finding.growing.is_some();
+    let explained = total(report.findings.iter().filter(has_grown).map(|finding| finding.bytes));
+    if let Some(growth) =
+        readings.lasting_growth(|it| it.anonymous()).filter(|&growth| growth / 2 > explained)
+    {
         let rate = host.resident.bytes_per_step.filter(|&rate| rate > 0);
         let rate = rate.map(|rate| format!(" ({} a step)", size(rate as u64))).unwrap_or_default();
-        report.notes.push(format!(
-            "resident host memory kept growing, by {}{rate}; run the program with --host to see where",
-            size(growth)
-        ));
+        let next = if host.split.is_some() {
+            ", which no finding explains"
+        } else {
+            "; run the program with --host to see where"
+        };
+        report.notes.push(format!("resident host memory kept growing, by {}{rate}{next}", size(growth)));
+        report.unexplained_bytes += growth - explained;
     }
     report.host_memory = Some(host);
 }

@@ -48,6 +48,12 @@ impl Reading {
         Some(Self { pass, tensors, heap, kept, other: left, files, private })
     }
 
+    /// Rises with each page that a forked child copies from its parent. Only its changes mean anything.
+    pub fn copied(&self) -> u64 {
+        const OFFSET: u64 = 1 << 46;
+        self.private.map_or(0, |private| (OFFSET + private).saturating_sub(self.anonymous()))
+    }
+
     pub fn anonymous(&self) -> u64 {
         self.tensors + self.heap + self.kept + self.other
     }
@@ -68,15 +74,21 @@ impl Readings {
                 .filter(move |(_, it)| it.space.kind == kind)
                 .map(|(id, _)| OriginId(id))
         };
-        if let Some(phase) = context.phase() {
-            let [tensors, heap] = [Kind::HostTensor, Kind::Heap].map(|kind| phase.history.row(of_kind(kind)));
-            let all: Vec<_> = (phase.history.samples.iter().zip(tensors).zip(heap))
+        if let Some(steps) = context.steps() {
+            let [tensors, heap] =
+                [Kind::HostTensor, Kind::Heap].map(|kind| context.history.row(of_kind(kind)));
+            let all: Vec<_> = (context.history.samples.iter().zip(tensors).zip(heap))
                 .filter_map(|((at, tensors), heap)| {
-                    Reading::new(at.pass, &at.gauges, tensors.bytes, heap.bytes)
+                    Reading::new(
+                        context.step_at(at.event + 1).unwrap_or(at.pass),
+                        &at.gauges,
+                        tensors.bytes,
+                        heap.bytes,
+                    )
                 })
                 .collect();
             if !all.is_empty() {
-                return Some(Self { all, has_steps: phase.steps.kind != StepKind::Events });
+                return Some(Self { all, has_steps: steps.kind != StepKind::Events });
             }
         }
         let live = |kind| {
@@ -112,7 +124,7 @@ impl Readings {
     }
 
     /// By least squares, so that the parts' slopes add up to the whole's.
-    fn slope(&self, part: fn(&Reading) -> u64) -> Option<i64> {
+    pub fn slope(&self, part: fn(&Reading) -> u64) -> Option<i64> {
         if !self.has_steps || self.all.len() < 2 {
             return None;
         }

@@ -13,17 +13,31 @@ pub enum Verdict {
     Garbage,
     Unfreed,
     Fragmentation,
+    /// It grew, but on purpose: it was used afterwards, or has a bound.
+    Gathered,
     Library,
     #[default]
     Steady,
 }
 
 impl Verdict {
-    pub const ALL: [Self; 6] =
-        [Self::Leak, Self::Garbage, Self::Unfreed, Self::Fragmentation, Self::Library, Self::Steady];
+    pub const ALL: [Self; 7] = [
+        Self::Leak,
+        Self::Garbage,
+        Self::Unfreed,
+        Self::Fragmentation,
+        Self::Gathered,
+        Self::Library,
+        Self::Steady,
+    ];
 
     pub fn is_alarm(self) -> bool {
         matches!(self, Self::Leak | Self::Garbage | Self::Unfreed)
+    }
+
+    /// Whether it is a verdict on memory that grew.
+    pub fn is_pile(self) -> bool {
+        matches!(self, Self::Leak | Self::Gathered)
     }
 
     pub fn name(self) -> &'static str {
@@ -32,6 +46,7 @@ impl Verdict {
             Self::Garbage => "garbage",
             Self::Unfreed => "unfreed",
             Self::Fragmentation => "fragmentation",
+            Self::Gathered => "gathered",
             Self::Library => "library",
             Self::Steady => "steady",
         }
@@ -58,6 +73,18 @@ pub struct Finding {
     pub bytes_per_step: Option<u64>,
     /// For memory that grows: the loop that it grows with, and for how many of its steps it has.
     pub growing: Option<Steps>,
+    /// For memory that grows only in some steps.
+    pub rise: Option<Rise>,
+    /// For a leak on a device: how many more steps the device has room for.
+    pub steps_until_full: Option<u64>,
+    /// For what was gathered on a device: its part of the peak of live bytes, from 0 to 1.
+    pub share_of_peak: Option<f64>,
+    /// The evidence for the verdict, or what was assumed, in words.
+    pub reason: Option<String>,
+    /// It is held, but no operator has touched it for most of the run.
+    pub is_idle: bool,
+    /// Its bytes are no part of the device's live bytes: they are not in blocks, or are of another moment.
+    pub is_apart: bool,
     /// A Python path, a Rust owner, or a library's workspace.
     pub holder: Option<String>,
     /// For a leak: the part of the holder that grows.
@@ -109,6 +136,15 @@ impl Finding {
     pub fn is_alarm(&self) -> bool {
         self.verdict.is_alarm() && self.suppressed_by.is_none()
     }
+}
+
+/// What a pile gains each time that it grows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Rise {
+    pub bytes: u64,
+    pub every_steps: u64,
+    /// The user's function that allocates it, unless the loop is in that function.
+    pub function: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

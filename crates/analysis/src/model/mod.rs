@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use device::{DeviceReport, Fit, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
-pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, StoredAt, Verdict};
+pub use finding::{BackwardSite, Finding, Memory, Rise, Site, StackFrame, StoredAt, Verdict};
 pub use host::{Figure, HostReport, HostSplit};
 
 use vramtrace_capture::{Ending, Way, total};
@@ -40,6 +40,18 @@ impl Report {
         self.processes.iter().map(ProcessReport::leaked_bytes).any(|b| b > 0 && b >= self.leak_threshold)
     }
 
+    /// Why "no leak" cannot be claimed although there is no alarm, if it cannot.
+    pub fn doubt(&self) -> Option<&'static str> {
+        if self
+            .processes
+            .iter()
+            .any(|it| it.unexplained_bytes > 0 && it.unexplained_bytes >= self.leak_threshold)
+        {
+            return Some("something grew that could not be explained");
+        }
+        (!self.processes.iter().any(|process| process.judged)).then_some("the run was too short to judge")
+    }
+
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.processes.iter().flat_map(|process| &process.findings)
     }
@@ -66,6 +78,8 @@ pub struct ProcessReport {
     pub start_ticks: u64,
     pub way: Way,
     pub ending: Ending,
+    /// `None` if it is running, was killed, or is not known.
+    pub exit_status: Option<i32>,
     pub simulated: bool,
     pub millis: u64,
     /// Versions, thread counts and allocator settings.
@@ -74,9 +88,8 @@ pub struct ProcessReport {
     pub steps: Option<Steps>,
     /// False if the run was too short to tell a leak from warm-up.
     pub judged: bool,
-    /// Something rose too few times to be called a leak. A note names it.
-    #[serde(skip)]
-    pub is_in_doubt: bool,
+    /// What grew without an explanation, and may be a leak. A note says what it is.
+    pub unexplained_bytes: u64,
     /// The moments at which each finding's `timeline` is read.
     pub timeline: Vec<Point>,
     pub devices: Vec<DeviceReport>,

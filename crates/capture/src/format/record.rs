@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, walks_1};
 use crate::{
-    Block, Capture, Chain, Device, Dropped, Event, Frame, Gauge, Incident, Layout, Mark, Module, Origin,
-    Process, Sample, Series, Usage, Walk,
+    Block, Capture, Chain, Device, Dropped, Event, Frame, Gauge, Incident, Layout, Lives, Mark, Module,
+    Origin, Process, Sample, Series, Usage, Walk,
 };
 
 /// Long tables are split, so that a truncated file loses little of them.
@@ -33,6 +33,7 @@ pub enum Record<'a> {
     // These replace the one with the same number.
     Series(u32, Cow<'a, Series>),
     Device(Cow<'a, Device>),
+    Lives(Cow<'a, [Lives]>),
     // These add to a table.
     Modules(Cow<'a, [Module]>),
     Frames(Cow<'a, [Frame]>),
@@ -94,6 +95,9 @@ pub fn append_capture(bytes: &mut Vec<u8>, capture: &Capture, mapping: Option<&s
     for device in &capture.devices {
         append(bytes, &Record::Device(Cow::Borrowed(device)));
     }
+    if let Some(lives) = &capture.lives {
+        append(bytes, &Record::Lives(Cow::Borrowed(lives)));
+    }
     for (number, series) in (0..).zip(&capture.series) {
         append(bytes, &Record::Series(number, Cow::Borrowed(series)));
     }
@@ -117,6 +121,7 @@ pub struct Assembler {
     capture: Capture,
     series: BTreeMap<u32, Series>,
     devices: BTreeMap<u8, Device>,
+    lives: Option<BTreeMap<u32, Lives>>,
     pub mapping: Option<String>,
     pub ended: bool,
 }
@@ -132,6 +137,7 @@ impl Assembler {
             capture: Capture::new(process.into_owned()),
             series: BTreeMap::new(),
             devices: BTreeMap::new(),
+            lives: None,
             mapping: None,
             ended: false,
         };
@@ -153,6 +159,10 @@ impl Assembler {
             Record::Dropped(dropped) => capture.dropped = dropped,
             Record::Series(number, series) => drop(self.series.insert(number, series.into_owned())),
             Record::Device(device) => drop(self.devices.insert(device.index, device.into_owned())),
+            Record::Lives(lives) => {
+                let lives = lives.into_owned().into_iter().map(|lives| (lives.origin.0, lives));
+                self.lives.get_or_insert_default().extend(lives);
+            }
             Record::Modules(modules) => capture.modules.extend(modules.into_owned()),
             Record::Frames(frames) => capture.frames.extend(frames.into_owned()),
             Record::Chains(chains) => capture.chains.extend(chains.into_owned()),
@@ -173,6 +183,7 @@ impl Assembler {
     pub fn finish(mut self) -> Capture {
         self.capture.series = self.series.into_values().filter(|series| !series.samples.is_empty()).collect();
         self.capture.devices = self.devices.into_values().collect();
+        self.capture.lives = self.lives.map(|lives| lives.into_values().collect());
         self.capture
     }
 }

@@ -2,8 +2,8 @@
 
 use super::Problem;
 use crate::{
-    Block, Capture, ChainId, Clock, Device, Frame, FrameId, Incident, Level, Origin, OriginId, OwnerId,
-    Place, Sample, Series, Usage,
+    Block, Capture, ChainId, Clock, Device, Frame, FrameId, Incident, Level, Lives, Origin, OriginId,
+    OwnerId, Place, Sample, Series, Usage,
 };
 
 /// No address space is larger, and sums of this many bytes do not overflow.
@@ -19,6 +19,7 @@ pub fn validate(capture: &mut Capture) -> Result<(), Problem> {
         (tables_are_sound(capture), "a stack refers to a frame that it does not hold"),
         (blocks_are_sound(capture), "a block has no stack, or an impossible size"),
         (history_is_sound(capture), "its history is out of order, too long, or refers to no stack"),
+        (lives_are_sound(capture), "the lives of its blocks are impossible"),
         (extras_are_sound(capture), "a holder or an incident refers to no stack"),
     ];
     checks.iter().find(|(sound, _)| !sound).map_or(Ok(()), |(_, problem)| Err(Problem::Damaged(problem)))
@@ -108,6 +109,23 @@ fn device_is_sound(capture: &Capture, device: &Device) -> bool {
     let sizes = [device.total_bytes, device.other_bytes].into_iter().flatten();
     levels_are_sound(capture, &device.peak.levels)
         && sum_is_sound(sizes.chain([device.peak_live_bytes, device.peak_reserved_bytes]))
+}
+
+fn lives_are_sound(capture: &Capture) -> bool {
+    let is_sound = |lives: &Lives| {
+        let cohorts = || lives.freed.iter().chain(&lives.released);
+        let climbs = [lives.highs, lives.backlog, lives.swelling];
+        has_origin(capture, lives.origin)
+            && cohorts()
+                .all(|it| it.blocks > 0 && [it.first_birth, it.last_birth, it.death, MAX_COUNT].is_sorted())
+            && sum_is_sound(cohorts().flat_map(|it| [it.blocks, it.bytes]))
+            && climbs.iter().all(|it| {
+                [it.rises, it.longest_pause, it.last.event, it.last.blocks].iter().all(|&n| n <= MAX_COUNT)
+                    && it.last.bytes <= MAX_BYTES
+            })
+            && lives.reads.as_ref().is_none_or(|reads| (reads.reader.0 as usize) < capture.chains.len())
+    };
+    capture.lives.iter().flatten().all(is_sound)
 }
 
 fn extras_are_sound(capture: &Capture) -> bool {

@@ -7,7 +7,7 @@ mod interface;
 mod libraries;
 mod mappings;
 mod sampling;
-mod tensors;
+pub mod tensors;
 
 use std::sync::OnceLock;
 

@@ -30,7 +30,11 @@ pub unsafe fn take_picture(reason: WalkReason, is_late: bool) -> Option<Taken> {
     let mut entry = record::enter_if_recording()?;
     let (event, mut blocks, mut heap_origins) = (entry.now(), entry.live_blocks(), FxHashSet::default());
     let (mut origins, mut pages) = (FxHashMap::default(), BTreeMap::new());
+    let unreported = FxHashSet::from_iter(entry.unreported_pages());
     blocks.retain(|block| {
+        if unreported.contains(&block.origin) {
+            return true;
+        }
         let origin = *origins.entry(block.origin).or_insert_with(|| entry.origin_of(block.origin));
         if origin.space.kind.is_pages() {
             let level =

@@ -16,6 +16,8 @@ pub enum Class {
     Node(NodeClass),
     SavedTensorHooks,
     NodeHook,
+    /// The list in an `IValue`.
+    List,
     /// Any other class with virtual functions.
     Other,
 }
@@ -31,7 +33,8 @@ pub enum NodeClass {
 }
 
 /// An object has the class of the first of its ancestors that is here.
-const KNOWN: [(&str, Class); 14] = [
+const KNOWN: [(&str, Class); 15] = [
+    ("N3c106detail8ListImplE", Class::List),
     ("N3c1019UndefinedTensorImplE", Class::UndefinedTensor),
     ("N2at16SparseTensorImplE", Class::CompoundTensor),
     ("N2at19SparseCsrTensorImplE", Class::CompoundTensor),

@@ -109,13 +109,7 @@ impl Reader {
     pub fn elements(memory: &mut Memory, tensor: usize, python: usize) -> Option<(u64, u64)> {
         let slot =
             PYTHON_SLOTS[Self::python_slots(memory, tensor).iter().position(|&word| word == python)?];
-        let element = match memory.field(tensor, slot + SLOT_TO_COUNT + 1)? as u16 {
-            2 | 5 | 15 | 22 | 27 => 2,
-            3 | 6 | 8 | 14 | 28 => 4,
-            4 | 7 | 9 | 29 => 8,
-            10 => 16,
-            _ => 1,
-        };
+        let element = element_bytes(memory.field(tensor, slot + SLOT_TO_COUNT + 1)?);
         Some((memory.field(tensor, slot + SLOT_TO_COUNT)? as u64, element))
     }
 
@@ -239,6 +233,30 @@ impl Reader {
         }
         contents
     }
+}
+
+/// By the number of a `ScalarType`.
+fn element_bytes(data_type: usize) -> u64 {
+    match data_type as u16 {
+        2 | 5 | 15 | 22 | 27 => 2,
+        3 | 6 | 8 | 14 | 28 => 4,
+        4 | 7 | 9 | 29 => 8,
+        10 => 16,
+        _ => 1,
+    }
+}
+
+/// The word of a tensor that points to its Python object, if it has one. That object points back.
+pub fn python_slot(memory: &mut Memory, tensor: usize) -> Option<usize> {
+    let objects = Reader::python_slots(memory, tensor);
+    let at =
+        objects.iter().position(|&python| memory.words(python.wrapping_add(2 * WORD), 2).contains(&tensor));
+    Some(PYTHON_SLOTS[at?])
+}
+
+/// The bytes of a tensor's elements. `word` reads its words, of which `slot` points to its Python object.
+pub fn shown_bytes(word: impl Fn(usize) -> usize, slot: usize) -> u64 {
+    (word(slot + SLOT_TO_COUNT) as u64).saturating_mul(element_bytes(word(slot + SLOT_TO_COUNT + 1)))
 }
 
 /// What a saved-tensor hook has packed, and the two hooks. They are bare pointers, or in later releases optional

@@ -7,6 +7,7 @@ mod classes;
 mod forward;
 pub mod graph;
 mod node;
+pub mod reads;
 pub mod real;
 pub mod tensors;
 
@@ -30,4 +31,5 @@ pub fn note_thread_counts() {
 pub fn forked() {
     forward::forget();
     backward::forget();
+    reads::forked();
 }

@@ -3,7 +3,7 @@
 use super::page::{Page, clipped};
 use super::style::Ink;
 use vramtrace_analysis::words::{counted, size};
-use vramtrace_analysis::{Finding, ProcessReport, StepKind, Verdict};
+use vramtrace_analysis::{Finding, ProcessReport, Rise, StepKind, Verdict};
 use vramtrace_capture::Role;
 use vramtrace_capture::total;
 
@@ -44,7 +44,10 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
         // With no alarm the question is why so much is held, and these are the answers that people miss.
         let is_all_library =
             index == 0 && findings.iter().take(worth_a_line).all(|f| f.verdict == Verdict::Library);
-        if (is_all_library || finding.advice.contains("checkpoint"))
+        if let Some(reason) = finding.reason.as_ref().filter(|_| finding.verdict == Verdict::Gathered) {
+            page.wrapped("", reason);
+        }
+        if (is_all_library || finding.is_idle || finding.advice.contains("checkpoint"))
             && !process.findings.iter().any(is_urgent)
         {
             page.wrapped("", &finding.advice);
@@ -79,7 +82,8 @@ fn heading(finding: &Finding) -> (Ink, String) {
         _ if finding.suppressed_by.is_some() => return (Ink::Dim, "IGNORED".into()),
         Verdict::Leak => Ink::Red,
         Verdict::Garbage | Verdict::Unfreed | Verdict::Fragmentation => Ink::Yellow,
-        Verdict::Library | Verdict::Steady => Ink::Bold,
+        Verdict::Steady if finding.is_idle => return (Ink::Bold, "IDLE".into()),
+        Verdict::Gathered | Verdict::Library | Verdict::Steady => Ink::Bold,
     };
     (ink, finding.verdict.name().to_uppercase())
 }
@@ -97,7 +101,20 @@ fn growth(page: &Page, process: &ProcessReport, finding: &Finding) -> String {
     } else {
         format!(" of the loop at {place}")
     };
-    format!(", growing {} a step for {}{other}", size(rate), counted(steps.count, "step"))
+    let pace = match &finding.rise {
+        Some(Rise { bytes, every_steps, function: Some(function) }) => {
+            format!("{} a call of {}(), every {every_steps} steps,", size(*bytes), clipped(function))
+        }
+        Some(Rise { bytes, every_steps, .. }) => format!("{} every {every_steps} steps", size(*bytes)),
+        None => format!("{} a step", size(rate)),
+    };
+    format!(", growing {pace} for {}{other}", counted(steps.count, "step"))
+}
+
+/// To two figures, since the rate is only roughly known.
+fn roughly(count: u64) -> u64 {
+    let unit = 10u64.pow(count.checked_ilog10().unwrap_or(0).saturating_sub(1));
+    count / unit * unit
 }
 
 fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
@@ -159,6 +176,14 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     if let Some(entry) = &finding.suppressed_by {
         page.labelled("suppressed", entry);
     }
+    let counts_steps = finding.growing.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
+    let until_full = finding.steps_until_full.filter(|_| counts_steps);
+    let until_full =
+        until_full.map(|steps| format!("the device is full in about {}", counted(roughly(steps), "step")));
+    let why: Vec<String> = finding.reason.iter().cloned().chain(until_full).collect();
+    if !why.is_empty() {
+        page.wrapped("why", &why.join("; "));
+    }
     page.wrapped(if is_urgent(finding) { "fix" } else { "note" }, &finding.advice);
 }
 
@@ -180,7 +205,13 @@ pub fn in_brief(page: &Page, process: &ProcessReport, finding: &Finding) -> Stri
         text +=
             &format!(", {}", if finding.holder.is_some() { page.place_of(site) } else { page.quote(site) });
     }
-    text += &growth(page, process, finding);
+    match finding.share_of_peak {
+        Some(share) => text += &format!(", {:.0}% of the peak", 100.0 * share),
+        None => text += &growth(page, process, finding),
+    }
+    if finding.is_idle {
+        text += ", unread for most of the run";
+    }
     if let Some(entry) = &finding.suppressed_by {
         text += &format!(" ({}, suppressed by {entry})", finding.verdict.name());
     }

@@ -11,7 +11,7 @@ pub use style::{Ink, Style, harmless};
 
 use self::page::{Page, clipped};
 use vramtrace_analysis::words::{counted, size};
-use vramtrace_analysis::{Group, MIN_SAMPLES, ProcessReport, Report, StepKind};
+use vramtrace_analysis::{Group, MIN_STEPS, ProcessReport, Report, StepKind, Verdict};
 use vramtrace_capture::{Ending, Way, file_name};
 
 /// Groups past this many get a line each, and past twice as many only a count.
@@ -74,6 +74,7 @@ fn outcome(process: &ProcessReport) -> String {
     match process.leaked_bytes() {
         0 if !process.out_of_memory.is_empty() => "ran out of memory".into(),
         0 if !process.judged => "too short to judge".into(),
+        0 if process.unexplained_bytes > 0 => "something grew that is not explained".into(),
         0 => "no leak".into(),
         bytes => format!("{} in alarms", size(bytes)),
     }
@@ -143,6 +144,7 @@ fn process_in_full(page: &mut Page, process: &ProcessReport, is_background: bool
     if !process.findings.iter().any(|finding| finding.is_alarm()) {
         all_clear(page, process);
     }
+    crash(page, process);
     now.filter(|_| process.ending != Ending::Running).inspect(|now| now::show(page, process, now));
     if now.is_some_and(|now| now.differs) {
         page.line(Ink::Dim, "At the last step:");
@@ -169,28 +171,45 @@ fn all_clear(page: &mut Page, process: &ProcessReport) {
             "OK",
             &format!("no leak but {}", counted(suppressed as u64, "suppressed finding")),
         );
-    } else if process.is_in_doubt {
+    } else if process.unexplained_bytes > 0 {
         page.headed(
             Ink::Yellow,
             "UNSURE",
-            "no leak showed, but something had begun to grow: see the note below",
+            "no leak showed, but something grew that is not explained: see the note below",
         );
     } else if process.judged {
         let is_by_events = process.steps.as_ref().is_some_and(|steps| steps.kind == StepKind::Events);
         let how = if is_by_events { " (no loop showed, so the run was judged as a whole)" } else { "" };
-        page.headed(Ink::Green, "OK", &format!("no leak: nothing kept growing{how}"));
+        let has_gathered = process.findings.iter().any(|finding| finding.verdict == Verdict::Gathered);
+        let what =
+            if has_gathered { "all that grew was gathered on purpose" } else { "nothing kept growing" };
+        page.headed(Ink::Green, "OK", &format!("no leak: {what}{how}"));
     } else {
         let seen = match &process.steps {
             Some(steps) if steps.kind != StepKind::Events => {
-                format!("only {} ended", counted(steps.count, "step"))
+                format!("only {} ran", counted(steps.count, "step"))
             }
             _ => "no loop showed".into(),
         };
         let text = format!(
-            "too short to judge growth: {seen}, and it takes {MIN_SAMPLES} to tell a leak from warm-up"
+            "too short to judge growth: {seen}, and it takes {MIN_STEPS} to tell a leak from warm-up"
         );
         page.headed(Ink::Yellow, "UNSURE", &text);
     }
+    page.gap();
+}
+
+/// A verdict on a run that was cut short says nothing of the rest.
+fn crash(page: &mut Page, process: &ProcessReport) {
+    let how = match (process.exit_status, process.ending) {
+        (Some(0), _) => return,
+        (Some(status), _) => format!("failed with exit status {status}"),
+        (None, Ending::Cut) if process.way != Way::Snapshot => {
+            "was killed, or ended without its exit handlers".into()
+        }
+        (None, _) => return,
+    };
+    page.headed(Ink::Yellow, "STOPPED", &format!("the program {how}; this is the run up to then"));
     page.gap();
 }
 

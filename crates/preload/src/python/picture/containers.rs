@@ -83,6 +83,26 @@ impl Describer<'_> {
         Some(count)
     }
 
+    /// Notes the `maxlen` of a deque, or the `maxsize` of a `functools` cache. Each is -1 if there is none.
+    pub fn note_bound(&mut self, object: Object, kind: Kind) {
+        const LENGTH: usize = 2;
+        const MAXLEN: usize = 8;
+        const CACHE: usize = 9;
+        const MAXSIZE: usize = 12;
+        let is_deque = kind == Kind::Collection && self.reader.classes.name(object) == "deque";
+        let mut field = |object, index| self.reader.memory.field(object, index);
+        let found = match kind {
+            Kind::Cache => field(object.address(), CACHE)
+                .and_then(|entries| field(entries, LENGTH))
+                .zip(field(object.address(), MAXSIZE)),
+            _ if is_deque => field(object.address(), LENGTH).zip(field(object.address(), MAXLEN)),
+            _ => None,
+        };
+        if let Some((count, most)) = found.filter(|&(count, most)| count <= most && most != usize::MAX) {
+            self.picture.bounds.insert(self.picture.current(), (count as u64, most as u64));
+        }
+    }
+
     pub fn tuple(&mut self, tuple: Object) {
         let items = tuple.items().enumerate().filter_map(|(index, item)| Some((index, item?)));
         let found: Vec<_> = items.filter(|&(_, item)| self.leads(item)).collect();

@@ -62,6 +62,9 @@ impl Describer<'_> {
             }
             _ => {}
         }
+        if matches!(class.kind, Kind::Collection | Kind::Cache) {
+            self.note_bound(object, class.kind);
+        }
         if class.kind == Kind::Collection && class.is_exact {
             let entries = self.leading_referents(object);
             return self.link_all(entries, Plain::Item);

@@ -72,6 +72,9 @@ impl Describer<'_> {
             let size = data.map_or(0, |&block| self.picture.blocks[block as usize].size);
             let elements = graph::Reader::elements(&mut self.reader.memory, tensor, python.address());
             let shown = elements.and_then(|(count, bytes)| count.checked_mul(bytes));
+            self.picture
+                .graphs
+                .extend(links.iter().any(|link| matches!(link, Link::Graph(_))).then_some(vertex));
             self.picture.scalars.extend(elements.filter(|&(count, _)| count == 1).map(|_| vertex));
             self.picture.shown.extend(shown.filter(|&shown| shown < size).map(|shown| (vertex, shown)));
             if python.is_instance(self.torch.parameter) {

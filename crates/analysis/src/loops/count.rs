@@ -1,0 +1,116 @@
+//! Counts each loop's passes from how often the calls in its body allocated.
+
+use vramtrace_capture::{Action, Capture, OriginId};
+
+use super::tree::{Node, NodeId};
+use super::{Loop, LoopId, MIN_STEPS};
+
+/// More calls than this in one body are not compared with each other.
+const MOST_BRANCHES: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+struct Count {
+    /// How often a call was made, going by what it allocates outside any loop. 0 if it allocates only in loops.
+    times: u64,
+    /// The greatest number that divides the counts of everything below that repeats, and the highest of those counts.
+    divisor: u64,
+    most: u64,
+}
+
+pub fn count_passes(capture: &Capture, nodes: &[Node], innermost: &[Option<LoopId>], loops: &mut [Loop]) {
+    let mut counts = vec![Count::default(); nodes.len()];
+    for (id, node) in nodes.iter().enumerate().rev() {
+        let own = times_of(capture, &node.origins);
+        let below = || node.children.iter().map(|&child| counts[child]);
+        let divisor = below().map(|it| it.divisor).chain((own > 1).then_some(own)).fold(0, common_divisor);
+        let most = below().map(|it| it.most).fold(own, u64::max);
+        let mut totals = totals(nodes, &counts, &node.children);
+        totals.sort_unstable_by(|a, b| b.cmp(a));
+        let highest = totals.first().copied().unwrap_or(0);
+        counts[id] = Count { times: if node.is_loop { 0 } else { own.max(highest) }, divisor, most };
+        let Some(at) = node.within.filter(|_| node.is_loop) else { continue };
+        // A call that repeats in native code counts too many, so a number on which two calls agree is believed first.
+        let agreed = totals.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0]);
+        let counted =
+            agreed.filter(|&it| it >= MIN_STEPS && highest > it && highest % it == 0).unwrap_or(highest);
+        // What only the first passes allocate, such as a workspace, says nothing of the rest.
+        loops[at].is_inferred = counted < divisor && !lasts(capture, nodes, id, &loops[at]);
+        loops[at].passes = if loops[at].is_inferred { divisor } else { counted.max(1) };
+        if loops[at].is_inferred && divisor == most {
+            let is_inside = |origin: OriginId| {
+                std::iter::successors(innermost[origin.0 as usize], |&it| loops[it].parent).any(|it| it == at)
+            };
+            loops[at].passes /=
+                layers(capture, &loops[at], is_inside).filter(|&it| divisor % it == 0).unwrap_or(1);
+        }
+    }
+}
+
+/// One operator may allocate many times with one stack, so of the origins that last, the least count is taken.
+fn times_of(capture: &Capture, origins: &[OriginId]) -> u64 {
+    let usage = || origins.iter().map(|origin| capture.usage[origin.0 as usize]);
+    let (first, last) =
+        usage().fold((u64::MAX, 0), |(first, last), it| (first.min(it.first), last.max(it.last)));
+    let lasting = usage().filter(|it| it.first <= first.midpoint(last) && it.last >= first.midpoint(last));
+    lasting.map(|it| it.allocations).min().unwrap_or_else(|| usage().map(|it| it.allocations).sum())
+}
+
+/// For each call, how often it or a later one that no pass makes as well was made. So `if` and `else` add up.
+fn totals(nodes: &[Node], counts: &[Count], calls: &[NodeId]) -> Vec<u64> {
+    let flow = |id: NodeId| nodes[id].call.and_then(|call| Some((&call.function, call.flow.as_ref()?)));
+    let mut calls: Vec<NodeId> = calls.iter().copied().filter(|&id| counts[id].times > 0).collect();
+    calls.sort_by_key(|&id| std::cmp::Reverse(flow(id).map(|(_, flow)| flow.place)));
+    let mut totals: Vec<u64> = Vec::new();
+    for &id in &calls {
+        let skips = |other: NodeId| {
+            flow(id).zip(flow(other)).is_some_and(|((function, own), (same, theirs))| {
+                function == same && own.skips.iter().any(|range| range.contains(&theirs.place))
+            })
+        };
+        let later = calls.iter().zip(&totals).rev().take(MOST_BRANCHES);
+        let instead = later.filter(|&(&other, _)| skips(other)).map(|(_, &total)| total).max();
+        totals.push(counts[id].times.saturating_add(instead.unwrap_or(0)));
+    }
+    totals
+}
+
+/// Whether something that is in a loop, and in no loop within, allocates in its second half.
+fn lasts(capture: &Capture, nodes: &[Node], id: NodeId, own: &Loop) -> bool {
+    let (mut left, middle) = (vec![id], own.span.start.midpoint(own.span.end));
+    while let Some(id) = left.pop() {
+        if nodes[id].origins.iter().any(|origin| capture.usage[origin.0 as usize].last >= middle) {
+            return true;
+        }
+        left.extend(nodes[id].children.iter().filter(|&&child| !nodes[child].is_loop));
+    }
+    false
+}
+
+/// How many like layers one pass goes through. Each layer but the first frees the result of the one before, so the
+/// order of allocations and frees repeats only with the whole model.
+fn layers(capture: &Capture, own: &Loop, is_inside: impl Fn(OriginId) -> bool) -> Option<u64> {
+    let warm = own.span.start + own.width() / 4..own.span.end;
+    let events = capture.events.iter().filter(|it| warm.contains(&it.event) && is_inside(it.origin));
+    let events = events.filter(|it| !capture.origin(it.origin).space.kind.is_pages());
+    let order: Vec<_> = events.map(|event| (event.origin, event.action)).collect();
+    let period = period(&order).filter(|&period| order.len() / period >= 3)?;
+    let first = order.iter().find(|&&(_, action)| action == Action::Allocate)?;
+    Some(order[..period].iter().filter(|&event| event == first).count() as u64).filter(|&count| count > 0)
+}
+
+/// The shortest shift that leaves a sequence unchanged, by Knuth, Morris and Pratt's table of borders.
+fn period<T: PartialEq>(items: &[T]) -> Option<usize> {
+    let mut borders = vec![0; items.len()];
+    for at in 1..items.len() {
+        let mut border = borders[at - 1];
+        while border > 0 && items[at] != items[border] {
+            border = borders[border - 1];
+        }
+        borders[at] = border + usize::from(items[at] == items[border]);
+    }
+    Some(items.len() - borders.last()?)
+}
+
+fn common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
+}

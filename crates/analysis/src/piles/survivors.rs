@@ -1,0 +1,183 @@
+//! Piles from the lives of blocks.
+//!
+//! A survivor is a block that has outlived every block of its origin that was freed. Working sets, bounded queues and
+//! lists that each epoch empties leave none. Survivors that keep being born are a pile.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use vramtrace_capture::{Capture, Cohort, Lives, OriginId, Reads, total};
+
+use super::{Form, MIN_RISES, Pile, is_judged_alone};
+use crate::libraries::Libraries;
+use crate::loops::Loops;
+use crate::stacks::{Amount, Stacks};
+
+/// Each origin's long-lived blocks, whether they are still live or were freed last.
+pub struct Lifetimes<'a> {
+    capture: &'a Capture,
+    /// In order of birth.
+    cohorts: FxHashMap<OriginId, Vec<Cohort>>,
+}
+
+impl<'a> Lifetimes<'a> {
+    pub fn new(capture: &'a Capture) -> Self {
+        let mut cohorts = FxHashMap::<OriginId, Vec<Cohort>>::default();
+        for block in capture.blocks.iter().filter(|it| !capture.origin(it.origin).space.kind.is_on_heap()) {
+            let (birth, bytes) = (block.birth, block.size);
+            let cohort = Cohort { first_birth: birth, last_birth: birth, death: u64::MAX, blocks: 1, bytes };
+            cohorts.entry(block.origin).or_default().push(cohort);
+        }
+        for lives in capture.lives.iter().flatten() {
+            cohorts.entry(lives.origin).or_default().extend(&lives.freed);
+        }
+        cohorts.values_mut().for_each(|all| all.sort_unstable_by_key(|cohort| cohort.first_birth));
+        Self { capture, cohorts }
+    }
+
+    pub fn lives(&self, origin: OriginId) -> Option<&'a Lives> {
+        let all = self.capture.lives.as_deref()?;
+        all.binary_search_by_key(&origin, |lives| lives.origin).ok().map(|at| &all[at])
+    }
+
+    fn cohorts(&self, origin: OriginId) -> &[Cohort] {
+        self.cohorts.get(&origin).map_or(&[], Vec::as_slice)
+    }
+
+    /// What an origin's long-lived blocks came to at an event.
+    pub fn level_at(&self, origin: OriginId, event: u64) -> Amount {
+        amount_of(self.cohorts(origin).iter().filter(|it| it.last_birth <= event && event < it.death))
+    }
+
+    fn last_birth(&self, origins: &[OriginId]) -> u64 {
+        origins.iter().map(|origin| self.capture.usage[origin.0 as usize].last).max().unwrap_or(0)
+    }
+
+    fn survivors(&self, origin: OriginId, now: u64) -> Vec<Cohort> {
+        let (freed, mut kept): (Vec<Cohort>, Vec<Cohort>) =
+            self.cohorts(origin).iter().partition(|it| it.death < now);
+        let longest = freed.iter().map(|it| it.death - it.first_birth);
+        let old_age = Lives::old_age(longest.fold(self.lives(origin).map_or(0, |it| it.longest), u64::max));
+        let old = kept.partition_point(|it| now.saturating_sub(it.first_birth) >= old_age);
+        // The youngest have had no time to outlive anything. They are counted if the old are most, and they keep pace.
+        let blocks = amount_of(&kept[..old]).blocks;
+        let mut end = old;
+        if blocks >= 2 && blocks > amount_of(&kept[old..]).blocks {
+            let gap = (kept[old - 1].last_birth - kept[0].first_birth) / (blocks - 1);
+            let keeps_pace = |end: usize| {
+                let ahead = amount_of(&kept[old..=end]).blocks.saturating_mul(gap);
+                4 * kept[end].last_birth.saturating_sub(kept[old - 1].last_birth) >= ahead.saturating_mul(3)
+            };
+            end = (old..kept.len()).rfind(|&end| keeps_pace(end)).map_or(old, |last| last + 1);
+        }
+        kept.truncate(end);
+        kept
+    }
+
+    /// The survivors of some origins together, if they have any.
+    pub fn pile(&self, origins: &[OriginId]) -> Option<Pile<'a>> {
+        let (mut pile, now) = (Pile::default(), self.last_birth(origins));
+        for &origin in origins {
+            let own = self.survivors(origin, now);
+            let amount = amount_of(&own);
+            pile.rises += self.lives(origin).map_or(amount.blocks, |it| it.highs.rises).min(amount.blocks);
+            pile.parts.extend((amount.blocks > 0).then_some((origin, amount)));
+            pile.added.extend(own);
+        }
+        pile.parts.sort_by_key(|&(_, amount)| Reverse(amount.bytes));
+        pile.added.sort_unstable_by_key(|cohort| cohort.first_birth);
+        let between =
+            pile.added.windows(2).map(|pair| pair[1].first_birth.saturating_sub(pair[0].last_birth));
+        let within = pile.added.iter().map(|it| (it.last_birth - it.first_birth) / (it.blocks - 1).max(1));
+        pile.pause = between.chain(within).max()?;
+        pile.tail = now.saturating_sub(pile.events().end);
+        pile.reads = self.reads(pile.origin());
+        Some(pile)
+    }
+
+    fn reads(&self, origin: OriginId) -> Option<&'a Reads> {
+        self.lives(origin)?.reads.as_ref()
+    }
+
+    /// What grew in an origin that has no pile of survivors.
+    fn other_pile(&self, origin: OriginId) -> Option<Pile<'a>> {
+        let (lives, now) = (self.lives(origin)?, self.last_birth(&[origin]));
+        let climbed = |form, climb| {
+            let mut pile = Pile::of_climb(form, origin, climb, now);
+            pile.added[0].death = self.cohorts(origin).iter().map(|it| it.death).max().unwrap_or(now);
+            pile
+        };
+        let pile = if lives.swelling.rises + 1 >= MIN_RISES
+            && lives.swelling.last.blocks >= lives.highs.last.blocks / 2
+        {
+            Pile { rises: lives.swelling.rises + 1, ..climbed(Form::Copies, &lives.swelling) }
+        } else {
+            let all = lives.released.filter(|all| all.blocks >= MIN_RISES);
+            // A queue that is filled faster than it is emptied has no survivors, but never runs low.
+            let is_backlog = lives.backlog.rises >= MIN_RISES
+                && lives.backlog.last.event > lives.backlog.first.event + lives.longest
+                && all.is_none_or(|all| 2 * all.blocks < lives.backlog.last.blocks);
+            if is_backlog {
+                climbed(Form::Blocks, &lives.backlog)
+            } else {
+                let (all, rises) = (all?, lives.highs.rises);
+                let parts = vec![(origin, amount_of(&[all]))];
+                Pile { form: Form::Released, parts, added: vec![all], rises, ..Pile::default() }
+            }
+        };
+        Some(Pile { reads: self.reads(origin), ..pile })
+    }
+}
+
+fn amount_of<'a>(cohorts: impl IntoIterator<Item = &'a Cohort> + Clone) -> Amount {
+    Amount {
+        bytes: total(cohorts.clone().into_iter().map(|it| it.bytes)),
+        blocks: total(cohorts.into_iter().map(|it| it.blocks)),
+    }
+}
+
+pub fn piles<'a>(
+    capture: &'a Capture,
+    lifetimes: &Lifetimes<'a>,
+    stacks: &Stacks,
+    libraries: &Libraries,
+    loops: &Loops,
+) -> Vec<Pile<'a>> {
+    let mut twins = FxHashMap::<_, Vec<OriginId>>::default();
+    for &origin in lifetimes.cohorts.keys().filter(|&&id| is_judged_alone(capture.origin(id).space.kind)) {
+        twins.entry(stacks.as_the_program_sees(origin)).or_default().push(origin);
+    }
+    let mut twins: Vec<_> = twins.into_values().collect();
+    twins.iter_mut().for_each(|origins| origins.sort_unstable());
+    twins.sort_unstable();
+
+    let (mut piles, mut by_line) = (Vec::new(), BTreeMap::<_, Vec<OriginId>>::new());
+    for origins in twins {
+        match lifetimes.pile(&origins) {
+            Some(pile) if pile.amount().blocks >= MIN_RISES => piles.push(pile),
+            few => {
+                piles.extend(origins.iter().filter_map(|&origin| lifetimes.other_pile(origin)));
+                let Some(few) = few else { continue };
+                let (id, origin) = (few.origin(), capture.origin(few.origin()));
+                let innermost = capture.frames_of(origin.python).next().and_then(|frame| frame.calls.first());
+                let line = (stacks.key(id), innermost.map(|call| (&call.file, call.line)));
+                by_line
+                    .entry((line, origin.space, libraries.of(id).map(|it| it.name)))
+                    .or_default()
+                    .extend(origins);
+                piles.extend((few.amount().blocks + 1 == MIN_RISES).then_some(few));
+            }
+        }
+    }
+    // One line may be reached by many stacks, as in a recursion, of which none keeps enough to be a pile alone.
+    for origins in by_line.into_values().filter(|origins| origins.len() > 1) {
+        let Some(pile) = lifetimes.pile(&origins) else { continue };
+        let unit = loops.unit(pile.origin(), &pile.events());
+        let passes = if unit == loops.run { 0 } else { pile.pace(&loops[unit]).rises };
+        let levels = crate::recursion::depth(capture, pile.parts.iter().map(|&(origin, _)| origin));
+        let rises = passes.max(levels).min(pile.rises);
+        piles.extend((rises >= MIN_RISES).then_some(Pile { rises, reads: None, ..pile }));
+    }
+    piles
+}

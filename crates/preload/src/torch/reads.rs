@@ -1,0 +1,267 @@
+//! Shows the recorder which tensors each operator takes, through one of PyTorch's `RecordFunction` observers.
+//!
+//! PyTorch keeps an operator's arguments alive while the observer runs, so they are read directly. Where their fields
+//! are is learned once, by reads that cannot fault.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, c_char};
+use std::mem::transmute;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use vramtrace::allocator::record;
+use vramtrace::ledger::Operand;
+use vramtrace::options::Options;
+
+use super::classes::{Class, Classes};
+use super::graph;
+use super::real::Real;
+use crate::memory::{Memory, WORD, is_pointer};
+
+/// A `c10::IValue`.
+#[repr(C)]
+struct Value {
+    payload: usize,
+    tag: u32,
+}
+
+const TENSOR_TAG: u32 = 1;
+/// Past its virtual table and its counts, each of these begins with what we want: a tensor's storage, a storage's
+/// address, and a list's vector.
+const FIRST_FIELD: usize = 2;
+
+/// An `at::RecordFunctionCallback`.
+#[repr(C)]
+struct Callback {
+    start: usize,
+    end: extern "C" fn(usize, usize),
+    sampling_probability: f64,
+    scopes: [bool; 10],
+    needs_inputs: bool,
+    needs_outputs: bool,
+    needs_ids: bool,
+}
+
+struct Observer {
+    handle: u64,
+    /// The words of a `RecordFunction` at which its inputs and its outputs are.
+    inputs: usize,
+    outputs: usize,
+    name: extern "C" fn(usize) -> *const c_char,
+    enable: extern "C-unwind" fn(u64),
+    disable: extern "C-unwind" fn(u64),
+}
+
+static OBSERVER: OnceLock<Option<Observer>> = OnceLock::new();
+static IS_ON: AtomicBool = AtomicBool::new(false);
+/// The word of a tensor that points to its Python object. 0 until a tensor that has one is seen.
+static PYTHON_SLOT: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// The outermost operator. Those that it calls only repeat its reads.
+    static RUNNING: Cell<usize> = const { Cell::new(0) };
+    static OPERANDS: RefCell<Vec<Operand>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Switches the observer on or off. False if this process has no PyTorch that it can observe.
+pub fn watch(is_on: bool) -> bool {
+    if !crate::host::tensors::seen() && !super::forward::has_seen_nodes() && !Options::get().serve {
+        return false;
+    }
+    let Some(observer) = OBSERVER.get_or_init(register) else { return false };
+    IS_ON.store(is_on, Relaxed);
+    (if is_on { observer.enable } else { observer.disable })(observer.handle);
+    true
+}
+
+/// The child of a fork has the observer in the state that its parent left it in, and a new ledger that has not asked.
+pub fn forked() {
+    RUNNING.set(0);
+    IS_ON.store(false, Relaxed);
+}
+
+fn register() -> Option<Observer> {
+    let find = |name| Real::new(name).find();
+    let (inputs, outputs) = layout()?;
+    let add = find(c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
+    let name = find(c"_ZNK2at14RecordFunction4nameEv")?;
+    let (enable, disable) = (find(c"_ZN2at16reenableCallbackEm")?, find(c"_ZN2at15disableCallbackEm")?);
+    let callback = Callback {
+        start: start as *const () as usize,
+        end: ended,
+        sampling_probability: 1.0,
+        // Operators only, and not backward's nodes or the user's own ranges.
+        scopes: std::array::from_fn(|scope| scope == 0),
+        needs_inputs: true,
+        needs_outputs: true,
+        needs_ids: false,
+    };
+    // SAFETY: the mangled names spell out these signatures. A `RecordFunction` of the expected layout was just seen.
+    unsafe {
+        Some(Observer {
+            handle: transmute::<usize, extern "C-unwind" fn(Callback) -> u64>(add)(callback),
+            inputs,
+            outputs,
+            name: transmute::<usize, extern "C" fn(usize) -> *const c_char>(name),
+            enable: transmute::<usize, extern "C-unwind" fn(u64)>(enable),
+            disable: transmute::<usize, extern "C-unwind" fn(u64)>(disable),
+        })
+    }
+}
+
+/// Finds the inputs and outputs in a new `RecordFunction`. They follow its sequence number, which is -1, and between
+/// them is an empty hash table, which points into itself.
+fn layout() -> Option<(usize, usize)> {
+    const TABLE_WORDS: usize = 7;
+    let construct = Real::new(c"_ZN2at14RecordFunctionC1ENS_11RecordScopeE").find()?;
+    let destroy = Real::new(c"_ZN2at14RecordFunctionD1Ev").find()?;
+    let mut object = [0usize; 256];
+    let at = object.as_mut_ptr();
+    // SAFETY: these are the constructor and the destructor, and the object has a fraction of this size.
+    let words = unsafe {
+        transmute::<usize, extern "C-unwind" fn(*mut usize, u8)>(construct)(at, 0);
+        let words = at.cast::<[usize; 256]>().read();
+        transmute::<usize, extern "C-unwind" fn(*mut usize)>(destroy)(at);
+        words
+    };
+    let inputs = words[..128].iter().position(|&word| word == usize::MAX)? + 1;
+    let (table, outputs) = (inputs + 2, inputs + 2 + TABLE_WORDS);
+    let is_known = words[inputs..table] == [0, 0]
+        && words[table] == at.addr() + (outputs - 1) * WORD
+        && words[outputs..outputs + 3] == [0, 0, 0];
+    is_known.then_some((inputs, outputs))
+}
+
+/// The callback returns a `unique_ptr`, so its caller passes a place for the result.
+#[cfg(target_arch = "x86_64")]
+extern "C" fn start(context: &mut std::mem::MaybeUninit<usize>, function: usize) -> &mut usize {
+    began(function);
+    context.write(0)
+}
+
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+extern "C" fn start() {
+    std::arch::naked_asm!("str xzr, [x8]", "b {}", sym began)
+}
+
+extern "C" fn began(function: usize) {
+    let Some(Some(observer)) = OBSERVER.get().filter(|_| RUNNING.get() == 0 && IS_ON.load(Relaxed)) else {
+        return;
+    };
+    let Some(mut entry) = record::enter_if_recording() else { return };
+    // SAFETY: PyTorch passes a live `RecordFunction`, whose name and inputs are valid in this callback.
+    let (name, inputs) = unsafe {
+        let inputs = values(word(function, observer.inputs), word(function, observer.inputs + 1));
+        (CStr::from_ptr((observer.name)(function)).to_bytes(), inputs)
+    };
+    with_operands(inputs, |operands| entry.operator_began(operands, is_parameter));
+    // A custom autograd function or a compiled graph is no operator: it takes its inputs, and calls operators.
+    if name.windows(2).any(|pair| pair == b"::") {
+        RUNNING.set(function);
+    } else {
+        entry.operator_ended(&[]);
+    }
+}
+
+extern "C" fn ended(function: usize, _context: usize) {
+    let Some(Some(observer)) = OBSERVER.get().filter(|_| RUNNING.get() == function) else { return };
+    RUNNING.set(0);
+    let Some(mut entry) = record::enter_if_recording() else { return };
+    // SAFETY: PyTorch passes a live `RecordFunction`, which owns its vector of outputs.
+    let outputs = unsafe { vector(function, observer.outputs) };
+    with_operands(outputs, |operands| entry.operator_ended(operands));
+}
+
+fn with_operands(values: &[Value], show: impl FnOnce(&[Operand])) {
+    let _ = OPERANDS.try_with(|operands| {
+        let Ok(mut operands) = operands.try_borrow_mut() else { return };
+        operands.clear();
+        for value in values {
+            // SAFETY: the value keeps its list alive.
+            let items = if is_list(value) { unsafe { vector(value.payload, FIRST_FIELD) } } else { &[] };
+            let tensors = [value].into_iter().chain(items).filter(|value| value.tag == TENSOR_TAG);
+            // SAFETY: the value keeps its tensor alive.
+            operands.extend(tensors.filter_map(|value| unsafe { operand(value.payload) }));
+        }
+        show(&operands);
+    });
+}
+
+/// The tags' numbers differ between releases, so each is told by the first value that has it.
+fn is_list(value: &Value) -> bool {
+    static KINDS: [AtomicU8; 64] = [const { AtomicU8::new(0) }; 64];
+    let Some(kind) = KINDS.get(value.tag as usize).filter(|_| value.tag > TENSOR_TAG) else { return false };
+    if kind.load(Relaxed) == 0 {
+        let class = || Classes::default().of(&mut Memory::new()?, value.payload);
+        kind.store(1 + u8::from(is_pointer(value.payload) && class() == Some(Class::List)), Relaxed);
+    }
+    kind.load(Relaxed) == 2
+}
+
+/// # Safety
+/// `tensor` is a live `TensorImpl`.
+unsafe fn operand(tensor: usize) -> Option<Operand> {
+    // SAFETY: a tensor keeps its storage alive, if it has one. The other words are within the tensor.
+    unsafe {
+        let storage = Some(word(tensor, FIRST_FIELD)).filter(|&storage| storage != 0)?;
+        let address = Some(word(storage, FIRST_FIELD) as u64).filter(|&address| address != 0)?;
+        let shown = python_slot(tensor).map(|slot| graph::shown_bytes(|index| word(tensor, index), slot));
+        Some(Operand { address, bytes: shown.unwrap_or(u64::MAX), handle: tensor })
+    }
+}
+
+/// Tries a few tensors at most, since a C++ program has no Python objects.
+fn python_slot(tensor: usize) -> Option<usize> {
+    static TRIES: AtomicUsize = AtomicUsize::new(0);
+    if PYTHON_SLOT.load(Relaxed) == 0 && TRIES.load(Relaxed) < 256 {
+        TRIES.fetch_add(1, Relaxed);
+        PYTHON_SLOT.store(graph::python_slot(&mut Memory::new()?, tensor)?, Relaxed);
+    }
+    Some(PYTHON_SLOT.load(Relaxed)).filter(|&slot| slot != 0)
+}
+
+/// Whether a live tensor is an `nn.Parameter`. We do not hold the GIL, so its Python object is read with care.
+fn is_parameter(tensor: usize) -> bool {
+    /// Where a Python type names its base class.
+    const BASE: usize = 256;
+    let is_it = || {
+        // SAFETY: the slot is within the tensor, which the running operator keeps alive.
+        let python = Some(unsafe { word(tensor, python_slot(tensor)?) } & !1).filter(|&it| it != 0)?;
+        let (layout, mut memory) = (vramtrace::stack::python_layout()?, Memory::new()?);
+        let mut class = memory.at(python, layout.object_type)?;
+        for _ in 0..4 {
+            let name = memory.at(class, layout.type_name)?;
+            if memory.name(name) == b"Parameter" {
+                return Some(());
+            }
+            class = memory.at(class, BASE)?;
+        }
+        None
+    };
+    is_it().is_some()
+}
+
+/// # Safety
+/// The object is live, and has this word.
+unsafe fn word(object: usize, index: usize) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { std::ptr::with_exposed_provenance::<usize>(object).add(index).read() }
+}
+
+/// # Safety
+/// `start` points to `count` values that outlive the result, unless `count` is 0.
+unsafe fn values<'a>(start: usize, count: usize) -> &'a [Value] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start as *const Value, count) } }
+}
+
+/// # Safety
+/// The object has a `std::vector<IValue>` at this word, which outlives the result.
+unsafe fn vector<'a>(object: usize, index: usize) -> &'a [Value] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (start, end) = (word(object, index), word(object, index + 1));
+        values(start, (end - start) / size_of::<Value>())
+    }
+}
