@@ -86,7 +86,7 @@ fn conversions() -> Result {
     let slice: CudaSlice<u8> = buffer.into();
     println!("{}", slice.device_ptr(&gpu).0 == at);
     assert_eq!(gpu.clone_dtoh(&slice)?, [1, 2]);
-    drop((slice, Buffer::from(gpu.stream().null::<u8>()?), CudaSlice::from(gpu.null::<u8>()?)));
+    drop((slice, Buffer::from(CudaSlice::from(gpu.null::<u8>()?))));
     drop((adopted, Buffer::from(gpu.stream().alloc_zeros::<u8>(1)?)));
     checked.close()?;
     assert_eq!(gpu.statistics().live_bytes, 0);

@@ -52,3 +52,4 @@ with vramtrace.scope("main"):
     thread.start()
     thread.join()
 take(10)
+vramtrace.step()

@@ -231,8 +231,8 @@ impl<T: DeviceRepr> Buffer<T> {
     pub fn into_cuda_slice(mut self) -> Result<CudaSlice<T>> {
         let stream = self.stream().clone();
         if self.num_bytes() == 0 {
-            // SAFETY: it has no bytes to read.
-            return Ok(unsafe { stream.alloc(self.len()) }?);
+            // SAFETY: it has no bytes to read, and freeing a null address does nothing.
+            return Ok(unsafe { loan::upgrade(&stream, 0, self.len()) }?);
         }
         if !backend::has_hooks() {
             return Ok(stream.clone_dtod(&self)?);
