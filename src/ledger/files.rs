@@ -67,8 +67,13 @@ fn read_latest(path: &Path) -> Result<(Capture, Option<Reader>), ReadError> {
     let (mut capture, mapping) = read_file(path)?;
     if let Some(name) = mapping {
         if let Some(reader) = Reader::open(&name)
-            && let Some(latest) = reader.capture()
+            && let Some(mut latest) = reader.capture()
         {
+            // Excerpts are too large for the journal, so only the file has them.
+            latest.excerpts = capture.excerpts;
+            if format::validate(&mut latest).is_err() {
+                latest.excerpts.clear();
+            }
             return Ok((latest, Some(reader)));
         }
         // Whoever removes a mapping first writes the file, which may have happened since we read it.

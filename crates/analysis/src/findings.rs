@@ -10,7 +10,7 @@ use super::history::{sum_by_origin, total};
 use super::phases::Phase;
 use super::stacks::{Amount, SiteKey};
 use super::{Finding, Memory, StepKind, Steps, Verdict, advice, causes, naming, paths, recursion};
-use vramtrace_capture::{Holder, OriginId, Role};
+use vramtrace_capture::{Holder, Level, OriginId, Role};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
 const MAX_FINDINGS: usize = 100;
@@ -93,13 +93,15 @@ fn finding(
     let (verdict, device) = class;
     let mut amount = Amount::default();
     claims.iter().for_each(|claim| amount += claim.amount);
+    let levels = sum_by_origin(claims.iter().map(|claim| (claim.origin, claim.amount)));
     let mut finding = Finding {
         verdict,
         device,
         memory: if device.is_some() { Memory::Device } else { Memory::Host },
         bytes: amount.bytes,
         blocks: amount.blocks,
-        sites: context.stacks.sites(sum_by_origin(claims.iter().map(|claim| (claim.origin, claim.amount)))),
+        origins: levels.iter().map(|&(origin, Amount { bytes, blocks })| Level { origin, bytes, blocks }).collect(),
+        sites: context.stacks.sites(levels),
         timeline: timeline(context, claims),
         ..Finding::default()
     };

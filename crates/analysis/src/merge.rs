@@ -53,8 +53,10 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
     if (other.judged, live_bytes(&other)) > (process.judged, live_bytes(process)) {
         std::mem::swap(process, &mut other);
     }
-    // The two count events apart, so only one's timelines can be kept.
-    other.findings.iter_mut().for_each(|finding| finding.timeline.clear());
+    // The two count events and origins apart, so only one's can be kept.
+    for finding in other.findings.iter_mut().chain(other.now.iter_mut().flat_map(|now| &mut now.findings)) {
+        (finding.timeline, finding.origins) = (Vec::new(), Vec::new());
+    }
     let ours = process.findings.len();
     let mut findings: Vec<_> = process.findings.drain(..).chain(other.findings).enumerate().collect();
     findings.sort_by_key(|(_, finding)| super::process::order(finding));
@@ -116,9 +118,8 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
 fn thin(process: &mut ProcessReport) {
     process.timeline = Vec::new();
     let now = process.now.iter_mut().flat_map(|now| &mut now.findings);
-    now.flat_map(|finding| &mut finding.sites).for_each(|site| site.stack = Vec::new());
-    for finding in &mut process.findings {
-        finding.timeline = Vec::new();
+    for finding in process.findings.iter_mut().chain(now) {
+        (finding.timeline, finding.origins) = (Vec::new(), Vec::new());
         finding.sites.iter_mut().for_each(|site| site.stack = Vec::new());
     }
     for device in &mut process.devices {

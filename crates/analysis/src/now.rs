@@ -72,6 +72,7 @@ pub fn now(context: &Context, report: &ProcessReport) -> Option<Now> {
         devices: devices::indices(capture).into_iter().map(device).collect(),
         differs: differs(&found, &report.findings),
         is_at_end: walk.is_some_and(|walk| walk.reason == WalkReason::Exit),
+        event: walk.map_or(capture.process.events, |walk| walk.event),
         findings: found,
         summary: outlived(context, &claims),
     })

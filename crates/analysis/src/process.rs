@@ -84,6 +84,7 @@ fn outline(context: &Context) -> ProcessReport {
         ending: process.ending,
         simulated: process.simulated,
         millis: process.millis,
+        event: context.now_event,
         facts: process.facts.clone(),
         steps: context.phase().map(|phase| phase.steps.clone()),
         judged: context.phases.iter().any(Phase::can_be_judged),

@@ -155,18 +155,25 @@ impl<'a> Stacks<'a> {
 
 /// An origin's whole stack, innermost first. In backward it goes on into the stack that called `backward()`.
 pub fn stack_of(capture: &Capture, id: OriginId) -> Vec<StackFrame> {
+    frames_of(capture, id).into_iter().flatten().flat_map(|&frame| calls_of(capture, frame)).collect()
+}
+
+/// The native part of an origin's stack and its Python part, each innermost first.
+pub fn frames_of(capture: &Capture, id: OriginId) -> [&[FrameId]; 2] {
     let origin = capture.origin(id);
     let python = match origin.backward {
         Some(backward) if origin.python == ChainId::NONE => backward.caller,
         _ => origin.python,
     };
-    let mut stack = Vec::new();
-    let native = capture.frames_of(origin.native).skip_while(|frame| is_our_own(capture, frame));
-    for frame in native.chain(capture.frames_of(python)) {
-        let calls = 0..frame.calls.len().max(1);
-        stack.extend(calls.map(|call| stack_frame(capture, frame, frame.calls.get(call))));
-    }
-    stack
+    let [native, python] = [origin.native, python].map(|chain| &capture.chains[chain.0 as usize].frames[..]);
+    let ours = native.iter().take_while(|&&frame| is_our_own(capture, capture.frame(frame))).count();
+    [&native[ours..], python]
+}
+
+/// A frame with the calls that were inlined in it, innermost first.
+pub fn calls_of(capture: &Capture, id: FrameId) -> impl DoubleEndedIterator<Item = StackFrame> {
+    let frame = capture.frame(id);
+    (0..frame.calls.len().max(1)).map(move |call| stack_frame(capture, frame, frame.calls.get(call)))
 }
 
 fn stack_frame(capture: &Capture, frame: &Frame, call: Option<&Call>) -> StackFrame {

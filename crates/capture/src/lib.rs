@@ -12,6 +12,7 @@ mod origins;
 mod path;
 mod process;
 mod sources;
+mod trace;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,7 @@ pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
 
 pub use sources::{SourceFile, SourceLine, Store};
+pub use trace::{Excerpt, Life, Trace};
 
 /// Every id in a capture that was read or taken is a valid index into its table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,8 @@ pub struct Capture {
     pub incidents: Vec<Incident>,
     /// The most recent allocations and frees, oldest first.
     pub events: Vec<Event>,
+    /// Earlier ones, around each device's peak and the last shortage.
+    pub excerpts: Vec<Excerpt>,
     /// The gauges when the capture was taken.
     pub gauges: Vec<(Gauge, u64)>,
     pub dropped: Dropped,

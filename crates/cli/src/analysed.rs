@@ -39,10 +39,10 @@ pub struct Analysed {
     files: HashMap<ProcessKey, PathBuf>,
 }
 
-type ProcessKey = (String, u32, u64, Option<u32>, Vec<String>);
+type ProcessKey = (String, u32, u64, Option<u32>, Vec<String>, Way);
 
 fn key(process: &ProcessReport) -> ProcessKey {
-    (process.host.clone(), process.pid, process.start_ticks, process.rank, process.command.clone())
+    (process.host.clone(), process.pid, process.start_ticks, process.rank, process.command.clone(), process.way)
 }
 
 impl Analysed {

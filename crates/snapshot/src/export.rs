@@ -6,7 +6,7 @@ use super::pickle;
 use super::rewind::{DeviceState, Segment, device_state};
 use vramtrace_capture::Capture;
 use vramtrace_capture::{
-    Block, ChainId, Event, FrameId, Holder, Incident, OriginId, OutOfMemory, Place, total,
+    Block, ChainId, Event, FrameId, Holder, Holding, Incident, OriginId, OutOfMemory, Place, total,
 };
 
 /// Keys among the allocator's settings, which viewers show as they are.
@@ -27,9 +27,7 @@ pub fn export(capture: &Capture) -> Vec<u8> {
         (0..=on_devices.max().unwrap_or(0)).map(|it| (it, device_state(capture, it))).collect();
     let segments: Vec<_> =
         devices.iter().flat_map(|(device, state)| state.segments.iter().map(|it| (*device, it))).collect();
-    let holdings = capture.walks.iter().flat_map(|walk| &walk.holdings);
-    let holders = holdings.filter_map(|it| Some((it.origin, it.holder.as_ref()?))).collect();
-    let exporter = Exporter { capture, holders };
+    let exporter = Exporter { capture, holders: holders(capture) };
 
     let mut out = Writer::new();
     out.dict(|out| {
@@ -44,9 +42,25 @@ pub fn export(capture: &Capture) -> Vec<u8> {
     out.finish()
 }
 
+/// Each origin's largest holder and the others that keep the same blocks, by the last walk that saw the origin.
+/// An earlier walk may name a variable that has been deleted since.
+fn holders(capture: &Capture) -> FxHashMap<OriginId, String> {
+    let mut latest = FxHashMap::<OriginId, &Holding>::default();
+    for walk in &capture.walks {
+        let mut holdings: Vec<_> = walk.holdings.iter().collect();
+        holdings.sort_by_key(|it| (it.holder.is_some(), it.bytes));
+        latest.extend(holdings.into_iter().map(|it| (it.origin, it)));
+    }
+    let names = |holding: &Holding| {
+        let paths = [holding.holder.as_ref()?].into_iter().chain(&holding.also);
+        Some(paths.map(Holder::to_string).collect::<Vec<_>>().join(" and "))
+    };
+    latest.into_iter().filter_map(|(origin, holding)| Some((origin, names(holding)?))).collect()
+}
+
 struct Exporter<'a> {
     capture: &'a Capture,
-    holders: FxHashMap<OriginId, &'a Holder>,
+    holders: FxHashMap<OriginId, String>,
 }
 
 enum Entry<'a> {
@@ -137,9 +151,8 @@ impl Exporter<'_> {
 
     fn origin(&self, out: &mut Writer, id: OriginId) {
         let (capture, origin) = (self.capture, self.capture.origin(id));
-        let owner = capture.owner(origin.owner).map(str::to_owned);
-        if let Some(holder) = owner.or_else(|| self.holders.get(&id).map(|path| path.to_string())) {
-            out.text("user_metadata").text(&holder);
+        if let Some(holder) = capture.owner(origin.owner).or(self.holders.get(&id).map(String::as_str)) {
+            out.text("user_metadata").text(holder);
         }
         out.text("frames").shared(Shared::Stack(id), |out| {
             let backward = origin.backward.iter().flat_map(|backward| [backward.forward, backward.caller]);

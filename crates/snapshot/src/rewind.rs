@@ -30,9 +30,12 @@ pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
         (origin != OriginId::NONE && is_device && address != 0 && space.device == device)
             .then_some(space.kind)
     };
-    let (blocks, last_event) = capture
-        .before_teardown()
-        .map_or((&capture.blocks, u64::MAX), |layout| (&layout.blocks, layout.event));
+    let now = capture.now_event().and_then(|now| Some((capture.blocks_at(Some(device), now)?, now)));
+    let (blocks, last_event) = match (&now, capture.before_teardown()) {
+        (Some((blocks, now)), _) => (blocks, *now),
+        (None, Some(layout)) => (&layout.blocks, layout.event),
+        (None, None) => (&capture.blocks, u64::MAX),
+    };
     let blocks = blocks.iter().filter_map(|block| Some((kind_here(block.origin, block.address)?, block)));
     let (pages, live): (Vec<_>, Vec<_>) = blocks.partition(|(kind, _)| kind.is_pages());
 

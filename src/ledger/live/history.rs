@@ -140,6 +140,7 @@ impl Ledger {
     pub(super) fn sync(&self, shard: &Shard, own: u64) -> u64 {
         let now = self.clock.0.fetch_max(own, Relaxed).max(own);
         shard.time.store(now, Relaxed);
+        self.keep_excerpts(now);
         let due = &shard.passes[EVENTS].due;
         if now >= due.load(Relaxed) {
             let mut state = self.state();

@@ -6,6 +6,7 @@
 //! the state, the catalog.
 
 mod addresses;
+mod excerpts;
 mod history;
 mod journal;
 mod loops;
@@ -29,6 +30,7 @@ pub use writer::Writer;
 use super::shared::{ExtentKind, Mapping, Region, Slot, merge_rings};
 use super::{SharedCatalog, lock};
 use addresses::Addresses;
+use excerpts::Excerpts;
 use history::History;
 use journal::Journaled;
 use notes::Notes;
@@ -56,6 +58,8 @@ pub struct Ledger {
     slots: Region<Slot>,
     /// A device is at a new peak, which the next free will end.
     is_at_peak: AtomicBool,
+    /// The event from which an excerpt is to be copied.
+    excerpt_due: AtomicU64,
     catalog: Arc<SharedCatalog>,
     mapping: Mapping,
     observers: Observers,
@@ -82,6 +86,7 @@ struct State {
     history: History,
     meters: Vec<Meter>,
     notes: Notes,
+    excerpts: Excerpts,
     journaled: Journaled,
 }
 
@@ -101,6 +106,7 @@ impl Ledger {
             // Under `ulimit -v` a smaller ledger is better than none.
             slots: Region::new(blocks + 1).or_else(|_| Region::new(blocks / 64 + 1))?,
             is_at_peak: AtomicBool::new(false),
+            excerpt_due: AtomicU64::new(u64::MAX),
             catalog,
             mapping: Mapping::new(capture)?,
             observers,
@@ -227,6 +233,7 @@ impl Ledger {
             marks: state.notes.marks.clone(),
             incidents: state.notes.incidents.clone(),
             events,
+            excerpts: state.excerpts.all(),
             gauges,
             dropped: self.dropped(&state, &catalog),
             truncated: false,

@@ -58,6 +58,7 @@ impl Ledger {
         let incident =
             Incident::OutOfMemory(OutOfMemory { requested_bytes, origin, device_free_bytes, moment });
         self.add_incident(&mut state, incident, MAX_OUT_OF_MEMORY);
+        self.want_shortage(&mut state, origin);
     }
 
     pub fn misuse(&self, misuse: Misuse) {

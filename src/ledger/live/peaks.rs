@@ -119,6 +119,7 @@ impl Ledger {
                 meter.journaled = peak;
                 self.journal_device(state, index);
             }
+            self.want_peak(state, index, peak);
         }
     }
 

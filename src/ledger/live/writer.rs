@@ -28,8 +28,8 @@ impl Writer {
     pub fn new(ledger: Arc<Ledger>) -> io::Result<Self> {
         let origins = ledger.catalog.lock().limits.origin_ids();
         let mut state = ledger.state();
-        // Training has two busy threads, forward and backward. A server's hundreds get short rings.
-        let events = if state.shards.len() < 2 { 1 << 15 } else { 1 << 11 };
+        // Backward's thread may come after a loader's. A server's hundreds get short rings.
+        let events = if state.shards.len() < 4 { 1 << 15 } else { 1 << 11 };
         let shard = Arc::new(Shard::new(origins, events)?);
         if state.shards.len() < 256 {
             ledger.mapping.publish(ExtentKind::Ring, &shard.ring, 0..events);

@@ -2,7 +2,7 @@
 
 use crate::context::Context;
 use crate::history::{share, total};
-use crate::{Figure, HostReport, HostSplit, ProcessReport, StepKind};
+use crate::{Figure, HostReport, HostSplit, ProcessReport, Resident, StepKind};
 use vramtrace_capture::{Gauge, Kind, OriginId, fact};
 
 /// Less growth than this is not worth the user's time.
@@ -46,6 +46,19 @@ impl Reading {
         let (tensors, heap, kept) = (take(tensors), take(heap), take(kept));
         let private = read(Gauge::ResidentPrivate).map(|bytes| bytes.saturating_sub(ledger).min(whole));
         Some(Self { pass, tensors, heap, kept, other: left, files, private })
+    }
+
+    fn resident(&self, context: &Context) -> Resident {
+        let samples = context.phase().map_or(&[][..], |phase| phase.history.samples);
+        let sample = samples.iter().find(|sample| sample.pass == self.pass);
+        Resident {
+            event: sample.map_or(context.capture.process.events, |sample| sample.event),
+            tensors: self.tensors,
+            other_heap: self.heap,
+            kept_by_malloc: self.kept,
+            other_mappings: self.other,
+            files: self.files,
+        }
     }
 
     pub fn anonymous(&self) -> u64 {
@@ -108,6 +121,7 @@ impl Readings {
             private_bytes: last.private,
             step: self.has_steps.then_some(last.pass),
             lifetime: process.began_unix_millis..process.began_unix_millis.saturating_add(process.millis),
+            history: self.all.iter().map(|reading| reading.resident(context)).collect(),
         }
     }
 

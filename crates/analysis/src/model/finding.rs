@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Steps;
-use vramtrace_capture::{Holder, Role, Step};
+use vramtrace_capture::{Holder, Level, Role, Step};
 
 /// In the order in which a report lists them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -86,6 +86,9 @@ pub struct Finding {
     pub path: Option<Holder>,
     #[serde(skip)]
     pub container_steps: Option<usize>,
+    /// What each of the capture's origins has of it. Empty for fragmentation.
+    #[serde(skip)]
+    pub origins: Vec<Level>,
 }
 
 impl Finding {

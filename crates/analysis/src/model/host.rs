@@ -25,6 +25,20 @@ pub struct HostReport {
     /// In Unix milliseconds.
     #[serde(skip)]
     pub lifetime: Range<u64>,
+    /// Every reading, oldest first. The figures above are of the last.
+    #[serde(skip)]
+    pub history: Vec<Resident>,
+}
+
+/// Resident memory at one moment. The parts add up to it; without `--host`, only `files` is told from the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Resident {
+    pub event: u64,
+    pub tensors: u64,
+    pub other_heap: u64,
+    pub kept_by_malloc: u64,
+    pub other_mappings: u64,
+    pub files: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

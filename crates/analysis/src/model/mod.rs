@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use device::{DeviceReport, Fit, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
 pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, StoredAt, Verdict};
-pub use host::{Figure, HostReport, HostSplit};
+pub use host::{Figure, HostReport, HostSplit, Resident};
 
 use vramtrace_capture::{Ending, Way, total};
 
@@ -83,6 +83,9 @@ pub struct ProcessReport {
     pub host_memory: Option<HostReport>,
     /// Alarms first, then by size.
     pub findings: Vec<Finding>,
+    /// The moment that `findings` and `devices` are of.
+    #[serde(skip)]
+    pub event: u64,
     /// What is live at the moment of asking, or when the program's last line had run. `findings` are of its last step.
     pub now: Option<Now>,
     /// Parameters that cost a multiple of their size, the dearest first.
@@ -94,6 +97,12 @@ pub struct ProcessReport {
 }
 
 impl ProcessReport {
+    /// The step at whose end `findings` were read, if they were read at one.
+    pub fn step_of_findings(&self) -> Option<u64> {
+        let has_steps = self.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
+        self.timeline.last().filter(|last| has_steps && last.event == self.event).map(|last| last.step)
+    }
+
     /// What the alarms that are not suppressed hold.
     pub fn leaked_bytes(&self) -> u64 {
         total(self.findings.iter().filter(|finding| finding.is_alarm()).map(|finding| finding.bytes))
@@ -144,6 +153,8 @@ pub struct Now {
     /// It is of the moment when the program's last line had run.
     #[serde(skip)]
     pub is_at_end: bool,
+    #[serde(skip)]
+    pub event: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

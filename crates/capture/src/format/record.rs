@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, walks_1};
 use crate::{
-    Block, Capture, Chain, Device, Dropped, Event, Frame, Gauge, Incident, Layout, Mark, Module, Origin,
+    Block, Capture, Chain, Device, Dropped, Event, Excerpt, Frame, Gauge, Incident, Layout, Mark, Module, Origin,
     Process, Sample, Series, Usage, Walk,
 };
 
@@ -43,6 +43,7 @@ pub enum Record<'a> {
     Mark(Cow<'a, Mark>),
     Blocks(Cow<'a, [Block]>),
     Events(Cow<'a, [Event]>),
+    Excerpt(Cow<'a, Excerpt>),
     End,
 }
 
@@ -107,6 +108,9 @@ pub fn append_capture(bytes: &mut Vec<u8>, capture: &Capture, mapping: Option<&s
         append(bytes, &Record::Layout(Cow::Borrowed(layout)));
     }
     append_table(bytes, &capture.events, Record::Events);
+    for excerpt in &capture.excerpts {
+        append(bytes, &Record::Excerpt(Cow::Borrowed(excerpt)));
+    }
     if !capture.truncated {
         append(bytes, &Record::End);
     }
@@ -166,6 +170,7 @@ impl Assembler {
             Record::Mark(mark) => capture.marks.push(mark.into_owned()),
             Record::Blocks(blocks) => capture.blocks.extend_from_slice(&blocks),
             Record::Events(events) => capture.events.extend_from_slice(&events),
+            Record::Excerpt(excerpt) => capture.excerpts.push(excerpt.into_owned()),
             Record::End => self.ended = true,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::Problem;
 use crate::{
-    Block, Capture, ChainId, Clock, Device, Frame, FrameId, Incident, Level, Origin, OriginId, OwnerId,
+    Block, Capture, ChainId, Clock, Device, Event, Frame, FrameId, Incident, Level, Origin, OriginId, OwnerId,
     Place, Sample, Series, Usage,
 };
 
@@ -70,13 +70,14 @@ fn blocks_are_sound(capture: &Capture) -> bool {
                 has_origin(capture, block.origin) && block.address.checked_add(block.size).is_some()
             })
     };
+    let are_sound = |events: &[Event]| {
+        sum_is_sound(events.iter().map(|event| event.size))
+            && events.iter().all(|it| has_origin(capture, it.origin) && it.address.checked_add(it.size).is_some())
+    };
     sound(&capture.blocks)
         && capture.layout.as_ref().is_none_or(|layout| sound(&layout.blocks))
-        && sum_is_sound(capture.events.iter().map(|event| event.size))
-        && capture
-            .events
-            .iter()
-            .all(|event| has_origin(capture, event.origin) && event.address.checked_add(event.size).is_some())
+        && are_sound(&capture.events)
+        && capture.excerpts.iter().all(|excerpt| sound(&excerpt.end.blocks) && are_sound(&excerpt.events))
 }
 
 fn history_is_sound(capture: &Capture) -> bool {

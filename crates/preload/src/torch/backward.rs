@@ -89,6 +89,8 @@ struct InBackward {
 impl InBackward {
     fn begin() -> Option<Self> {
         let mut entry = forward::is_wanted().then(record::enter)??;
+        // Threads count events apart. Agreeing on the count at each hand-over keeps backward in its place in time.
+        entry.now();
         // Re-entrant checkpointing calls backward from a node; the user's call is the outer one.
         let caller =
             RUNNING.get().and_then(|node| known(node.caller)).unwrap_or_else(|| entry.python_chain());
@@ -103,6 +105,9 @@ impl Drop for InBackward {
     fn drop(&mut self) {
         CALLER.set(self.outer);
         self.slot.store(self.outer.0, Relaxed);
+        if let Some(mut entry) = record::enter() {
+            entry.now();
+        }
     }
 }
 
