@@ -152,6 +152,7 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
             .max(reserved_bytes),
         peak_event: known.map_or(0, |device| device.peak.event),
         peak_sites: context.stacks.sites(on_device(capture, &peak, index, Kind::is_live_on_device)),
+        peak: None,
         segments: Vec::new(),
         fit: None,
     };

@@ -10,7 +10,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use device::{DeviceReport, Fit, MisuseReport, OutOfMemoryReport, Segment, Share, Span};
+pub use device::{
+    Budget, BudgetRole, ByRole, DeviceReport, Fit, MisuseReport, ModuleShare, OutOfMemoryReport, Peak, Saving,
+    SavingKind, Segment, Share, ShortageKind, Span, StepPhase, TensorReport,
+};
 pub use finding::{BackwardSite, Finding, Memory, Site, StackFrame, StoredAt, Verdict};
 pub use host::{Figure, HostReport, HostSplit};
 
