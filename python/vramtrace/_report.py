@@ -30,8 +30,13 @@ class Report:
         return self._has_leak
 
     @property
+    def now(self) -> dict[str, Any] | None:
+        """What was live when the report was asked for: `devices`, `findings` and `summary`, as in the JSON report."""
+        return next((process["now"] for process in self.to_dict()["processes"]), None)
+
+    @property
     def findings(self) -> list[dict[str, Any]]:
-        """The findings of the JSON report, alarms first."""
+        """The findings of the JSON report, alarms first. They are of the last completed step."""
         return [finding for process in self.to_dict()["processes"] for finding in process["findings"]]
 
     def to_dict(self) -> dict[str, Any]:

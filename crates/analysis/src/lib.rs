@@ -29,6 +29,7 @@ mod now;
 mod origins;
 mod parameters;
 mod paths;
+mod peak;
 mod phases;
 mod process;
 mod recursion;
@@ -47,10 +48,11 @@ pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_mome
 pub use merge::merge;
 pub use model::*;
 pub use origins::Origins;
+pub use peak::phase_of;
 pub use process::analyse_process;
 pub use retained::retained;
 pub use settings::{BadSuppressions, Settings, Suppressions};
-pub use stacks::{SiteKey, calls_of, frames_of, stack_of};
+pub use stacks::{SiteKey, calls_of, frames_of};
 pub use standing::{installed_package, is_users_file};
 pub use trend::MIN_SAMPLES;
 

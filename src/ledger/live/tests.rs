@@ -244,3 +244,28 @@ fn a_newer_format_says_to_upgrade() {
     bytes[12] += 1;
     assert!(ledger::decode(&bytes).unwrap_err().to_string().contains("upgrade vramtrace"));
 }
+
+#[test]
+fn the_events_around_a_peak_and_a_shortage_outlast_the_ring() {
+    let ledger = ledger(Limits::default(), None);
+    let mut writer = Writer::new(ledger.clone()).unwrap();
+    let origin = labelled(&ledger, "x");
+    let mut churn = |sizes: &[u64]| {
+        for &size in sizes {
+            let ticket = writer.allocated(origin, 4096, size, 0);
+            writer.freed(ticket).unwrap();
+        }
+    };
+    churn(&[512, 1 << 20]);
+    churn(&[512; 20_000]);
+    ledger.out_of_memory(origin, 1 << 40, None);
+    let shortage = ledger.now();
+    churn(&[512; 20_000]);
+
+    let capture = ledger::decode(&ledger::encode(&ledger.capture())).unwrap();
+    let sizes = |event| Some(capture.blocks_at(Some(0), event)?.iter().map(|it| it.size).collect::<Vec<_>>());
+    assert!(capture.events[0].event > shortage);
+    assert_eq!(sizes(capture.devices[0].peak.event), Some(vec![1 << 20]));
+    assert_eq!([sizes(shortage - 1), sizes(shortage)], [Some(vec![512]), Some(vec![])]);
+    assert_eq!(capture.excerpts.len(), 2);
+}

@@ -1,42 +1,92 @@
-// What is reserved from the driver, and which parts of it are live.
+// One moment's totals, and what was reserved from the driver then, with the parts of it that were live.
 
-function segmentBar(segment, rowBytes, process, colourOf) {
-  const live = segment.live.reduce((sum, [, bytes]) => sum + bytes, 0);
-  const percent = (bytes) => `${(bytes / segment.bytes) * 100}%`;
-  const about = () => element("div", { class: "dim" }, `segment ${segment.address}: ${size(live)} live of ${size(segment.bytes)}`);
-  const spans = segment.live.map(([offset, bytes, index]) => {
-    const finding = process.findings[index];
-    return element("i", {
-      style: `left: ${percent(offset)}; width: ${percent(bytes)}; background: ${colourOf(index)}`,
-      ...tipped(() => [element("b", {}, size(bytes)), " ", finding ? nameOf(finding) : "live", about()]),
-    });
-  });
-  const style = `width: calc(${(segment.bytes / rowBytes) * 100}% - 4px)`;
-  return element("div", { class: live ? "segment pinned" : "segment", style, ...tipped(about) }, spans);
+const [MAX_SEGMENTS, MAX_SPANS] = [512, 6000];
+
+const liveIn = (segment) => sum(segment.spans, (span) => span.bytes);
+
+// The tiles add up: reserved is live and free. Only a map tells which of the free bytes could be given back.
+function tilesOf(process, memory, { event, live, reserved, segments }) {
+  const tile = (name, bytes, sign) => [
+    sign && element("b", { class: "dim" }, sign),
+    element("div", { "data-bytes": bytes, "data-name": name }, dim(name), element("b", {}, size(bytes))),
+  ];
+  if (reserved == null) {
+    const reading = memory.device == null && process.ram?.history.find((it) => it.event === event);
+    return [reading && tile("Resident", sum(Object.keys(RAM_PARTS), (key) => reading[key])), tile(memory.device == null ? "Recorded blocks" : "Live", live)];
+  }
+  const cached = segments && sum(segments.filter((segment) => !segment.spans.length), (segment) => segment.bytes);
+  const free = segments ? [tile("Cached", cached, "+"), tile("Gaps between live blocks", reserved - live - cached, "+")] : tile("Free", reserved - live, "+");
+  return [tile("Reserved", reserved), tile("Live", live, "="), free];
 }
 
-function segmentMap(device, process, colourOf) {
-  const sizes = device.segments.map((segment) => segment.bytes);
-  const shown = sizes.reduce((sum, bytes) => sum + bytes, 0);
-  const rowBytes = Math.max(...sizes, shown / Math.min(12, Math.sqrt(sizes.length)));
-  const sum = `${size(device.reserved_bytes)} reserved = ${size(device.live_bytes)} live + ` +
-    `${size(device.cached_bytes)} cached + ${size(device.not_reusable_bytes)} not reusable`;
-  const partial = shown < device.reserved_bytes && ` The map shows ${size(shown)} of it.`;
+function tilesSection({ process, memory }) {
+  const [when, tiles] = [dim(), element("div", { class: "card tiles" })];
+  const update = (moment) => {
+    when.textContent = moment.name;
+    refill(tiles, tilesOf(process, memory, moment));
+  };
+  return { node: section("totals", [`Totals for ${memoryName(memory.device)} `, when], null, tiles), update };
+}
+
+// Neighbours of one band are drawn as one, and so is whatever is finer than `grain`.
+function joinedSpans(segment, bandOf, grain) {
+  const joined = [];
+  for (const { offset, bytes, stack } of segment.spans) {
+    const last = joined.at(-1);
+    const isFine = last && offset + bytes - last.offset <= grain;
+    if (isFine || (last?.band === bandOf(stack) && last.offset + last.bytes === offset)) last.bytes += bytes;
+    else joined.push({ offset, bytes, band: bandOf(stack) });
+  }
+  return joined;
+}
+
+function segmentBar(segment, rowBytes, grain, bandOf) {
+  const percent = (bytes) => `${(bytes / segment.bytes) * 100}%`;
+  const words = `segment 0x${segment.address.toString(16)}: ${size(liveIn(segment))} live of ${size(segment.bytes)}`;
+  const bands = new Map();
+  segment.spans.forEach(({ stack, bytes }) => (entry(bands, bandOf(stack), () => ({ ...bandOf(stack), bytes: 0 })).bytes += bytes));
+  const held = largestFirst(bands.values());
+  const detail = () => [element("b", {}, words), held.map((it) => element("div", {}, swatch(it.colour), `${size(it.bytes)} `, dim(it.name)))];
+  const spans = joinedSpans(segment, bandOf, grain).map(({ offset, bytes, band }) =>
+    element("i", { style: `left: ${percent(offset)}; width: ${percent(bytes)}; background: ${band.colour}`, "data-band": band.name }));
+  const onkeydown = ({ key, target }) => {
+    const { previousSibling, nextSibling, parentNode } = target;
+    const targets = { ArrowLeft: previousSibling, ArrowRight: nextSibling, Home: parentNode.firstChild, End: parentNode.lastChild };
+    moveFocus(target, targets[key]);
+    return !(key in targets);
+  };
+  return element("div", {
+    class: spans.length ? "segment pinned" : "segment", style: `width: calc(${(segment.bytes / rowBytes) * 100}% - 4px)`,
+    tabindex: -1, role: "img", "aria-label": [words, ...held.map((it) => `${size(it.bytes)} ${it.name}`)].join("; "),
+    onkeydown, ...tipped(detail),
+  }, spans);
+}
+
+function segmentMap({ segments, reserved }, bandOf) {
+  const largest = new Set(largestFirst(segments).slice(0, MAX_SEGMENTS));
+  const shown = segments.filter((segment) => largest.has(segment));
+  const bytes = sum(shown, (segment) => segment.bytes);
+  const rowBytes = Math.max(most(shown, (segment) => segment.bytes), bytes / Math.min(12, Math.sqrt(shown.length)));
+  const bars = shown.map((segment) => segmentBar(segment, rowBytes, bytes / MAX_SPANS, bandOf));
+  bars[0].tabIndex = 0;
   return [
-    element("p", { class: "dim", style: "margin-bottom: 10px" }, sum, ".", partial),
-    element("div", { class: "segments" }, device.segments.map((it) => segmentBar(it, rowBytes, process, colourOf))),
+    element("div", { class: "segments" }, bars),
     legend([
-      ["linear-gradient(90deg, var(--hot0) 50%, var(--cool0) 50%)", "live, coloured by finding"],
-      ["var(--pinned)", "free, in a segment with a live block"],
-      ["var(--inset); outline: 1px solid var(--line)", "a wholly free segment"],
+      ["linear-gradient(90deg, var(--cool0) 50%, var(--cool1) 50%)", "live, in the timeline's colours"],
+      ["var(--pinned)", "a gap between live blocks, which cannot be given back"],
+      ["var(--inset); outline: 1px solid var(--line)", "cached: a wholly free segment"],
     ]),
+    bytes < reserved && dim(`The map has the largest segments, ${size(bytes)} of ${size(reserved)}.`),
   ];
 }
 
-function segmentsSection(process, colourOf) {
-  const devices = process.devices.filter((device) => device.segments.length);
-  if (!devices.length) return null;
-  const body = element("div", { class: "card" });
-  const show = (index) => body.replaceChildren(...segmentMap(devices[index], process, colourOf));
-  return section("segments", "Segments", chooser("Device", devices.map((it) => memoryName(it.index)), show), body);
+function segmentsSection({ memory, bands }) {
+  if (memory.device == null) return null;
+  const [when, body] = [dim(), element("div", { class: "card" })];
+  const update = (moment) => {
+    when.textContent = moment.name;
+    const without = moment.segments ? "Nothing was reserved." : "Where each block lay is not known for this moment.";
+    refill(body, moment.segments?.length ? segmentMap(moment, bands.of) : dim(without));
+  };
+  return { node: section("segments", ["Segments ", when], null, body), update };
 }

@@ -1,93 +1,115 @@
-// Live memory at the end of each step, stacked by finding. A short run is shown by event and site.
+// The charts from which a moment is chosen: the whole run, the inside of a step, and for the host its RAM.
 
-const PLOT = { width: 1100, height: 250, left: 64, right: 16, top: 18, bottom: 24 };
+// Each takes the page's `view`, and gives its chart and the point that a moment is in it.
 
-// About `count` round values from 0 to `top`. Sizes are round in powers of 1,024.
-function ticks(top, count, base) {
-  const rough = Math.max(top / count, 1);
-  const unit = base ** Math.floor(Math.log(rough) / Math.log(base));
-  const gap = unit * [1, 2, 5, 10, 20, 50, 100, 200, 500, 1024].find((factor) => factor * unit >= rough);
-  return Array.from({ length: Math.floor(top / gap) + 1 }, (_, index) => index * gap);
-}
-
-// Where an event falls among the steps. One after the last completed step is drawn at the end.
-function stepAt(points, event) {
-  const index = points.findIndex((point) => point.event >= event);
-  if (index <= 0) return points.at(index).step;
-  const [before, after] = [points[index - 1], points[index]];
-  return before.step + ((after.step - before.step) * (event - before.event)) / (after.event - before.event);
-}
-
-function timelineChart(process, chart, colourOf) {
-  const { points } = process;
-  const noun = process.is_by_site ? "event" : stepNoun(process.steps);
-  // Alarms come first in the report and go on top, where their slope shows.
-  let sites = 0;
-  const bands = chart.bands.map(([whose, bytes]) => {
-    if (whose == null) return { bytes, colour: colourOf(null), name: "everything else" };
-    if (process.is_by_site) return { bytes, colour: `var(--cool${sites++})`, name: whose };
-    return { bytes, colour: colourOf(whose), name: nameOf(process.findings[whose]) };
+function runChart({ process, memory, bands, choose }) {
+  const { samples, has_steps: isByStep } = memory;
+  const isAllTraced = memory.traces.some((trace) => trace.events[0] <= samples[0]?.event && samples.at(-1).event <= trace.end);
+  if (samples.length < 2 || (!isByStep && isAllTraced)) return null;
+  const at = (event) => clamp(stepAt(samples, event), samples[0].step, samples.at(-1).step);
+  const peak = memory.moments.find((moment) => moment.reason === "peak");
+  const shortages = process.shortages.filter(([device]) => device === memory.device);
+  const chart = new Chart({
+    id: "run", axis: isByStep ? "step" : "event",
+    title: `${memory.device == null ? "Recorded blocks" : "Live memory"} ${isByStep ? "at the end of each step" : "over the run"}`,
+    xs: samples.map((sample) => sample.step), rows: sampleRows(memory, bands.of),
+    reserved: memory.device != null ? samples.map((sample) => sample.reserved) : null,
+    marks: [
+      peak && { x: at(peak.event), name: `peak, ${size(sum(peak.levels, (row) => row[1]))}`, tone: "peak" },
+      ...shortages.reverse().map(([, event], index) => ({ x: at(event), name: index === 0 && "out of memory", tone: "oom" })),
+    ].filter(Boolean),
+    when: (index) => `${isByStep ? "at the end of step" : "at event"} ${grouped(samples[index].step)}`,
+    choose: (index) => choose(samples[index].event),
   });
-  let totals = points.map(() => 0);
-  for (const band of [...bands].reverse()) {
-    band.floor = totals;
-    band.roof = totals = totals.map((total, index) => total + band.bytes[index]);
-  }
-
-  const [first, last, highest] = [points[0].step, points.at(-1).step, Math.max(1, ...totals) * 1.04];
-  const [right, bottom] = [PLOT.width - PLOT.right, PLOT.height - PLOT.bottom];
-  const x = (step) => PLOT.left + ((step - first) / (last - first || 1)) * (right - PLOT.left);
-  const y = (bytes) => bottom - (bytes / highest) * (bottom - PLOT.top);
-  const edge = (levels) => levels.map((bytes, index) => `${x(points[index].step).toFixed(1)},${y(bytes).toFixed(1)}`);
-  const upright = (at, attributes) => drawn("line", { x1: at, x2: at, y1: PLOT.top, y2: bottom, ...attributes });
-
-  const cursor = upright(-10, { class: "cursor" });
-  const readout = (event) => {
-    const box = event.currentTarget.getBoundingClientRect();
-    const distance = (point) => Math.abs(x(point.step) - ((event.clientX - box.left) / box.width) * PLOT.width);
-    const index = points.reduce((best, point, at) => (distance(point) < distance(points[best]) ? at : best), 0);
-    const { step, millis } = points[index];
-    for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(step));
-    return [
-      element("b", {}, `${noun} ${grouped(step)}: ${size(totals[index])}`), dim(` after ${duration(millis)}`),
-      bands.map((band) => element("div", {}, swatch(band.colour), `${size(band.bytes[index])} `, dim(band.name))),
-    ];
-  };
-  const failures = process.out_of_memory.filter((failure) => failure.device === chart.device);
-  const label = `Live memory on ${memoryName(chart.device)}, from ${size(totals[0])} to ${size(totals.at(-1))}`;
-  const plot = drawn("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label, ...tipped(readout) },
-    ticks(highest, 5, 1024).map((bytes) => [
-      drawn("line", { class: "grid", x1: PLOT.left, x2: right, y1: y(bytes), y2: y(bytes) }),
-      drawn("text", { x: PLOT.left - 8, y: y(bytes) + 4, "text-anchor": "end" }, size(bytes)),
-    ]),
-    ticks(last, 10, 10).filter((step) => step >= first).map((step) => [
-      upright(x(step), { class: "grid" }),
-      drawn("text", { x: x(step), y: bottom + 17, "text-anchor": x(step) > right - 30 ? "end" : "middle" }, grouped(step)),
-    ]),
-    drawn("text", { x: 0, y: bottom + 17 }, noun),
-    bands.map((band) => {
-      const outline = [...edge(band.roof), ...edge(band.floor).reverse()].join(" ");
-      return drawn("polygon", { points: outline, style: `fill: ${band.colour}`, "fill-opacity": 0.88 });
-    }),
-    failures.map((failure, index) => {
-      const at = x(stepAt(points, failure.event));
-      const anchor = at > PLOT.width / 2 ? "end" : "start";
-      const name = index === 0 && drawn("text", { x: at, y: PLOT.top - 6, "text-anchor": anchor }, "out of memory");
-      return drawn("g", { class: "oom" }, upright(at, {}), name);
-    }),
-    cursor);
-  plot.addEventListener("pointerleave", () => ["x1", "x2"].forEach((end) => cursor.setAttribute(end, -10)));
-  return [plot, legend(bands.map((band) => [band.colour, band.name]))];
+  return { chart, pointOf: (moment) => samples.findIndex((sample) => sample.event === moment.event) };
 }
 
-function timelineSection(process, colourOf) {
-  const body = element("div", { class: "card" });
-  if (process.points.length < 2 || !process.charts.length) {
-    return section("timeline", "Timeline", null, furnish(body, {}, [dim("The run was too short to chart.")]));
+// The step around one of a trace's moments, with a margin. Its ends are estimated where the run kept none.
+function stepAround(process, trace, index) {
+  const { events, phases } = trace;
+  const ends = hasSteps(process) ? process.points : [];
+  const at = Math.min(lastAtMost(ends.map((point) => point.event), events[index] - 1), ends.length - 2);
+  if (at < 0) return undefined;
+  const [before, after] = [ends[at], ends[at + 1]];
+  const length = (after.event - before.event) / (after.step - before.step);
+  let [from, to] = [before.event, Math.max(after.event, events[index])];
+  if (after.step - before.step > 1) {
+    const forward = phases.findLast(([start, , name]) => start <= index && name === "forward" && events[index] - events[start] < length);
+    from = forward ? events[forward[0]] : events[index] - length / 2;
+    to = from + length;
+  } else if (to > after.event + length / 2) {
+    from = after.event;
   }
-  const isAlarming = (chart) => chart.bands.some(([index]) => process.findings[index]?.is_alarm);
-  const charts = [...process.charts].sort((one, other) => isAlarming(other) - isAlarming(one));
-  const show = (index) => body.replaceChildren(...timelineChart(process, charts[index], colourOf));
-  const note = process.is_by_site && dim("Too few steps to chart, so this is by site, sampled over allocations and frees");
-  return section("timeline", "Timeline", [note, chooser("Memory", charts.map((chart) => memoryName(chart.device)), show)], body);
+  const margin = Math.max((to - from) / 20, 12 - (to - from));
+  return [Math.max(0, lastAtMost(events, from - margin)), Math.min(events.length - 1, lastAtMost(events, to + margin) + 1)];
+}
+
+function traceChart({ process, memory, bands, choose }, { trace, index }) {
+  const { events } = trace;
+  const reserved = new Float64Array(events.length + 1);
+  for (const [from, to, , bytes] of trace.pages) {
+    reserved[from] += bytes;
+    reserved[to] -= bytes;
+  }
+  for (let at = 1; at < reserved.length; at++) reserved[at] += reserved[at - 1];
+  const marks = memory.moments.filter((moment) => traceAt({ traces: [trace] }, moment.event)).flatMap(({ reason, event, levels }) => {
+    const [x, bytes] = [events[lastAtMost(events, event)], sum(levels, (row) => row[1])];
+    const asked = process.shortage?.requested_bytes;
+    if (reason === "shortage") return { x, bytes, asked, name: `out of memory, asking for ${size(asked)}`, tone: "oom" };
+    return reason === "peak" ? { x, bytes, name: `peak, ${size(bytes)}`, tone: "peak" } : [];
+  });
+  const phaseAt = (at) => trace.phases.find(([from, to]) => from <= at && at < to)?.[2];
+  const chart = new Chart({
+    id: "step", axis: "event", title: hasSteps(process) ? "Inside a step" : "Each allocation and free", isStepped: true,
+    xs: events, rows: traceRows(trace, bands.of), marks, view: stepAround(process, trace, index),
+    reserved: trace.pages.length ? reserved : null,
+    device: process.devices.find((device) => device.index === memory.device),
+    strips: trace.phases.map(([from, to, name]) => ({ from: events[from], to: events[to] ?? events.at(-1), name })),
+    dividers: hasSteps(process) ? process.points.map((point) => ({ x: point.event, name: `step ${grouped(point.step)} ends` })) : [],
+    when: (at) => [`at event ${grouped(events[at])}`, whereInRun(process, events[at], phaseAt(at))].filter(Boolean).join(", "),
+    choose: (at) => choose(events[at], chart),
+  });
+  return chart;
+}
+
+function ramChart({ process, memory, bands, choose }) {
+  const history = process.ram?.history;
+  if (memory.device != null || !(history?.length > 1)) return null;
+  const xs = history.map(({ event }) => (hasSteps(process) ? stepAt(process.points, event) : event));
+  const when = (index) => `${hasSteps(process) ? "at the end of step" : "at event"} ${grouped(xs[index])}`;
+  const chart = new Chart({
+    id: "ram", title: "Resident memory", axis: hasSteps(process) ? "step" : "event", xs, when,
+    rows: new Map(Object.entries(RAM_PARTS).map(([key, name]) => [bands.called(name), history.map((reading) => reading[key])])),
+    choose(index) {
+      const { event } = history[index];
+      if (memory.samples.some((sample) => sample.event === event)) choose(event);
+      else chart.show(index);
+    },
+  });
+  return { chart, pointOf: (moment) => history.findIndex((reading) => reading.event === moment.event) };
+}
+
+function timelineSection(view) {
+  const overviews = [ramChart(view), runChart(view)].filter(Boolean);
+  const inside = element("div");
+  let [chart, trace] = [null, null];
+  // `source` is the chart in which the moment was chosen, which must keep its zoom and its focus.
+  const update = (moment, source) => {
+    for (const { chart, pointOf } of overviews) chart.show(pointOf(moment) < 0 ? null : pointOf(moment), moment.name);
+    if (chart && source === chart) return chart.show(lastAtMost(trace.events, moment.event), moment.name);
+    if (moment.trace?.events.length > 1) {
+      if (moment.trace === trace) chart.zoom(...(stepAround(view.process, trace, moment.index) ?? [0, Infinity]));
+      else [chart, trace] = [traceChart(view, moment), moment.trace];
+      chart.show(moment.index, moment.name);
+      refill(inside, chart.node);
+    } else {
+      refill(inside, element("p", { class: "card dim" },
+        "Single allocations are not known around this moment. They are kept for the end of a run, a peak and a shortage."));
+    }
+  };
+  const hint = dim("Click or use the arrow keys to choose a moment. Drag to zoom.");
+  // The inside of a step is the story of a shortage.
+  const charts = [overviews.map(({ chart }) => chart.node), inside];
+  const node = section("timeline", "Timeline", hint, view.process.shortage ? charts.reverse() : charts);
+  return { node, update };
 }
