@@ -1,7 +1,9 @@
 """What holds memory now, whose code a line is, and remedies that work when they are followed."""
 
+import pickle
+
 import pytest
-from support import ALARMS, PROGRAMS, PYTHON, traced
+from support import ALARMS, PROGRAMS, PYTHON, traced, vramtrace
 
 HERE = PROGRAMS / "remedies"
 LOOP = """import torch
@@ -24,6 +26,14 @@ def test_a_model_that_outlived_its_name_is_said_to_and_its_keepers_are_all_that_
     assert not [
         f["holder"] for f in now["findings"] if (f["holder"] or "").startswith(("model", "optimizer"))
     ]
+
+    vramtrace("report", run.folder, "-o", tmp_path / "now.pickle")
+    segments = pickle.loads((tmp_path / "now.pickle").read_bytes())["segments"]
+    for figure, key in [("live_bytes", "allocated_size"), ("reserved_bytes", "total_size")]:
+        assert sum(segment[key] for segment in segments) == now["devices"][0][figure]
+    holders = {block.get("user_metadata", "") for segment in segments for block in segment["blocks"]}
+    assert "scheduler.optimizer.state[*]" in " ".join(holders)
+    assert not [holder for holder in holders if holder.startswith(("model", "optimizer"))]
 
     fixed = traced(tmp_path / "fixed", PYTHON, HERE / "deleted_model.py", "--fixed")
     now = fixed.report["processes"][0]["now"]

@@ -36,6 +36,8 @@ def test_steps_scopes_marks_and_the_report(tmp_path):
     facts = json.loads(run.stdout)
     assert facts["active"] and facts["recorded"] and facts["has_leak"]
     assert facts["leaks"] == [["kept[*]", 2 << 20]]
+    assert facts["now"] == [40 << 20] * 2
+    assert facts["text"].splitlines()[2] == "NOW      40.0 MiB live on cuda:0"
     assert "20 marked steps" in facts["text"] and "on the simulated GPU" in facts["text"]
     assert page.read_text().lower().startswith("<!doctype html")
     assert page.stat().st_mode & 0o077 == 0

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from cli_support import LEAK_LINE, build_steps, eventually, one_line, proceed, started
-from support import command, environment, vramtrace
+from support import PYTHON, command, environment, vramtrace
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,11 @@ def test_top_follows_a_job_to_its_end(steps, tmp_path):
             first = [r"job\u{1b}[2J", f"pid {pid}", "running", "29 steps", "simulated GPU", "+1.00 MiB"]
             terminal.shows(*first, "LEAK", f"steps.c:{LEAK_LINE}", "// the leak")
             proceed(job)
-            terminal.shows("59 steps", "59.0 MiB")
+            terminal.shows("cuda:0 now: 76.0 MiB live", "60.0 MiB")
+            terminal.press("m")
+            terminal.shows("cuda:0 after step", "LEAK")
+            terminal.press("m")
+            terminal.shows("cuda:0 now")
             terminal.press("Down")
             terminal.shows("// the weights")
             terminal.press("s")
@@ -84,3 +88,29 @@ def test_top_finds_a_job_by_itself(steps, tmp_path):
         job.stdout.readline()
         # Other tests' jobs may be running too, so which one comes first is not known.
         eventually(lambda: vramtrace("top", status=2).stderr, lambda said: "needs a terminal" in said)
+
+
+def test_top_and_a_report_lead_with_what_holds_memory_now(tmp_path):
+    program = """if True:
+        import torch
+        model = torch.nn.Linear(1024, 1024, bias=False).cuda()
+        for step in range(8):
+            model(torch.empty(1024, 1024, device="cuda"))
+        keeper = [*model.parameters()]
+        print(flush=True)
+        input()
+        del model
+        print(flush=True)
+        input()
+    """
+    with started("run", "--sim", "-o", tmp_path / "out", "--", PYTHON, "-c", program) as job:
+        job.stdout.readline()
+        assert "model.parameters()" in vramtrace("report", tmp_path / "out").stdout
+        proceed(job)
+        # Nothing has been freed, so only asking again can tell.
+        with top(tmp_path, tmp_path / "out") as terminal:
+            screen = terminal.shows("cuda:0 now", "4.00 MiB of a deleted Linear are still kept by keeper")
+            assert "model" not in screen
+        first, second = vramtrace("report", tmp_path / "out").stdout.splitlines()[2:4]
+        assert first.startswith("NOW ") and "still kept by keeper" in second
+        proceed(job)

@@ -32,15 +32,17 @@ pub fn bytes_of(levels: &Levels) -> u64 {
 }
 
 /// One device's blocks, by address.
-pub struct Map<'a> {
-    pages: Vec<&'a Block>,
-    live: Vec<&'a Block>,
+pub struct Map {
+    pages: Vec<Block>,
+    live: Vec<Block>,
 }
 
-impl<'a> Map<'a> {
-    pub fn new(context: &Context<'a>, device: u8) -> Self {
+impl Map {
+    /// Of the same moment as the other figures, if the capture has that. Otherwise of the nearest.
+    pub fn new(context: &Context, device: u8) -> Self {
         let (mut pages, mut live) = (Vec::new(), Vec::new());
-        for block in context.layout() {
+        let exact = context.capture.blocks_at(Some(device), context.now_event);
+        for &block in exact.as_deref().unwrap_or(context.layout()) {
             let space = context.capture.origin(block.origin).space;
             if space.device == device && space.kind.is_reserved_on_device() {
                 pages.push(block);
@@ -55,7 +57,7 @@ impl<'a> Map<'a> {
     }
 
     /// The live parts of one reserved range. A block may lie across several.
-    fn within(&self, page: &'a Block) -> impl Iterator<Item = (OriginId, Span)> {
+    fn within(&self, page: &Block) -> impl Iterator<Item = (OriginId, Span)> {
         let end = |block: &Block| block.address.saturating_add(block.size);
         let first = self.live.partition_point(|block| block.address <= page.address).saturating_sub(1);
         let near = self.live[first..].iter().take_while(move |block| block.address < end(page));
@@ -92,11 +94,11 @@ impl<'a> Map<'a> {
     }
 
     pub fn segments(&self, finding_of: impl Fn(OriginId) -> Option<usize>) -> Vec<Segment> {
-        let mut pages = self.pages.clone();
+        let mut pages = Vec::from_iter(&self.pages);
         pages.sort_by_key(|page| Reverse(page.size));
         pages.truncate(MAX_SEGMENTS);
         pages.sort_by_key(|page| page.address);
-        let segment = |page: &'a Block| {
+        let segment = |page: &Block| {
             let mut live: Vec<Span> = Vec::new();
             // Detail finer than this would not show in a picture of the segment.
             let grain = page.size / MAX_SPANS as u64;

@@ -12,7 +12,7 @@ mod origins;
 mod path;
 mod process;
 mod sources;
-mod trace;
+mod stretch;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
 
 pub use sources::{SourceFile, SourceLine, Store};
-pub use trace::{Excerpt, Life, Trace};
+pub use stretch::{Excerpt, Lifetime, Stretch};
 
 /// Every id in a capture that was read or taken is a valid index into its table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

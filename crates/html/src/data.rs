@@ -87,7 +87,7 @@ impl Builder {
             "verdict": finding.verdict, "is_alarm": finding.is_alarm(), "device": finding.device,
             "bytes": finding.bytes, "blocks": finding.blocks, "bytes_per_step": finding.bytes_per_step,
             "stored_at": finding.stored_at, "growing": finding.growing, "holder": finding.holder,
-            "what": finding.what, "is_described_by_holder": finding.is_described_by_holder(),
+            "what": finding.what, "role": finding.role, "is_described_by_holder": finding.is_described_by_holder(),
             "also_held_by": first(&finding.also_held_by, self.detail.few()), "advice": finding.advice,
             "suppressed_by": finding.suppressed_by, "site_count": finding.sites.len(), "sites": sites,
         })

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::detail::Detail;
 use super::window::Window;
 use vramtrace_analysis::{Finding, Point, ProcessReport, StepKind};
-use vramtrace_capture::{Block, Capture, Clock, Incident, Level, OriginId, Series, total};
+use vramtrace_capture::{Block, Capture, Clock, Incident, Kind, Level, OriginId, Series, total};
 
 /// With fewer steps, the run is sampled by its allocations and frees.
 const MIN_STEPS_CHARTED: usize = 5;
@@ -17,6 +17,8 @@ const MIN_STEPS_CHARTED: usize = 5;
 pub struct Memory<'a> {
     pub capture: &'a Capture,
     pub device: Option<u8>,
+    /// The origins that are in a finding. The rest of the host's heap is from start-up, and would dwarf them.
+    pub found: &'a FxHashSet<OriginId>,
 }
 
 /// What one memory held at one moment.
@@ -55,12 +57,14 @@ impl Contents {
     }
 }
 
-impl<'a> Memory<'a> {
+impl Memory<'_> {
     pub fn is_live(self, origin: OriginId) -> bool {
         // A finding may be from an earlier reading of the same process, or from another file.
-        self.capture.origins.get(origin.0 as usize).is_some_and(|origin| match self.device {
-            Some(device) => origin.space.kind.is_live_on_device() && origin.space.device == device,
-            None => origin.space.kind.is_host(),
+        let space = self.capture.origins.get(origin.0 as usize).map(|origin| origin.space);
+        space.is_some_and(|space| match (self.device, space.kind) {
+            (Some(device), kind) => kind.is_live_on_device() && space.device == device,
+            (None, Kind::Heap | Kind::Mapping) => self.found.contains(&origin),
+            (None, kind) => kind.is_host(),
         })
     }
 

@@ -31,16 +31,20 @@ pub fn add(
     let has_host = process.findings.iter().any(|finding| finding.device.is_none())
         || process.host_memory.as_ref().is_some_and(|host| host.split.is_some());
     let devices = first(&process.devices, detail.few() * 2).iter().map(|device| Some(device.index));
-    let memories = devices.chain(has_host.then_some(None)).map(|device| Memory { capture, device });
+    let found = &process.findings.iter().flat_map(|it| &it.origins).map(|level| level.origin).collect();
+    let memories = devices.chain(has_host.then_some(None)).map(|device| Memory { capture, device, found });
     let memories: Vec<_> = memories.map(|memory| (memory, memory.known(process, detail))).collect();
 
     let (mut sites, mut site_ids) = (vec![json!({"function": "smaller stacks"})], FxHashMap::default());
     let (mut stacks, mut stack_ids) = (vec![json!({"site": 0, "nodes": [0, 0]})], FxHashMap::default());
-    let mut ids = FxHashMap::default();
+    let (mut ids, mut places) = (FxHashMap::default(), FxHashMap::default());
     for origin in largest_origins(&memories, detail.stacks()) {
         let site = *site_ids.entry(origins.site_key(origin)).or_insert_with(|| {
-            sites.push(place(&origins.site(origin)));
-            sites.len() - 1
+            let place = place(&origins.site(origin));
+            *places.entry(place.to_string()).or_insert_with(|| {
+                sites.push(place);
+                sites.len() - 1
+            })
         });
         let nodes = frames.of_chains(capture, frames_of(capture, origin));
         let owner = capture.owner(capture.origin(origin).owner);

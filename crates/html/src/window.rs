@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::memory::Memory;
 use vramtrace_analysis::{StepPhase, phase_of};
-use vramtrace_capture::{OriginId, total};
+use vramtrace_capture::{Clock, OriginId, total};
 
 /// One block, or several of one origin that outlast the window.
 #[derive(Clone)]
@@ -32,9 +32,12 @@ pub struct Window {
 impl Window {
     /// At most `limit` moments, most of them before `event`, and none after `end`.
     pub fn around(memory: Memory, event: u64, end: u64, limit: usize) -> Option<Self> {
-        let trace = memory.capture.traces(memory.device).find(|trace| trace.span().contains(&event))?;
-        let (start, end) = (*trace.span().start(), end.min(*trace.span().end()));
-        let mut lives = trace.lives();
+        let stretch = memory.capture.stretches(memory.device).find(|it| it.span().contains(&event))?;
+        // A snapshot's first events only set up what was there before its trace began.
+        let run = memory.capture.series.iter().find(|series| series.clock == Clock::Events);
+        let start = run.map_or(0, |series| series.began.min(event)).max(*stretch.span().start());
+        let end = end.min(*stretch.span().end());
+        let mut lives = stretch.lives();
         lives.retain(|life| memory.is_live(life.block.origin) || memory.is_reserved(life.block.origin));
         let changes = lives.iter().flat_map(|life| [Some(life.block.birth), life.death]).flatten();
         let mut events: Vec<u64> = changes.filter(|&at| start < at && at <= end).chain([start]).collect();

@@ -29,6 +29,7 @@ facts = {
     "recorded": report.recorded,
     "has_leak": report.has_leak,
     "leaks": [(f["holder"], f["bytes_per_step"]) for f in report.findings if f["verdict"] == "leak"],
+    "now": [report.now and report.now["devices"][0]["live_bytes"], torch.cuda.memory_allocated()],
     "text": str(report),
 }
 print(json.dumps(facts))

@@ -63,7 +63,9 @@ function nameStacks(process, memory, named) {
     const [part] = largestFirst(atStep.get(id) ?? atNow.get(id) ?? []);
     const finding = part && (part.holder.is_alarm || part.bytes >= highest / 2) ? part.holder : null;
     const line = site.backward && !site.file ? "backward" : place(site);
-    const name = (finding && nameOf(finding)) ?? stack.owner ?? line;
+    // What a tensor is for stays the same when its variable is deleted.
+    const byRole = finding?.role && !finding.is_alarm && `${finding.what}, ${line}`;
+    const name = byRole || ((finding && nameOf(finding)) ?? stack.owner ?? line);
     if (id && !named.has(id)) named.set(id, { name, isAlarm: finding?.is_alarm });
   }
 }

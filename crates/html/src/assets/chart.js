@@ -2,10 +2,10 @@
 //
 // It is drawn at the size that it has on the screen, so its text never shrinks.
 
-const PLOT = { height: 280, left: 72, right: 14, top: 36, bottom: 24, strip: 20 };
+const PLOT = { height: 280, left: 72, right: 14, top: 36, bottom: 24, strip: 20, tail: 20 };
 const [LEAST_DRAG, LEAST_POINTS, LETTER_WIDTH] = [5, 4, 6.4];
-// A device that is this many times larger than what is charted is named, and not drawn.
-const FARTHEST_CEILING = 3;
+// A line that is this many times higher than the bands would flatten them, so only the legend has it.
+const HIGHEST_LINE = 3;
 const CHART_KEYS = "Click or use the arrow keys to choose a moment. Drag, or press + and −, to zoom. H goes to the highest point.";
 
 // About `count` round values from `low` to `high`. Sizes are round in powers of 1,024.
@@ -32,7 +32,7 @@ function ticks(low, high, count, base) {
 //   view               the first and the last point to show at first
 class Chart {
   constructor(spec) {
-    Object.assign(this, { marks: [], strips: [], dividers: [] }, spec);
+    Object.assign(this, { marks: [], strips: [], dividers: [], lines: {} }, spec);
     // What changes least goes underneath, so that slopes and spikes show against a level floor.
     const steadiness = (bytes) => bytes.reduce((low, value) => Math.min(low, value), Infinity) / most(bytes);
     const bands = [...spec.rows].filter(([, bytes]) => most(bytes) > 0);
@@ -69,7 +69,8 @@ class Chart {
 
   x(time) {
     const [first, last] = this.view.map((index) => this.xs[index]);
-    return PLOT.left + ((time - first) / (last - first || 1)) * (this.width - PLOT.left - PLOT.right);
+    // The last level of a stepped chart needs some width to show in.
+    return PLOT.left + ((time - first) / (last - first || 1)) * (this.width - PLOT.left - PLOT.right - (this.isStepped ? PLOT.tail : 0));
   }
 
   y(bytes) {
@@ -95,7 +96,7 @@ class Chart {
       if (this.isStepped && at > 0) corners.push(`${x},${this.y(bytes[this.points[at - 1]]).toFixed(1)}`);
       corners.push(`${x},${this.y(bytes[index]).toFixed(1)}`);
     });
-    return corners;
+    return [...corners, `${this.width - PLOT.right},${this.y(bytes[this.points.at(-1)]).toFixed(1)}`];
   }
 
   upright(x, attributes) {
@@ -116,11 +117,11 @@ class Chart {
     const marks = this.marks.filter(isInView);
     this.points = this.visiblePoints();
     this.floor = PLOT.height - PLOT.bottom - (this.strips.length ? PLOT.strip : 0);
-    const charted = Math.max(1, most(this.points, (index) => Math.max(this.totals[index], this.reserved?.[index] ?? 0)));
-    const total = this.device?.total_bytes;
-    const hasCeiling = total > 0 && total <= charted * FARTHEST_CEILING;
+    const charted = Math.max(1, most(this.points, (index) => this.totals[index]));
+    const drawable = (bytes) => (bytes <= charted * HIGHEST_LINE ? bytes : 0);
+    this.lines = { reserved: drawable(most(this.points, (index) => this.reserved?.[index] ?? 0)), device: drawable(this.device?.total_bytes) };
     const asked = Math.min(most(marks, (mark) => mark.bytes + mark.asked || 0), charted * 1.5);
-    this.highest = Math.max(charted, asked, hasCeiling ? total : 0) * 1.05;
+    this.highest = Math.max(charted, asked, this.lines.reserved, this.lines.device ?? 0) * 1.05;
 
     this.hover = this.upright(0, { class: "hover", visibility: "hidden" });
     this.cursor = this.upright(0, { class: "cursor" });
@@ -129,13 +130,14 @@ class Chart {
     refill(this.plot,
       this.axes(first, last),
       this.bands.map((band) => drawn("polygon", { points: area(band), style: `fill: ${band.colour}`, "data-band": band.name })),
-      this.reserved && drawn("polyline", { class: "reserved", points: this.edge(this.reserved).join(" ") }),
-      total > 0 && this.ceiling(hasCeiling),
+      this.lines.reserved && drawn("polyline", { class: "reserved", points: this.edge(this.reserved).join(" ") }),
+      this.lines.device && this.ceiling(),
       this.phaseStrip(first, last), this.stepLines(this.dividers.filter(isInView)),
       marks.map((mark) => this.mark(mark, this.marks.indexOf(mark) % 2)),
       this.hover, this.cursor, this.brush);
     this.reset.hidden = this.view[0] === 0 && this.view[1] === this.last;
     this.placeCursor();
+    this.drawLegend();
   }
 
   axes(first, last) {
@@ -151,9 +153,8 @@ class Chart {
     ];
   }
 
-  ceiling(isDrawn) {
+  ceiling() {
     const { total_bytes: total, other_bytes: other } = this.device;
-    if (!isDrawn) return drawn("text", { class: "ceiling", x: PLOT.left + 4, y: PLOT.top + 11 }, `the device has ${size(total)} ↑`);
     const [y, right] = [this.y(total), this.width - PLOT.right];
     const taken = other > 0 && other < total ? `, of which the context and other processes have ${size(other)}` : "";
     return drawn("g", { class: "ceiling" },
@@ -202,11 +203,19 @@ class Chart {
     const words = index == null ? "" : `${size(this.totals[index])} ${when}`;
     this.status.textContent = words;
     furnish(this.plot, { "aria-valuenow": index ?? this.view[0], "aria-valuetext": words || "no moment chosen" }, []);
+    this.placeCursor();
+    this.drawLegend();
+  }
+
+  drawLegend() {
+    const [index, total] = [this.chosen, this.device?.total_bytes];
+    const line = (...children) => element("span", {}, element("i", { class: "swatch line" }), children);
     const figure = (bytes) => index != null && element("b", { "data-bytes": bytes[index] }, `${size(bytes[index])} `);
     refill(this.key,
       [...this.bands].reverse().map((band) => element("span", { class: "band" }, swatch(band.colour), figure(band.bytes), element("span", {}, band.name))),
-      this.reserved && element("span", {}, element("i", { class: "swatch line" }), figure(this.reserved), "reserved"));
-    this.placeCursor();
+      this.reserved && (this.lines.reserved || index != null) &&
+        line(figure(this.reserved), this.lines.reserved ? "reserved" : "reserved, above the chart"),
+      total && !this.lines.device && line(element("b", {}, `${size(total)} `), "the device's size, above the chart"));
   }
 
   zoom(from, to) {

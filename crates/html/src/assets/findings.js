@@ -16,7 +16,7 @@ const SHORTAGE_WORDS = {
 
 const toneOf = (finding) =>
   finding.is_alarm ? "tone-alarm" : finding.verdict === "fragmentation" ? "tone-warning" : "tone-quiet";
-const verdictTags = (finding) => [finding.verdict, finding.is_idle && "idle"].filter(Boolean)
+const verdictTags = (finding) => [finding.verdict !== "steady" && finding.verdict, finding.is_idle && "idle"].filter(Boolean)
   .map((word) => [element("span", { class: `verdict ${toneOf(finding)}` }, word), " "]);
 
 // What gets a card. In RAM a small leak can pin far more than it holds, so the host's go by size alone.
@@ -132,8 +132,8 @@ function nowCard(process, { index, live_bytes: live }, isFirst, show) {
   const rows = shown.map((it) => ({
     bytes: it.bytes,
     name: [
-      (it.verdict !== "steady" || it.is_idle) && verdictTags(it), nameOf(it) && code(nameOf(it)),
-      it.also_held_by.map((other) => [dim(" and "), code(other)]), dim(" ", place(it.sites[0])),
+      verdictTags(it), nameOf(it) && code(nameOf(it)),
+      it.also_held_by.slice(0, 2).map((other) => [dim(" and "), code(other)]), dim(nameOf(it) && " from ", place(it.sites[0])),
     ],
   }));
   const rest = live - sum(shown, (it) => it.bytes);
@@ -141,24 +141,34 @@ function nowCard(process, { index, live_bytes: live }, isFirst, show) {
   const when = nowWords(process);
   return card(summary ? "tone-warning" : "tone-now", "now", `${size(live)} live on ${memoryName(index)}`,
     when === "now" ? "at the moment of asking" : when, show(index, "now"),
-    isFirst && summary && element("p", {}, summary), bars(rows, live, { class: "bars now" }));
+    isFirst && summary !== headline(process) && summary && element("p", {}, summary), bars(rows, live, { class: "bars now" }));
 }
 
 const ramWords = (process) => (process.ram.step == null ? "at the last reading" : `at the end of step ${grouped(process.ram.step)}`);
 
-function ramCard(process) {
-  const { resident, parts } = process.ram;
+function ramCard(process, bands) {
+  const { resident, parts, history } = process.ram;
   const rows = Object.entries(RAM_PARTS).map(([key, name]) => ({ bytes: parts[key].bytes, name: [name, dim(" ", rateWords(parts[key]))] }));
-  return card("tone-now", "RAM", `${size(resident.bytes)} resident`, [ramWords(process), rateWords(resident)].filter(Boolean).join(", "), null,
-    bars(largestFirst(rows.filter((row) => row.bytes)), resident.bytes, { class: "bars ram" }));
+  const aside = [ramWords(process), rateWords(resident)].filter(Boolean).join(", ");
+  const axis = hasSteps(process) ? "step" : "event";
+  const xs = history.map(({ event }) => (hasSteps(process) ? stepAt(process.points, event) : event));
+  const chart = history.length > 1 && new Chart({
+    id: "ram", title: "Resident memory", axis, xs,
+    rows: new Map(Object.entries(RAM_PARTS).map(([key, name]) => [bands.called(name), history.map((reading) => reading[key])])),
+    when: (index) => `${hasSteps(process) ? "at the end of step" : "at event"} ${grouped(xs[index])}`,
+    choose: (index) => chart.show(index),
+  });
+  return card("tone-now", "RAM", `${size(resident.bytes)} resident`, aside, null,
+    bars(largestFirst(rows.filter((row) => row.bytes)), resident.bytes, { class: "bars ram" }), chart.node);
 }
 
 // `show` makes the button that turns the rest of the page to one memory's named moment.
-function findingsSection(process, show) {
+function findingsSection(process, bands, show) {
   const notable = notableOf(process);
+  const isDear = (cost) => cost.bytes + cost.gradient_bytes + cost.optimizer_bytes >= sum(process.findings, (it) => it.bytes) / 5;
   const notes = [
     ...process.notes,
-    ...process.parameters.map((cost) => `${cost.parameter} (${size(cost.bytes)}) ${cost.summary}`),
+    ...process.parameters.filter(isDear).map((cost) => `${cost.parameter} (${size(cost.bytes)}) ${cost.summary}`),
     ...about.unused_suppressions.map((entry) => `This suppression matched nothing: ${entry}`),
   ];
   if (notable.length > MAX_CARDS) notes.unshift(`${counted(notable.length - MAX_CARDS, "more finding")} in the table below.`);
@@ -167,14 +177,14 @@ function findingsSection(process, show) {
   const devicesNow = process.now?.devices.filter((now) => used.some((device) => device.index === now.index)) ?? [];
   const now = devicesNow.map((device, index) => nowCard(process, device, index === 0, show));
   const cards = notable.slice(0, MAX_CARDS).map((finding) => findingCard(process, finding, show));
+  if (process.ram) cards.splice(isAboutHost(process) ? 1 : MAX_CARDS, 0, ramCard(process, bands));
   const peaks = used.filter((device) => device.peak);
   // Whoever asks a running program wants to know what it holds. Of one that has ended, an alarm matters most.
-  const leadsWithNow = !isTroubled || (process.ending === "running" && process.way !== "snapshot");
+  const leadsWithNow = !(isTroubled || isAboutHost(process)) || (process.ending === "running" && process.way !== "snapshot");
   return element("section", { id: "findings" },
     process.shortage && shortageCard(process, show),
     process.misuse.slice(0, MAX_CARDS).map((misuse) => misuseCard(process, misuse)),
     leadsWithNow ? [now, cards] : [cards, now],
-    process.ram && ramCard(process),
     peaks.map((device) => peakCard(process, device, show, !isTroubled && !process.now?.summary && peaks.length === 1)),
     notes.length && element("div", { class: "card" }, element("ul", { class: "notes" }, notes.map((note) => element("li", {}, note)))));
 }

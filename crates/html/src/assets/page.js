@@ -95,7 +95,7 @@ function showProcess(index) {
   };
   document.title = `${headline(process)} · vramtrace`;
   refill(main, element("h1", {}, headline(process)), element("p", { class: "dim" }, subtitle(process)),
-    findingsSection(process, link), body, aboutSection(process));
+    findingsSection(process, bands, link), body, aboutSection(process));
   const device = isAboutHost(process) ? null : process.shortage?.device ?? notableOf(process)[0]?.device;
   const fullest = (memory) => process.devices.find((it) => it.index === memory.device)?.peak_live_bytes ?? 0;
   const memory = memories.find((it) => it.device === device) ?? [...memories].sort((one, other) => fullest(other) - fullest(one))[0];

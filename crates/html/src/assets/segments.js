@@ -5,25 +5,22 @@ const [MAX_SEGMENTS, MAX_SPANS] = [512, 6000];
 const liveIn = (segment) => sum(segment.spans, (span) => span.bytes);
 
 // The tiles add up: reserved is live and free. Only a map tells which of the free bytes could be given back.
-function tilesOf(process, memory, { event, live, reserved, segments }) {
+function tilesOf({ live, reserved, segments }) {
   const tile = (name, bytes, sign) => [
     sign && element("b", { class: "dim" }, sign),
     element("div", { "data-bytes": bytes, "data-name": name }, dim(name), element("b", {}, size(bytes))),
   ];
-  if (reserved == null) {
-    const reading = memory.device == null && process.ram?.history.find((it) => it.event === event);
-    return [reading && tile("Resident", sum(Object.keys(RAM_PARTS), (key) => reading[key])), tile(memory.device == null ? "Recorded blocks" : "Live", live)];
-  }
+  if (reserved == null) return tile("Tensors, and the heap in findings", live);
   const cached = segments && sum(segments.filter((segment) => !segment.spans.length), (segment) => segment.bytes);
-  const free = segments ? [tile("Cached", cached, "+"), tile("Gaps between live blocks", reserved - live - cached, "+")] : tile("Free", reserved - live, "+");
+  const free = segments ? [tile("Cached", cached, "+"), tile("Not reusable", reserved - live - cached, "+")] : tile("Free", reserved - live, "+");
   return [tile("Reserved", reserved), tile("Live", live, "="), free];
 }
 
-function tilesSection({ process, memory }) {
+function tilesSection({ memory }) {
   const [when, tiles] = [dim(), element("div", { class: "card tiles" })];
   const update = (moment) => {
     when.textContent = moment.name;
-    refill(tiles, tilesOf(process, memory, moment));
+    refill(tiles, tilesOf(moment));
   };
   return { node: section("totals", [`Totals for ${memoryName(memory.device)} `, when], null, tiles), update };
 }
@@ -73,7 +70,7 @@ function segmentMap({ segments, reserved }, bandOf) {
     element("div", { class: "segments" }, bars),
     legend([
       ["linear-gradient(90deg, var(--cool0) 50%, var(--cool1) 50%)", "live, in the timeline's colours"],
-      ["var(--pinned)", "a gap between live blocks, which cannot be given back"],
+      ["var(--pinned)", "not reusable: free, but in a segment that a live block pins"],
       ["var(--inset); outline: 1px solid var(--line)", "cached: a wholly free segment"],
     ]),
     bytes < reserved && dim(`The map has the largest segments, ${size(bytes)} of ${size(reserved)}.`),

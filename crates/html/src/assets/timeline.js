@@ -1,6 +1,4 @@
-// The charts from which a moment is chosen: the whole run, the inside of a step, and for the host its RAM.
-
-// Each takes the page's `view`, and gives its chart and the point that a moment is in it.
+// The charts from which a moment is chosen: the whole run, and the inside of a step.
 
 function runChart({ process, memory, bands, choose }) {
   const { samples, has_steps: isByStep } = memory;
@@ -9,9 +7,9 @@ function runChart({ process, memory, bands, choose }) {
   const at = (event) => clamp(stepAt(samples, event), samples[0].step, samples.at(-1).step);
   const peak = memory.moments.find((moment) => moment.reason === "peak");
   const shortages = process.shortages.filter(([device]) => device === memory.device);
-  const chart = new Chart({
+  return new Chart({
     id: "run", axis: isByStep ? "step" : "event",
-    title: `${memory.device == null ? "Recorded blocks" : "Live memory"} ${isByStep ? "at the end of each step" : "over the run"}`,
+    title: `${memory.device == null ? "Tensors and the heap in findings" : "Live memory"} ${isByStep ? "at the end of each step" : "over the run"}`,
     xs: samples.map((sample) => sample.step), rows: sampleRows(memory, bands.of),
     reserved: memory.device != null ? samples.map((sample) => sample.reserved) : null,
     marks: [
@@ -21,7 +19,6 @@ function runChart({ process, memory, bands, choose }) {
     when: (index) => `${isByStep ? "at the end of step" : "at event"} ${grouped(samples[index].step)}`,
     choose: (index) => choose(samples[index].event),
   });
-  return { chart, pointOf: (moment) => samples.findIndex((sample) => sample.event === moment.event) };
 }
 
 // The step around one of a trace's moments, with a margin. Its ends are estimated where the run kept none.
@@ -72,30 +69,13 @@ function traceChart({ process, memory, bands, choose }, { trace, index }) {
   return chart;
 }
 
-function ramChart({ process, memory, bands, choose }) {
-  const history = process.ram?.history;
-  if (memory.device != null || !(history?.length > 1)) return null;
-  const xs = history.map(({ event }) => (hasSteps(process) ? stepAt(process.points, event) : event));
-  const when = (index) => `${hasSteps(process) ? "at the end of step" : "at event"} ${grouped(xs[index])}`;
-  const chart = new Chart({
-    id: "ram", title: "Resident memory", axis: hasSteps(process) ? "step" : "event", xs, when,
-    rows: new Map(Object.entries(RAM_PARTS).map(([key, name]) => [bands.called(name), history.map((reading) => reading[key])])),
-    choose(index) {
-      const { event } = history[index];
-      if (memory.samples.some((sample) => sample.event === event)) choose(event);
-      else chart.show(index);
-    },
-  });
-  return { chart, pointOf: (moment) => history.findIndex((reading) => reading.event === moment.event) };
-}
-
 function timelineSection(view) {
-  const overviews = [ramChart(view), runChart(view)].filter(Boolean);
-  const inside = element("div");
+  const [run, inside] = [runChart(view), element("div")];
   let [chart, trace] = [null, null];
   // `source` is the chart in which the moment was chosen, which must keep its zoom and its focus.
   const update = (moment, source) => {
-    for (const { chart, pointOf } of overviews) chart.show(pointOf(moment) < 0 ? null : pointOf(moment), moment.name);
+    const sampled = view.memory.samples.findIndex((sample) => sample.event === moment.event);
+    run?.show(sampled < 0 ? null : sampled, moment.name);
     if (chart && source === chart) return chart.show(lastAtMost(trace.events, moment.event), moment.name);
     if (moment.trace?.events.length > 1) {
       if (moment.trace === trace) chart.zoom(...(stepAround(view.process, trace, moment.index) ?? [0, Infinity]));
@@ -109,7 +89,7 @@ function timelineSection(view) {
   };
   const hint = dim("Click or use the arrow keys to choose a moment. Drag to zoom.");
   // The inside of a step is the story of a shortage.
-  const charts = [overviews.map(({ chart }) => chart.node), inside];
+  const charts = [run?.node, inside];
   const node = section("timeline", "Timeline", hint, view.process.shortage ? charts.reverse() : charts);
   return { node, update };
 }

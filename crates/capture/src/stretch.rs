@@ -19,42 +19,42 @@ pub struct Excerpt {
 
 /// Events with none missing, and the blocks that they left.
 #[derive(Clone, Copy)]
-pub struct Trace<'a> {
+pub struct Stretch<'a> {
     capture: &'a Capture,
     events: &'a [Event],
     blocks: &'a [Block],
     end: u64,
 }
 
-/// A block, from its birth until the event that freed it. Its birth is 0 if that was before the trace.
+/// A block, from its birth until the event that freed it. Its birth is 0 if that was before the stretch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Life {
+pub struct Lifetime {
     pub block: Block,
     pub death: Option<u64>,
 }
 
-impl Life {
+impl Lifetime {
     pub fn is_live_at(&self, event: u64) -> bool {
         self.block.birth <= event && self.death.is_none_or(|death| event < death)
     }
 }
 
 impl Capture {
-    /// The traces that are known for a device, or with `None` for the host. The most recent is first.
-    pub fn traces(&self, device: Option<u8>) -> impl Iterator<Item = Trace<'_>> {
-        let trace = |events, blocks, end| Trace { capture: self, events, blocks, end };
+    /// The stretches that are known for a device, or with `None` for the host. The most recent is first.
+    pub fn stretches(&self, device: Option<u8>) -> impl Iterator<Item = Stretch<'_>> {
+        let stretch = |events, blocks, end| Stretch { capture: self, events, blocks, end };
         // A file that was cut short may have lost some of either.
-        let recent = (!self.truncated).then(|| trace(&self.events, &self.blocks, self.process.events));
+        let recent = (!self.truncated).then(|| stretch(&self.events, &self.blocks, self.process.events));
         let excerpts = self.excerpts.iter().filter(move |it| Some(it.device) == device);
-        let excerpts = excerpts.map(move |it| trace(&it.events, &it.end.blocks, it.end.event));
-        let layout = self.layout.iter().map(move |it| trace(&[], &it.blocks, it.event));
+        let excerpts = excerpts.map(move |it| stretch(&it.events, &it.end.blocks, it.end.event));
+        let layout = self.layout.iter().map(move |it| stretch(&[], &it.blocks, it.event));
         recent.into_iter().chain(excerpts).chain(layout)
     }
 
-    /// The blocks that were live at an event, if a trace has it. Those of other memories may be among them.
+    /// The blocks that were live at an event, if a stretch has it. Those of other memories may be among them.
     pub fn blocks_at(&self, device: Option<u8>, event: u64) -> Option<Vec<Block>> {
-        let lives = self.traces(device).find(|trace| trace.span().contains(&event))?.lives();
-        Some(lives.iter().filter(|life| life.is_live_at(event)).map(|life| life.block).collect())
+        let stretch = self.stretches(device).filter(|it| it.span().contains(&event)).min_by_key(|it| it.events.len())?;
+        Some(stretch.lives().iter().filter(|life| life.is_live_at(event)).map(|life| life.block).collect())
     }
 
     /// The moment of asking, or the one when the program's last line had run. Of a program that has exited, only
@@ -65,14 +65,14 @@ impl Capture {
     }
 }
 
-impl Trace<'_> {
+impl Stretch<'_> {
     /// The moments that it knows.
     pub fn span(&self) -> RangeInclusive<u64> {
         self.events.first().map_or(self.end, |first| first.event.saturating_sub(1))..=self.end
     }
 
     /// Every block that was live at some time in it, in no order.
-    pub fn lives(&self) -> Vec<Life> {
+    pub fn lives(&self) -> Vec<Lifetime> {
         // Pages that are not mapped all have address 0, so one key may have several blocks.
         let key = |block: &Block| (self.capture.origin(block.origin).space, block.address, block.size);
         let mut open = HashMap::<(Space, u64, u64), Vec<Block>>::new();
@@ -84,7 +84,7 @@ impl Trace<'_> {
                 alike.push(block);
             } else {
                 let birth = alike.pop().map_or(0, |born| born.birth);
-                lives.push(Life { block: Block { birth, ..block }, death: Some(event) });
+                lives.push(Lifetime { block: Block { birth, ..block }, death: Some(event) });
                 last_free.insert(key(&block), event);
             }
         }
@@ -93,12 +93,12 @@ impl Trace<'_> {
             let was_freed = last_free.get(&key(block)).is_some_and(|&freed| freed > block.birth);
             if block.address == 0 || !was_freed {
                 open.get_mut(&key(block)).and_then(Vec::pop);
-                lives.push(Life { block: *block, death: None });
+                lives.push(Lifetime { block: *block, death: None });
             }
         }
         let mut later: Vec<Block> = open.into_values().flatten().collect();
         later.sort_unstable_by_key(|block| (block.birth, block.address));
-        lives.extend(later.into_iter().map(|block| Life { block, death: None }));
+        lives.extend(later.into_iter().map(|block| Lifetime { block, death: None }));
         lives
     }
 }
@@ -109,13 +109,13 @@ mod tests {
     use crate::{Origin, OriginId, Process};
 
     #[test]
-    fn any_moment_of_a_trace_has_its_own_blocks() {
+    fn any_moment_of_a_stretch_has_its_own_blocks() {
         let origin = OriginId(1);
         let block = |address, birth| Block { address, size: 8, birth, origin, ..Block::default() };
         let event = |event, action, address| Event { event, action, address, size: 8, stream: 0, origin };
         let mut capture = Capture::new(Process { events: 15, ..Process::default() });
         capture.origins.push(Origin::default());
-        // 200 is older than the trace, and its address is used again. The last two events came after the blocks were read.
+        // 200 is older than the stretch, and its address is used again. The last two events came after the blocks were read.
         capture.blocks = vec![block(100, 1), block(200, 12), block(300, 13)];
         capture.events = vec![
             event(11, Action::Free, 200),
