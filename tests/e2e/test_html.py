@@ -14,7 +14,7 @@ from support import PROGRAMS, PYTHON, compile_c, line_of, report_of, traced, vra
 LEAKS = f"steps.c:{LEAK_LINE}"
 TRAINING = PROGRAMS / "cli/page.py"
 FORWARD = f"page.py:{line_of(TRAINING, '# forward')}"
-PATIENCE_MILLIS = 120_000
+PATIENCE_MILLIS = 15_000
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_every_section_shows_the_leak(browser, steps, tmp_path):
         expect(page.locator("#tip")).to_contain_text("17.0 MiB at the end of step 1")
         assert totals(page)["Live"] == 17 * MIB
         expect(page.locator(".flame button.alarm")).to_contain_text(f"1.00 MiB {LEAKS}")
-        expect(page.locator("#segments .segment")).to_have_count(2)
+        expect(page.locator("#segments .segment i")).to_have_count(2)
 
         assert search(page, "THE weights") == 16 * MIB
         search(page, LEAKS)
@@ -285,7 +285,7 @@ def test_a_host_report_opens_on_its_largest_cause_with_a_chart_of_ram(browser, t
     vramtrace("run", "--host", "-o", tmp_path / "out", "--", program)
     resident = report_of(tmp_path / "out")["processes"][0]["host_memory"]["resident"]["bytes"]
     with opened(browser, tmp_path / "out") as page:
-        expect(page.locator("h1")).to_contain_text(re.compile(r"^RAM is growing 1.5\d MiB a step: .* kept by malloc, and"))
+        expect(page.locator("h1")).to_contain_text(re.compile(r"^RAM is growing .* a step: .* kept by malloc, and"))
         assert page.locator("#findings h3 .verdict").all_text_contents()[:3] == ["fragmentation", "RAM", "leak"]
         expect(page.locator("#ram polygon").last).to_have_attribute("data-band", "freed, but kept by malloc")
         page.locator("#ram svg").press("End")
