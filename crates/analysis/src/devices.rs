@@ -10,7 +10,7 @@ use super::{DeviceReport, Finding, Fit, ProcessReport, Segment, Span, Verdict};
 use vramtrace_capture::{Block, Capture, Kind, OriginId, fact};
 
 /// Less than this is what any allocator leaves at the ends of its segments.
-const MIN_FRAGMENTATION: u64 = 32 << 20;
+pub const MIN_FRAGMENTATION: u64 = 32 << 20;
 const MAX_SEGMENTS: usize = 256;
 const MAX_SPANS: usize = 256;
 
@@ -31,6 +31,28 @@ pub fn bytes_of(levels: &Levels) -> u64 {
     total(levels.iter().map(|(_, amount)| amount.bytes))
 }
 
+/// The event at which a device's traced blocks add up to the report's figures, if the capture has one. A loop ends at
+/// its last allocation, so the last step's temporaries are freed some events later.
+pub fn traced_event(context: &Context, device: u8) -> Option<u64> {
+    let (capture, from) = (context.capture, context.now_event);
+    let wanted = bytes_of(&on_device(capture, &context.now, device, Kind::is_live_on_device));
+    let mut lives = capture.stretches(Some(device)).find(|it| it.span().contains(&from))?.lives();
+    lives.retain(|life| {
+        let space = capture.origin(life.block.origin).space;
+        space.device == device && space.kind.is_live_on_device()
+    });
+    let next_birth = lives.iter().map(|life| life.block.birth).filter(|&birth| birth > from).min();
+    lives.retain(|life| life.is_live_at(from));
+    let mut frees: Vec<_> = lives.iter().filter_map(|life| Some((life.death?, life.block.size))).collect();
+    frees.sort_unstable();
+    let mut live = total(lives.iter().map(|life| life.block.size));
+    let until_next_birth = frees.into_iter().take_while(|&(at, _)| next_birth.is_none_or(|birth| at < birth));
+    [(from, 0)].into_iter().chain(until_next_birth).find_map(|(event, freed)| {
+        live = live.saturating_sub(freed);
+        (live == wanted).then_some(event)
+    })
+}
+
 /// One device's blocks, by address.
 pub struct Map {
     pages: Vec<Block>,
@@ -41,7 +63,7 @@ impl Map {
     /// Of the same moment as the other figures, if the capture has that. Otherwise of the nearest.
     pub fn new(context: &Context, device: u8) -> Self {
         let (mut pages, mut live) = (Vec::new(), Vec::new());
-        let exact = context.capture.blocks_at(Some(device), context.now_event);
+        let exact = traced_event(context, device).and_then(|event| context.capture.blocks_at(Some(device), event));
         for &block in exact.as_deref().unwrap_or(context.layout()) {
             let space = context.capture.origin(block.origin).space;
             if space.device == device && space.kind.is_reserved_on_device() {
@@ -74,8 +96,11 @@ impl Map {
 
     /// The bytes of the ranges that hold nothing, unless no range is known.
     fn empty_bytes(&self) -> Option<u64> {
-        let empty = self.pages.iter().filter(|page| self.within(page).next().is_none());
-        (!self.pages.is_empty()).then(|| total(empty.map(|page| page.size)))
+        (!self.pages.is_empty()).then(|| total(self.empty_pages().map(|page| page.size)))
+    }
+
+    pub fn empty_pages(&self) -> impl Iterator<Item = &Block> {
+        self.pages.iter().filter(|page| self.within(page).next().is_none())
     }
 
     /// The free bytes of ranges that are partly live, shared among the blocks that pin them.

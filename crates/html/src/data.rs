@@ -32,7 +32,8 @@ pub fn process(
         "pid": process.pid, "host": process.host, "command": first(&process.command, 8),
         "directory": process.directory, "way": process.way, "ending": process.ending,
         "millis": process.millis, "steps": process.steps, "judged": process.judged,
-        "is_in_doubt": process.is_in_doubt, "event": process.event, "step": process.step_of_findings(),
+        "unexplained_bytes": process.unexplained_bytes, "exit_status": process.exit_status,
+        "event": process.event, "step": process.step_of_findings(),
         "points": evenly(&process.timeline, detail.rows * 4).collect::<Vec<_>>(),
         "facts": process.facts.iter().take(detail.few() * 2).collect::<Vec<_>>(),
         "notes": first(&process.notes, detail.rows.max(8)),
@@ -86,6 +87,8 @@ impl Builder {
         json!({
             "verdict": finding.verdict, "is_alarm": finding.is_alarm(), "device": finding.device,
             "bytes": finding.bytes, "blocks": finding.blocks, "bytes_per_step": finding.bytes_per_step,
+            "rise": finding.rise, "steps_until_full": finding.steps_until_full, "reason": finding.reason,
+            "share_of_peak": finding.share_of_peak, "is_idle": finding.is_idle, "is_apart": finding.is_apart,
             "stored_at": finding.stored_at, "growing": finding.growing, "holder": finding.holder,
             "what": finding.what, "role": finding.role, "is_described_by_holder": finding.is_described_by_holder(),
             "also_held_by": first(&finding.also_held_by, self.detail.few()), "advice": finding.advice,

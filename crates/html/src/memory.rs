@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::detail::Detail;
 use super::window::Window;
-use vramtrace_analysis::{Finding, Point, ProcessReport, StepKind};
+use vramtrace_analysis::{Finding, Origins, Point, ProcessReport, StepKind};
 use vramtrace_capture::{Block, Capture, Clock, Incident, Kind, Level, OriginId, Series, total};
 
 /// With fewer steps, the run is sampled by its allocations and frees.
@@ -16,12 +16,14 @@ const MIN_STEPS_CHARTED: usize = 5;
 #[derive(Clone, Copy)]
 pub struct Memory<'a> {
     pub capture: &'a Capture,
+    pub origins: &'a Origins<'a>,
     pub device: Option<u8>,
     /// The origins that are in a finding. The rest of the host's heap is from start-up, and would dwarf them.
     pub found: &'a FxHashSet<OriginId>,
 }
 
 /// What one memory held at one moment.
+#[derive(Clone)]
 pub struct Contents {
     pub live: Vec<Level>,
     /// `None` for the host, and where it is not known.
@@ -78,10 +80,11 @@ impl Memory<'_> {
             && process.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
         // What follows is teardown, or came after the report was asked for.
         let end = process.now.as_ref().map_or(u64::MAX, |now| now.event.max(process.event));
-        let samples = if has_steps { self.at_steps(process) } else { self.at_events(end) };
+        let findings = self.of_findings(process);
+        let samples = if has_steps { self.at_steps(process, &findings) } else { self.at_events(end) };
         let mut moments: Vec<_> = [self.shortage(process), self.now(process)].into_iter().flatten().collect();
         if !moments.iter().any(|it| it.reason == Reason::Now && it.event == process.event) {
-            moments.push(self.of_findings(process));
+            moments.push(findings);
         }
         moments.extend(self.peak());
 
@@ -130,16 +133,16 @@ impl Memory<'_> {
         found
     }
 
-    fn at_steps(self, process: &ProcessReport) -> Vec<(Point, Contents)> {
+    fn at_steps(self, process: &ProcessReport, findings: &Moment) -> Vec<(Point, Contents)> {
         let events: BTreeSet<u64> = process.timeline.iter().map(|point| point.event).collect();
         let matches = |series: &&Series| series.samples.iter().filter(|it| events.contains(&it.event)).count();
         let series = self.capture.series.iter().max_by_key(matches);
         let mut sampled = series.map(|it| self.sampled(it, |event| events.contains(&event))).unwrap_or_default();
-        let (last, earlier) = (process.timeline.last(), process.timeline.len().saturating_sub(1));
-        let mut samples: Vec<_> =
-            process.timeline[..earlier].iter().filter_map(|it| Some((*it, sampled.remove(&it.event)?))).collect();
-        // A running job has replaced its latest sample by the time that it is read again.
-        samples.extend(last.and_then(|it| Some((*it, sampled.remove(&it.event).or_else(|| self.traced_at(it.event))?))));
+        let earlier = process.timeline.iter().filter(|it| it.event != process.event);
+        let mut samples: Vec<_> = earlier.filter_map(|it| Some((*it, sampled.remove(&it.event)?))).collect();
+        // The last step has no sample, since no step follows it. The findings are of its end.
+        let last = process.timeline.last().filter(|it| it.event == process.event);
+        samples.extend(last.map(|last| (Point { event: findings.event, ..*last }, findings.contents.clone())));
         samples
     }
 
@@ -153,7 +156,8 @@ impl Memory<'_> {
     }
 
     fn held_by(self, findings: &[Finding], reserved: Option<u64>) -> Contents {
-        let contents = self.contents(findings.iter().flat_map(|finding| finding.origins.iter().copied()));
+        let present = findings.iter().filter(|finding| !finding.is_apart);
+        let contents = self.contents(present.flat_map(|finding| finding.origins.iter().copied()));
         Contents { reserved: reserved.max(contents.reserved), ..contents }
     }
 
@@ -177,14 +181,14 @@ impl Memory<'_> {
     }
 
     fn of_findings(self, process: &ProcessReport) -> Moment {
-        let event = process.event;
-        let series = self.capture.series.iter().find(|it| it.samples.iter().any(|it| it.event == event));
-        let sampled = series.and_then(|series| self.sampled(series, |at| at == event).remove(&event));
-        let device = process.devices.iter().find(|it| Some(it.index) == self.device);
-        let contents = sampled
-            .or_else(|| self.traced_at(event))
-            .unwrap_or_else(|| self.held_by(&process.findings, device.map(|it| it.reserved_bytes)));
-        Moment { reason: Reason::Findings, event, contents }
+        let (event, contents) = match self.origins.levels_of_findings(process.event) {
+            Some(levels) => (self.device.and_then(|it| self.origins.traced_event(it)), self.contents(levels)),
+            None => {
+                let device = process.devices.iter().find(|it| Some(it.index) == self.device);
+                (None, self.held_by(&process.findings, device.map(|it| it.reserved_bytes)))
+            }
+        };
+        Moment { reason: Reason::Findings, event: event.unwrap_or(process.event), contents }
     }
 
     fn peak(self) -> Option<Moment> {

@@ -32,7 +32,7 @@ pub fn add(
         || process.host_memory.as_ref().is_some_and(|host| host.split.is_some());
     let devices = first(&process.devices, detail.few() * 2).iter().map(|device| Some(device.index));
     let found = &process.findings.iter().flat_map(|it| &it.origins).map(|level| level.origin).collect();
-    let memories = devices.chain(has_host.then_some(None)).map(|device| Memory { capture, device, found });
+    let memories = devices.chain(has_host.then_some(None)).map(|device| Memory { capture, origins, device, found });
     let memories: Vec<_> = memories.map(|memory| (memory, memory.known(process, detail))).collect();
 
     let (mut sites, mut site_ids) = (vec![json!({"function": "smaller stacks"})], FxHashMap::default());

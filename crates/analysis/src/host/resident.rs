@@ -13,6 +13,7 @@ const MIN_READINGS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Reading {
     pass: u64,
+    event: u64,
     tensors: u64,
     heap: u64,
     pub kept: u64,
@@ -23,7 +24,7 @@ pub struct Reading {
 
 impl Reading {
     /// `tensors` and `sampled_heap` are the ledger's figures.
-    fn new(pass: u64, gauges: &[(Gauge, u64)], tensors: u64, sampled_heap: u64) -> Option<Self> {
+    fn new(pass: u64, event: u64, gauges: &[(Gauge, u64)], tensors: u64, sampled_heap: u64) -> Option<Self> {
         let read = |wanted| gauges.iter().find(|(gauge, _)| *gauge == wanted).map(|&(_, bytes)| bytes);
         let [shared, ledger, simulated, our_heap, kept] = [
             Gauge::ResidentShared,
@@ -45,20 +46,24 @@ impl Reading {
         let heap = read(Gauge::HeapInUse).map_or(sampled_heap, |in_use| in_use.saturating_sub(tensors));
         let (tensors, heap, kept) = (take(tensors), take(heap), take(kept));
         let private = read(Gauge::ResidentPrivate).map(|bytes| bytes.saturating_sub(ledger).min(whole));
-        Some(Self { pass, tensors, heap, kept, other: left, files, private })
+        Some(Self { pass, event, tensors, heap, kept, other: left, files, private })
     }
 
-    fn resident(&self, context: &Context) -> Resident {
-        let samples = context.phase().map_or(&[][..], |phase| phase.history.samples);
-        let sample = samples.iter().find(|sample| sample.pass == self.pass);
+    fn resident(&self) -> Resident {
         Resident {
-            event: sample.map_or(context.capture.process.events, |sample| sample.event),
+            event: self.event,
             tensors: self.tensors,
             other_heap: self.heap,
             kept_by_malloc: self.kept,
             other_mappings: self.other,
             files: self.files,
         }
+    }
+
+    /// Rises with each page that a forked child copies from its parent. Only its changes mean anything.
+    pub fn copied(&self) -> u64 {
+        const OFFSET: u64 = 1 << 46;
+        self.private.map_or(0, |private| (OFFSET + private).saturating_sub(self.anonymous()))
     }
 
     pub fn anonymous(&self) -> u64 {
@@ -81,15 +86,22 @@ impl Readings {
                 .filter(move |(_, it)| it.space.kind == kind)
                 .map(|(id, _)| OriginId(id))
         };
-        if let Some(phase) = context.phase() {
-            let [tensors, heap] = [Kind::HostTensor, Kind::Heap].map(|kind| phase.history.row(of_kind(kind)));
-            let all: Vec<_> = (phase.history.samples.iter().zip(tensors).zip(heap))
+        if let Some(steps) = context.steps() {
+            let [tensors, heap] =
+                [Kind::HostTensor, Kind::Heap].map(|kind| context.history.row(of_kind(kind)));
+            let all: Vec<_> = (context.history.samples.iter().zip(tensors).zip(heap))
                 .filter_map(|((at, tensors), heap)| {
-                    Reading::new(at.pass, &at.gauges, tensors.bytes, heap.bytes)
+                    Reading::new(
+                        context.step_at(at.event + 1).unwrap_or(at.pass),
+                        at.event,
+                        &at.gauges,
+                        tensors.bytes,
+                        heap.bytes,
+                    )
                 })
                 .collect();
             if !all.is_empty() {
-                return Some(Self { all, has_steps: phase.steps.kind != StepKind::Events });
+                return Some(Self { all, has_steps: steps.kind != StepKind::Events });
             }
         }
         let live = |kind| {
@@ -101,7 +113,7 @@ impl Readings {
                     .map(|it| it.size),
             )
         };
-        let reading = Reading::new(0, &capture.gauges, live(Kind::HostTensor), live(Kind::Heap))?;
+        let reading = Reading::new(0, capture.process.events, &capture.gauges, live(Kind::HostTensor), live(Kind::Heap))?;
         Some(Self { all: vec![reading], has_steps: false })
     }
 
@@ -121,12 +133,12 @@ impl Readings {
             private_bytes: last.private,
             step: self.has_steps.then_some(last.pass),
             lifetime: process.began_unix_millis..process.began_unix_millis.saturating_add(process.millis),
-            history: self.all.iter().map(|reading| reading.resident(context)).collect(),
+            history: self.all.iter().map(Reading::resident).collect(),
         }
     }
 
     /// By least squares, so that the parts' slopes add up to the whole's.
-    fn slope(&self, part: fn(&Reading) -> u64) -> Option<i64> {
+    pub fn slope(&self, part: fn(&Reading) -> u64) -> Option<i64> {
         if !self.has_steps || self.all.len() < 2 {
             return None;
         }

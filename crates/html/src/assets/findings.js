@@ -65,7 +65,7 @@ function headline(process) {
   if (process.misuse.length) return "Memory was misused";
   if (process.now?.summary) return process.now.summary;
   if (process.findings.some((finding) => finding.suppressed_by)) return "No leak but those suppressed";
-  if (process.is_in_doubt) return "Unsure: no leak showed, but something grew";
+  if (process.unexplained_bytes) return "Unsure: no leak showed, but something grew";
   return process.judged ? "No leak found" : "Too short a run to tell a leak from warm-up";
 }
 
