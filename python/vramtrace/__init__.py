@@ -36,7 +36,7 @@ def mark(name: str) -> None:
 
 
 def report() -> Report:
-    """Finds the holders now, and judges this process as of its last completed step.
+    """Says what is live now and who holds it, and judges this process as of its last completed step.
 
     Raises `ValueError` if the file that `VRAMTRACE_SUPPRESSIONS` names cannot be used.
     """

@@ -26,8 +26,10 @@ mod model;
 mod naming;
 mod notes;
 mod now;
+mod origins;
 mod parameters;
 mod paths;
+mod peak;
 mod piles;
 mod process;
 mod recursion;
@@ -44,10 +46,12 @@ pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_mome
 pub use loops::MIN_STEPS;
 pub use merge::merge;
 pub use model::*;
+pub use origins::Origins;
+pub use peak::phase_of;
 pub use process::analyse_process;
 pub use retained::retained;
 pub use settings::{BadSuppressions, Settings, Suppressions};
-pub use stacks::stack_of;
+pub use stacks::{SiteKey, calls_of, frames_of};
 pub use standing::{installed_package, is_users_file};
 
 use vramtrace_capture::Capture;

@@ -1,109 +1,190 @@
-// The answer: a headline, and a card for each thing that is wrong.
+// The answer: a headline, and a card for each thing that is wrong or worth knowing. Each card names its moment.
 
-const MAX_CARDS = 6;
+const [MAX_CARDS, NOW_ROWS] = [6, 5];
+// Resident memory moves by whole pages, so a slope under one says nothing.
+const LEAST_RATE = 4096;
+
+const RAM_PARTS = {
+  tensors: "live tensors", other_heap: "other live heap", kept_by_malloc: "freed, but kept by malloc",
+  other_mappings: "other mappings", files: "files and shared memory",
+};
+const SHORTAGE_WORDS = {
+  model_state: "the model's state does not fit", activations: "activations do not fit", growth: "memory kept growing",
+  spike: "one step needed far more than the others", fragmentation: "what was free was in pieces",
+  too_large: "one request was larger than the device", elsewhere: "other processes or a limit left no room",
+};
 
 const toneOf = (finding) =>
   finding.is_alarm ? "tone-alarm" : finding.verdict === "fragmentation" ? "tone-warning" : "tone-quiet";
+const verdictTags = (finding) => [finding.verdict !== "steady" && finding.verdict, finding.is_idle && "idle"].filter(Boolean)
+  .map((word) => [element("span", { class: `verdict ${toneOf(finding)}` }, word), " "]);
+
+// What gets a card. In RAM a small leak can pin far more than it holds, so the host's go by size alone.
+function notableOf(process) {
+  const isNotable = (it) => toneOf(it) !== "tone-quiet" || it.verdict === "gathered" || it.is_idle ||
+    (it.device == null && it.bytes_per_step && !it.suppressed_by);
+  const notable = process.findings.filter(isNotable);
+  const onHost = largestFirst(notable.filter((it) => it.device == null));
+  return notable.map((it) => (it.device == null ? onHost.shift() : it));
+}
+
+// Whether the run's story is in host memory.
+function isAboutHost(process) {
+  if (process.shortage) return false;
+  const [first] = notableOf(process);
+  return first ? first.device == null : process.ram != null && !process.devices.some((device) => device.peak_live_bytes);
+}
+
+function rateWords({ bytes_per_step: rate }) {
+  return Math.abs(rate) >= LEAST_RATE ? `${rate > 0 ? "growing" : "shrinking"} ${size(Math.abs(rate))} a step` : "";
+}
+
+function trouble(finding) {
+  const words = {
+    leak: "is leaking from", garbage: "is waiting for the cycle collector from", unfreed: "was never freed from",
+    library: "is kept by a library for", gathered: "was gathered at",
+  };
+  if (finding.verdict === "fragmentation") return `${size(finding.bytes)} is freed, but kept by malloc`;
+  return `${size(finding.bytes)} ${words[finding.verdict] ?? "is held from"} ${place(finding.sites[0])}`;
+}
 
 function headline(process) {
   const alarms = process.findings.filter((finding) => finding.is_alarm);
-  if (alarms.length) {
-    const [worst] = alarms;
-    const words = { leak: "is leaking", garbage: "is waiting for the cycle collector", unfreed: "was never freed" };
-    const more = alarms.length > 1 ? `, with ${counted(alarms.length - 1, "more alarm")}` : "";
-    return `${size(worst.bytes)} ${words[worst.verdict]} from ${place(worst.sites[0])}${more}`;
+  if (process.shortage) {
+    const { device, kind } = process.shortage;
+    const reasons = [!(kind === "growth" && alarms.length) && SHORTAGE_WORDS[kind], alarms.length && trouble(alarms[0])];
+    return `${memoryName(device)} ran out of memory: ${reasons.filter(Boolean).join(", and ")}`;
   }
-  if (process.out_of_memory.length) return `${memoryName(process.out_of_memory[0].device)} ran out of memory`;
+  const [cause] = notableOf(process);
+  if (isAboutHost(process) && cause?.bytes_per_step && (alarms.length || cause.verdict !== "gathered")) {
+    const rate = process.ram && rateWords(process.ram.resident);
+    const leak = alarms.length && alarms[0] !== cause ? `, and ${trouble(alarms[0])}` : "";
+    return `${rate ? `RAM is ${rate}: ` : ""}${trouble(cause)}${leak}`;
+  }
+  if (alarms.length) return trouble(alarms[0]) + (alarms.length > 1 ? `, with ${counted(alarms.length - 1, "more alarm")}` : "");
   if (process.misuse.length) return "Memory was misused";
-  if (!process.judged) return "Too short a run to tell a leak from warm-up";
-  return process.findings.some((finding) => finding.suppressed_by) ? "No leak but those suppressed" : "No leak found";
+  if (process.now?.summary) return process.now.summary;
+  if (process.findings.some((finding) => finding.suppressed_by)) return "No leak but those suppressed";
+  if (process.unexplained_bytes) return "Unsure: no leak showed, but something grew";
+  return process.judged ? "No leak found" : "Too short a run to tell a leak from warm-up";
 }
 
-function siteLine(site, note) {
-  const where = element("code", { class: "place", title: site.file }, place(site));
-  const source = site.source && element("code", { class: "source" }, site.source);
-  const made = site.backward?.file && ` of ${place(site.backward)}`;
-  const backward = site.backward && dim(` in ${site.backward.operator ?? "backward"}`, made);
-  return element("div", {}, where, source, backward, note && dim(" ", note));
+function siteWithStack(process, site, note) {
+  const hasStack = site.nodes?.some(Boolean);
+  const line = siteLine(site, note);
+  return hasStack ? folder(element("summary", {}, line), () => stackList(process, site.nodes), { class: "site" }) : line;
 }
 
-function card(tone, label, title, aside, pairs) {
-  const heading = element("h3", {}, element("span", { class: "verdict" }, label), title, dim(aside));
-  return element("article", { class: `card toned ${tone}` }, heading, fields(pairs));
+function card(tone, label, title, aside, link, ...children) {
+  const heading = element("h3", {}, element("span", { class: "verdict" }, label), title, dim(aside), link);
+  return element("article", { class: `card toned ${tone}` }, heading, children);
 }
 
 function growth(finding) {
   if (!finding.bytes_per_step) return "";
   const noun = stepNoun(finding.growing);
   const length = finding.growing ? ` for ${counted(finding.growing.count, noun)}` : "";
-  return `growing ${size(finding.bytes_per_step)} ${noun === "event" ? "an" : "a"} ${noun}${length}, `;
+  return `growing ${size(finding.bytes_per_step)} ${noun === "event" ? "an" : "a"} ${noun}${length}`;
 }
 
 function explanation(finding) {
-  const path = (holder) => element("div", {}, element("code", {}, holder));
+  const path = (holder) => element("div", {}, code(holder));
   const stored = finding.stored_at;
   return [
-    ["is", finding.what],
-    ["stored", stored && path(`${stored.certain ? "" : "probably "}${place(stored)}   ${stored.source}`)],
+    ["stored", stored && siteLine(stored, !stored.certain && "(probably)")],
+    ["is", finding.what !== finding.holder && finding.what],
     ["held by", finding.holder && path(finding.holder)],
-    ["and by", finding.also_held_by.map(path)],
+    ["and by", finding.also_held_by?.map(path)],
     [finding.is_alarm ? "fix" : "advice", finding.advice],
     ["suppressed by", finding.suppressed_by],
   ];
 }
 
-function findingCard(finding) {
-  const shown = finding.sites.slice(0, 3);
-  const sites = shown.map((site) => siteLine(site, finding.site_count > 1 && size(site.bytes)));
-  if (finding.site_count > shown.length) sites.push(dim(`and ${counted(finding.site_count - shown.length, "more site")}`));
-  const title = `${size(finding.bytes)} on ${memoryName(finding.device)}`;
-  const pairs = [[finding.verdict === "fragmentation" ? "pinned by" : "allocated", sites], ...explanation(finding)];
-  return card(toneOf(finding), finding.verdict, title, growth(finding) + counted(finding.blocks, "block"), pairs);
+function findingCard(process, finding, show) {
+  const sites = finding.sites.map((site) => siteWithStack(process, site, finding.site_count > 1 && size(site.bytes)));
+  if (finding.site_count > sites.length) sites.push(dim(`and ${counted(finding.site_count - sites.length, "more site")}`));
+  const isGap = finding.verdict === "fragmentation";
+  const title = `${size(finding.bytes)} ${isGap ? "of gaps " : ""}on ${memoryName(finding.device)}`;
+  const label = finding.is_idle && finding.verdict === "steady" ? "idle" : finding.verdict;
+  // Garbage is the most that any step left, a leak may be in an earlier loop, and malloc is not asked at every step.
+  const isOwnLoop = !finding.growing || (finding.growing.line === process.steps?.line && finding.growing.file === process.steps?.file);
+  const when = finding.verdict === "unfreed" ? "at exit"
+    : finding.verdict === "garbage" ? "between collections"
+    : isGap && finding.device == null && process.ram ? ramWords(process)
+    : isOwnLoop ? findingsWords(process) : `at the end of the loop at ${place(finding.growing)}`;
+  const aside = [when, growth(finding), finding.blocks && counted(finding.blocks, "block"), finding.is_idle && "not being read"];
+  return card(toneOf(finding), label, title, aside.filter(Boolean).join(", "), isOwnLoop && show(finding.device, "findings"),
+    fields([[isGap ? "pinned by" : "allocated", sites], ...explanation(finding)]));
 }
 
-function outOfMemoryCard(failure) {
-  const holder = (share) =>
-    element("div", {}, `${size(share.bytes)} `, element("code", {}, share.holder ?? place(share.site)));
-  const title = `${size(failure.requested_bytes)} was refused on ${memoryName(failure.device)}`;
-  return card("tone-alarm", "out of memory", title, failure.step != null && `at step ${grouped(failure.step)}`, [
-    ["asked for", siteLine(failure.site)],
-    ["cause", failure.cause],
-    ["held by", failure.holders.map(holder)],
-  ]);
-}
-
-function misuseCard(misuse) {
+function misuseCard(process, misuse) {
   const title = misuse.bytes == null ? "a block" : `a block of ${size(misuse.bytes)}`;
-  return card("tone-alarm", misuse.fault.replaceAll("_", " "), title, misuse.offset && `at offset ${misuse.offset}`, [
+  return card("tone-alarm", misuse.fault.replaceAll("_", " "), title, misuse.offset && `at offset ${misuse.offset}`, null, fields([
     ["owner", misuse.owner],
-    ["allocated", misuse.allocated && siteLine(misuse.allocated)],
-    ["freed", misuse.freed && siteLine(misuse.freed)],
-  ]);
+    ["allocated", misuse.allocated && siteWithStack(process, misuse.allocated)],
+    ["freed", misuse.freed && siteWithStack(process, misuse.freed)],
+  ]));
 }
 
-function deviceTiles(device) {
-  const tile = (name, bytes) => element("div", {}, dim(name), element("b", {}, size(bytes)));
-  return element("div", { class: "card tiles" },
-    element("div", {}, dim(device.name ?? "Device"), element("b", {}, memoryName(device.index))),
-    tile("Live", device.live_bytes),
-    tile("Cached", device.cached_bytes),
-    tile("Not reusable", device.not_reusable_bytes),
-    tile("Peak live", device.peak_live_bytes),
-    tile("Peak reserved", device.peak_reserved_bytes));
+function nowCard(process, { index, live_bytes: live }, isFirst, show) {
+  const { findings, summary } = process.now;
+  const shown = largestFirst(findings.filter((it) => it.device === index && it.bytes >= live / 200)).slice(0, NOW_ROWS);
+  const rows = shown.map((it) => ({
+    bytes: it.bytes,
+    name: [
+      verdictTags(it), nameOf(it) && code(nameOf(it)),
+      it.also_held_by.slice(0, 2).map((other) => [dim(" and "), code(other)]), dim(nameOf(it) && " from ", place(it.sites[0])),
+    ],
+  }));
+  const rest = live - sum(shown, (it) => it.bytes);
+  if (rest > 0) rows.push({ bytes: rest, name: dim("smaller holders") });
+  const when = nowWords(process);
+  return card(summary ? "tone-warning" : "tone-now", "now", `${size(live)} live on ${memoryName(index)}`,
+    when === "now" ? "at the moment of asking" : when, show(index, "now"),
+    isFirst && summary !== headline(process) && summary && element("p", {}, summary), bars(rows, live, { class: "bars now" }));
 }
 
-function findingsSection(process) {
-  const notable = process.findings.filter((finding) => toneOf(finding) !== "tone-quiet");
+const ramWords = (process) => (process.ram.step == null ? "at the last reading" : `at the end of step ${grouped(process.ram.step)}`);
+
+function ramCard(process, bands) {
+  const { resident, parts, history } = process.ram;
+  const rows = Object.entries(RAM_PARTS).map(([key, name]) => ({ bytes: parts[key].bytes, name: [name, dim(" ", rateWords(parts[key]))] }));
+  const aside = [ramWords(process), rateWords(resident)].filter(Boolean).join(", ");
+  const axis = hasSteps(process) ? "step" : "event";
+  const xs = history.map(({ event }) => (hasSteps(process) ? stepAt(process.points, event) : event));
+  const chart = history.length > 1 && new Chart({
+    id: "ram", title: "Resident memory", axis, xs,
+    rows: new Map(Object.entries(RAM_PARTS).map(([key, name]) => [bands.called(name), history.map((reading) => reading[key])])),
+    when: (index) => `${hasSteps(process) ? "at the end of step" : "at event"} ${grouped(xs[index])}`,
+    choose: (index) => chart.show(index),
+  });
+  return card("tone-now", "RAM", `${size(resident.bytes)} resident`, aside, null,
+    bars(largestFirst(rows.filter((row) => row.bytes)), resident.bytes, { class: "bars ram" }), chart.node);
+}
+
+// `show` makes the button that turns the rest of the page to one memory's named moment.
+function findingsSection(process, bands, show) {
+  const notable = notableOf(process);
+  const isDear = (cost) => cost.bytes + cost.gradient_bytes + cost.optimizer_bytes >= sum(process.findings, (it) => it.bytes) / 5;
   const notes = [
     ...process.notes,
-    ...process.parameters.map((cost) => `${cost.parameter} (${size(cost.bytes)}) ${cost.summary}`),
-    ...report.unused_suppressions.map((entry) => `This suppression matched nothing: ${entry}`),
+    ...process.parameters.filter(isDear).map((cost) => `${cost.parameter} (${size(cost.bytes)}) ${cost.summary}`),
+    ...about.unused_suppressions.map((entry) => `This suppression matched nothing: ${entry}`),
   ];
   if (notable.length > MAX_CARDS) notes.unshift(`${counted(notable.length - MAX_CARDS, "more finding")} in the table below.`);
-  return element("section", { id: "findings", style: "margin-top: 16px" },
-    process.out_of_memory.slice(-2).map(outOfMemoryCard),
-    process.misuse.slice(0, MAX_CARDS).map(misuseCard),
-    notable.slice(0, MAX_CARDS).map(findingCard),
-    process.devices.map(deviceTiles),
+  const isTroubled = process.shortage != null || notable.some((finding) => toneOf(finding) !== "tone-quiet");
+  const used = process.devices.filter((device) => device.peak_live_bytes);
+  const devicesNow = process.now?.devices.filter((now) => used.some((device) => device.index === now.index)) ?? [];
+  const now = devicesNow.map((device, index) => nowCard(process, device, index === 0, show));
+  const cards = notable.slice(0, MAX_CARDS).map((finding) => findingCard(process, finding, show));
+  if (process.ram) cards.splice(isAboutHost(process) ? 1 : MAX_CARDS, 0, ramCard(process, bands));
+  const peaks = used.filter((device) => device.peak);
+  // Whoever asks a running program wants to know what it holds. Of one that has ended, an alarm matters most.
+  const leadsWithNow = !(isTroubled || isAboutHost(process)) || (process.ending === "running" && process.way !== "snapshot");
+  return element("section", { id: "findings" },
+    process.shortage && shortageCard(process, show),
+    process.misuse.slice(0, MAX_CARDS).map((misuse) => misuseCard(process, misuse)),
+    leadsWithNow ? [now, cards] : [cards, now],
+    peaks.map((device) => peakCard(process, device, show, !isTroubled && !process.now?.summary && peaks.length === 1)),
     notes.length && element("div", { class: "card" }, element("ul", { class: "notes" }, notes.map((note) => element("li", {}, note)))));
 }

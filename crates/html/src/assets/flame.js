@@ -1,4 +1,4 @@
-// Memory by call stack, outermost frame at the top.
+// One moment's memory by call stack, outermost frame at the top.
 
 const FLAME_ROW = 23;
 // As a share of the graph's width. Narrower frames show once their caller is clicked.
@@ -6,95 +6,123 @@ const NARROWEST_FRAME = 0.002;
 
 const FRAME_FILTERS = {
   "Your code": (frame) => frame.user,
-  "With Python libraries": (frame) => frame.user || (frame.module == null && frame.file != null),
+  "With Python libraries": (frame) => frame.user || !isNative(frame),
   "Every frame": () => true,
 };
 
 // The fewest frames that give the graph some depth.
-function firstFilter(flame) {
-  const [own, python] = Object.values(FRAME_FILTERS).map((isShown) => {
-    const depth = (stack) => stack.filter((id) => isShown(report.frames[id])).length;
-    return flame.stacks.reduce((mean, [bytes, stack]) => mean + (depth(stack) * bytes) / flame.bytes, 0);
-  });
-  return python === 0 ? 2 : own < 1.2 && python > own ? 1 : 0;
+function firstFilter(process, moment) {
+  const [own, python] = Object.values(FRAME_FILTERS).slice(0, 2).map((isShown) => sum([...moment.levels], ([stack, { bytes }]) =>
+    (framesOf(process, process.stacks[stack].nodes).filter(isShown).length * bytes) / moment.live));
+  return !python ? 2 : own < 1.2 && python > own ? 1 : 0;
 }
 
-function flameTree(flame, isShown) {
+// The frames that stand for a stack, outermost first. Those that were never on it come from `made`, one for each name.
+function flamePath(process, id, isShown, made) {
+  const { nodes, site } = process.stacks[id];
+  const { backward, file, line } = process.sites[site];
+  const [native, python] = nodes.map((node) => framesOf(process, [node]).reverse().filter(isShown));
+  const named = (name) => entry(made, name, () => ({ function: name }));
+  const of = backward?.file ? ` of ${place(backward)}` : file && line && !python.length ? ` of ${place({ file, line })}` : "";
+  const path = [...python, ...(backward ? [named(`backward${of}`), named(backward.operator ?? "an operator")] : []), ...native];
+  return path.length ? path : [named(nodes.some(Boolean) ? "libraries alone" : place(process.sites[site]))];
+}
+
+function flameTree(moment, name, pathOf) {
   const branch = (frame, parent) => ({ frame, parent, bytes: 0, children: new Map() });
-  const root = branch({ function: `everything live on ${memoryName(flame.device)}` }, null);
-  const add = (bytes, frames) => {
+  const root = branch({ function: name }, null);
+  for (const [stack, { bytes }] of [...moment.levels].filter(([, level]) => level.bytes)) {
     let node = root;
     root.bytes += bytes;
-    for (const frame of frames) {
-      if (!node.children.has(frame)) node.children.set(frame, branch(frame, node));
-      node = node.children.get(frame);
+    for (const frame of pathOf(stack)) {
+      node = entry(node.children, frame, () => branch(frame, node));
       node.bytes += bytes;
     }
-  };
-  const [unknown, folded] = [[{ function: "no stack" }], [{ function: "libraries alone" }]];
-  for (const [bytes, stack] of flame.stacks) {
-    const frames = stack.map((id) => report.frames[id]).reverse();
-    const shown = frames.filter(isShown);
-    add(bytes, shown.length ? shown : frames.length ? folded : unknown);
   }
-  if (flame.bytes > root.bytes) add(flame.bytes - root.bytes, [{ function: "smaller stacks" }]);
   return root;
 }
 
-function drawFlame(graph, focus, isAlarm) {
-  const boxes = [];
-  let rows = 0;
+const frameName = (frame) =>
+  frame.user && frame.source ? `${place(frame)}  ${frame.source}` : [frame.function, frame.file && place(frame)].filter(Boolean).join("  ");
+
+function drawFlame(graph, focus, isAlarm, zoom) {
+  const rows = [];
+  const move = (node, row, key) => {
+    const beside = (by) => rows[row][rows[row].indexOf(node) + by];
+    const targets = { ArrowLeft: beside(-1), ArrowRight: beside(1), ArrowUp: node.parent, ArrowDown: rows[row + 1]?.find((it) => it.parent === node) };
+    if (key in targets) moveFocus(node.box, targets[key]?.box);
+    else if (key === "Escape" && focus.parent) zoom(focus.parent);
+    else return true;
+    return false;
+  };
   const box = (node, row, left, width) => {
     const { frame, bytes } = node;
-    const where = frame.file ? withLine(frame.file, frame.line) : frame.module;
     const detail = () => [
-      element("b", {}, size(bytes)), " ", element("code", {}, frame.function),
-      element("div", { class: "dim" }, where), frame.source && element("code", { class: "source" }, frame.source),
+      element("b", {}, size(bytes)), " ", code(frame.function),
+      element("div", { class: "dim" }, frame.file ? withLine(frame.file, frame.line) : frame.module),
+      frame.source && element("code", { class: "source" }, frame.source),
     ];
-    const name = frame.user && frame.source ? `${place(frame)}  ${frame.source}` : [frame.function, frame.file && place(frame)].filter(Boolean).join("  ");
-    boxes.push(element("button", {
-      class: isAlarm(frame) ? "alarm" : frame.user ? "user" : null,
+    // The size comes first, so that a narrow frame loses the end of its name instead.
+    node.box = element("button", {
+      class: [isAlarm(frame) ? "alarm" : frame.user && "user", row < depth && "caller"].filter(Boolean).join(" "),
       style: `top: ${row * FLAME_ROW}px; left: ${left * 100}%; width: ${width * 100}%`,
-      "aria-label": `${name}, ${size(bytes)}`,
-      onclick: () => drawFlame(graph, node, isAlarm),
-      ...tipped(detail),
-    }, width > 0.025 && `${name} · ${size(bytes)}`));
-    rows = Math.max(rows, row + 1);
+      tabindex: node === focus ? 0 : -1, "aria-label": `${size(bytes)} ${frameName(frame)}`, "data-bytes": bytes,
+      onclick: () => zoom(node), onkeydown: ({ key }) => move(node, row, key), ...tipped(detail),
+    }, element("span", {}, element("b", {}, size(bytes)), ` ${frameName(frame)}`));
+    (rows[row] ??= []).push(node);
   };
   const subtree = (node, row, left) => {
     box(node, row, left, node.bytes / focus.bytes);
-    for (const child of [...node.children.values()].sort((one, other) => other.bytes - one.bytes)) {
+    for (const child of largestFirst(node.children.values())) {
       if (child.bytes / focus.bytes >= NARROWEST_FRAME) subtree(child, row + 1, left);
       left += child.bytes / focus.bytes;
     }
   };
   const callers = [];
   for (let node = focus.parent; node; node = node.parent) callers.unshift(node);
+  const depth = callers.length;
   callers.forEach((node, row) => box(node, row, 0, 1));
-  subtree(focus, callers.length, 0);
-  graph.replaceChildren();
-  furnish(graph, { style: `height: ${rows * FLAME_ROW}px` }, boxes);
+  subtree(focus, depth, 0);
+  refill(graph, rows.flat().map((node) => node.box)).style.height = `${rows.length * FLAME_ROW}px`;
 }
 
-function flameSection(process) {
-  if (!process.flames.length) return null;
+function flameSection({ process, memory }, opening) {
   const key = (at) => `${at.line} ${at.file}`;
-  const alarms = process.findings.filter((finding) => finding.is_alarm);
+  const alarms = process.findings.filter((finding) => finding.is_alarm && finding.device === memory.device);
   const lines = new Set(alarms.flatMap((finding) => finding.sites.filter((site) => site.file).map(key)));
-  const graph = element("div", { class: "flame" });
-  const chosen = { flame: 0, frames: 0 };
-  const choose = (what) => (index) => {
-    chosen[what] = index;
-    const tree = flameTree(process.flames[chosen.flame], Object.values(FRAME_FILTERS)[chosen.frames]);
-    drawFlame(graph, tree, (frame) => lines.has(key(frame)));
+  const [graph, when, made] = [element("div", { class: "flame" }), dim(), new Map()];
+  let [moment, pathOf, focus] = [opening, null, null];
+  const rootOf = (node) => (node.parent ? rootOf(node.parent) : node);
+  const draw = (node) => {
+    focus = node;
+    back.hidden = all.hidden = !node.parent;
+    hideTip();
+    if (node.bytes) drawFlame(graph, node, (frame) => lines.has(key(frame)), zoom);
+    else refill(graph, dim("Nothing was live.")).style.height = "";
   };
-  const names = process.flames.map((flame) => `${memoryName(flame.device)} at the ${flame.is_peak ? "peak" : "end"}`);
-  const controls = [
-    chooser("Frames", Object.keys(FRAME_FILTERS), choose("frames"), firstFilter(process.flames[0])),
-    chooser("Moment", names, choose("flame")),
-  ];
+  const zoom = (node) => (draw(node), node.box.focus({ preventScroll: true }));
+  const [back, all] = [button("Back", () => zoom(focus.parent)), button("Show all", () => zoom(rootOf(focus)))];
+  // It stays zoomed on the same frames, as far as the new moment has them.
+  const rebuild = () => {
+    const root = flameTree(moment, `everything live on ${memoryName(memory.device)}`, pathOf);
+    const frames = [];
+    for (let node = focus; node?.parent; node = node.parent) frames.unshift(node.frame);
+    draw(frames.reduce((node, frame) => node.children.get(frame) ?? node, root));
+  };
+  const filter = (index) => {
+    const paths = new Map();
+    pathOf = (stack) => entry(paths, stack, () => flamePath(process, stack, Object.values(FRAME_FILTERS)[index], made));
+    if (focus) rebuild();
+  };
+  const frames = chooser("Frames", Object.keys(FRAME_FILTERS), filter, firstFilter(process, opening));
   const colours = legend([
     ["var(--flame-alarm)", "a line with an alarm"], ["var(--flame-user)", "your code"], ["var(--flame-other)", "libraries"],
   ]);
-  return section("flame", "Flame graph", controls, element("div", { class: "card" }, graph, colours));
+  const node = section("flame", ["Flame graph ", when], [back, all, frames], element("div", { class: "card" }, graph, colours));
+  const update = (chosen) => {
+    moment = chosen;
+    when.textContent = moment.name;
+    rebuild();
+  };
+  return { node, update };
 }

@@ -31,45 +31,88 @@ function subtitle(process) {
 }
 
 function aboutSection(process) {
-  const groups = report.group_count > report.processes.length && `, of which this page shows ${report.processes.length}`;
+  const groups = about.group_count > processes.length && `, of which this page shows ${processes.length}`;
   const pairs = [
     ["command", process.command.join(" ")],
     ["directory", process.directory],
     ["host", process.host],
-    ["processes", report.process_count > 1 && [`${report.process_count} in ${counted(report.group_count, "group")}`, groups]],
+    ["processes", about.process_count > 1 && [`${about.process_count} in ${counted(about.group_count, "group")}`, groups]],
     ...process.facts,
-    ["page made by", `vramtrace ${report.version}`],
+    ["page made by", `vramtrace ${about.version}`],
   ];
   return section("about", "About this run", null, element("div", { class: "card" }, fields(pairs)));
 }
 
-const [main, nav] = [document.querySelector("main"), element("nav")];
-
-function showProcess(index) {
-  const process = report.processes[index];
-  const colourOf = coloursOf(process.findings);
-  document.title = `${headline(process)} · vramtrace`;
-  const sections = {
-    Findings: findingsSection(process),
-    Timeline: timelineSection(process, colourOf),
-    "Flame graph": flameSection(process),
-    Segments: segmentsSection(process, colourOf),
-    Sites: tableSection(process),
-    About: aboutSection(process),
-  };
-  const present = Object.entries(sections).filter(([, node]) => node);
-  nav.replaceChildren(...present.map(([name, node]) => element("a", { href: `#${node.id}` }, name)));
-  main.replaceChildren(
-    element("h1", {}, headline(process)),
-    element("p", { class: "dim" }, subtitle(process)),
-    ...present.map(([, node]) => node));
+// A run that ran out opens there. Otherwise it is now, unless what is wrong was gone by then.
+function openingMoment(process, memory) {
+  const named = (reason) => memory.moments.find((moment) => moment.reason === reason);
+  const isWrong = (findings) => findings.some((finding) => finding.is_alarm && finding.device === memory.device);
+  const isNowTelling = named("now")?.levels.length && memory.device != null && isWrong(process.now.findings) >= isWrong(process.findings);
+  const atStep = named("findings")?.levels.length ? named("findings") : null;
+  return named("shortage") ?? (isNowTelling ? named("now") : atStep) ?? named("peak") ?? memory.moments[0];
 }
 
-const groupNames = report.processes.map((it) => groupName(it) + (it.leaked_bytes ? `: ${size(it.leaked_bytes)} to look at` : ""));
+// The sections that are all of one memory at one moment, under a bar that names both.
+function explorer(process, bands, memory, opening, memories) {
+  const chips = memory.moments.map((named) => button(reasonWords(process, named.reason), () => view.chooseNamed(named)));
+  const free = element("span", { class: "plain", "aria-current": "true" });
+  const show = (moment, source) => {
+    chips.forEach((chip, index) => chip.setAttribute("aria-pressed", memory.moments[index].reason === moment.reason));
+    [free.textContent, free.hidden] = [moment.name, moment.reason != null];
+    sections.forEach(({ update }) => update(moment, source));
+  };
+  const view = {
+    process, memory, bands,
+    choose: (event, source) => show(momentAt(process, memory, event, memory.moments.find((named) => named.event === event)), source),
+    chooseNamed: (named) => show(momentAt(process, memory, named.event, named)),
+  };
+  const first = momentAt(process, memory, opening.event, opening);
+  const sections = [timelineSection(view), tilesSection(view), tableSection(view), flameSection(view, first), segmentsSection(view)].filter(Boolean);
+  show(first);
+  const bar = element("div", { class: "moments", role: "group", "aria-label": "Moment" }, memories, chips, free);
+  return [bar, sections.map(({ node }) => node)];
+}
+
+const [main, nav] = [document.querySelector("main"), element("nav")];
+const SECTION_NAMES = { findings: "Findings", timeline: "Timeline", sites: "What was live", flame: "Flame graph", segments: "Segments", about: "About" };
+
+function showProcess(index) {
+  const process = processes[index];
+  const { memories } = process;
+  const bands = bandsOf(process, process.ram?.history.length > 1 ? Object.values(RAM_PARTS) : []);
+  const body = element("div");
+  const open = (memory, named = openingMoment(process, memory)) => {
+    const options = memories.map((it) => element("option", { selected: it === memory ? "" : null }, memoryName(it.device)));
+    const onchange = ({ target }) => (open(memories[target.selectedIndex]), body.querySelector("select").focus());
+    const choice = memories.length > 1 ? element("select", { "aria-label": "Memory", onchange }, options) : element("b", {}, memoryName(memory.device));
+    refill(body, explorer(process, bands, memory, named, choice));
+    linkSections();
+  };
+  const link = (device, reason) => {
+    const memory = memories.find((it) => it.device === device);
+    const named = memory?.moments.find((it) => it.reason === reason || (reason === "findings" && it.event === process.event));
+    return named && button("Show this moment", () => (open(memory, named), body.scrollIntoView()));
+  };
+  document.title = `${headline(process)} · vramtrace`;
+  refill(main, element("h1", {}, headline(process)), element("p", { class: "dim" }, subtitle(process)),
+    findingsSection(process, bands, link), body, aboutSection(process));
+  const device = isAboutHost(process) ? null : process.shortage?.device ?? notableOf(process)[0]?.device;
+  const fullest = (memory) => process.devices.find((it) => it.index === memory.device)?.peak_live_bytes ?? 0;
+  const memory = memories.find((it) => it.device === device) ?? [...memories].sort((one, other) => fullest(other) - fullest(one))[0];
+  if (memory) open(memory);
+  else linkSections();
+}
+
+function linkSections() {
+  const present = Object.entries(SECTION_NAMES).filter(([id]) => document.getElementById(id));
+  refill(nav, present.map(([id, name]) => element("a", { href: `#${id}` }, name)));
+}
+
+const groupNames = processes.map((it) => groupName(it) + (it.leaked_bytes ? `: ${size(it.leaked_bytes)} to look at` : ""));
 const groupChooser = groupNames.length && chooser("Processes", groupNames, showProcess);
 if (!groupChooser) main.append(element("h1", {}, "Nothing was recorded, so nothing is known of leaks"));
 document.querySelector("header").append(element("div", {},
   element("b", {}, "vramtrace"),
-  report.simulated && element("span", { class: "tag" }, "simulated GPU"),
+  about.simulated && element("span", { class: "tag" }, "simulated GPU"),
   groupNames.length > 1 && groupChooser,
   nav));

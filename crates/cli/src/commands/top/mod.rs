@@ -23,7 +23,8 @@ use screen::Screen;
 use watch::{Request, Target, View, Watcher};
 
 const AFTER_HELP: &str = "\
-Keys: up and down choose a finding, Tab the next process, s the order, h asks for holders now, q quits.
+Keys: up and down choose a finding, Tab the next process, s the order, m turns between now and the last step,
+h asks for holders, q quits.
 
 Examples:
   vramtrace top                  Your traced processes on this machine
@@ -114,6 +115,7 @@ fn press(key: KeyEvent, screen: &mut Screen, requests: &Sender<Request>) -> bool
         KeyCode::PageUp => screen.move_by(-10),
         KeyCode::PageDown => screen.move_by(10),
         KeyCode::Char('s') => screen.next_order(),
+        KeyCode::Char('m') => screen.other_moment(),
         KeyCode::Tab | KeyCode::Right => request(Request::Turn(1)),
         KeyCode::BackTab | KeyCode::Left => request(Request::Turn(-1)),
         KeyCode::Char('h') => {

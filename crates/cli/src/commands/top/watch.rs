@@ -6,9 +6,13 @@ use std::time::{Duration, Instant};
 
 use vramtrace::ledger::{self, Resolver};
 use vramtrace_analysis::{ProcessReport, analyse_process};
+use vramtrace_capture::Ending;
 
 use crate::failure::{Failure, Result};
 use crate::inputs::{self, PATIENCE};
+
+/// Finding holders pauses the job, so it is asked unbidden at most this often.
+const BETWEEN_ASKINGS: Duration = Duration::from_secs(30);
 
 pub enum Target {
     Everything,
@@ -71,11 +75,16 @@ pub struct Watcher {
     position: usize,
     /// For the process at `position`.
     resolver: Resolver,
+    /// Its count of events at the last look, and whether it has stood still since the one before.
+    events: Option<u64>,
+    is_resting: bool,
+    asked_at: Option<Instant>,
 }
 
 impl Watcher {
     pub fn new(target: Target) -> Result<Self> {
-        Ok(Self { files: target.files()?, target, position: 0, resolver: Resolver::default() })
+        let (files, resolver) = (target.files()?, Resolver::default());
+        Ok(Self { files, target, position: 0, resolver, events: None, is_resting: false, asked_at: None })
     }
 
     pub fn serve(mut self, interval: Duration, requests: &Receiver<Request>, views: &Sender<Result<View>>) {
@@ -83,7 +92,10 @@ impl Watcher {
         loop {
             let outcome = match requests.recv_timeout(pause) {
                 Ok(request) => self.handle(&request),
-                Err(RecvTimeoutError::Timeout) => Ok(()),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.ask_if_resting();
+                    Ok(())
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
             };
             let began = Instant::now();
@@ -95,11 +107,19 @@ impl Watcher {
         }
     }
 
+    /// A variable can be deleted with nothing freed, so the holders of a job at rest, such as a notebook, go stale.
+    fn ask_if_resting(&mut self) {
+        if self.is_resting && self.asked_at.is_none_or(|time| time.elapsed() >= BETWEEN_ASKINGS) {
+            ledger::ask(&self.files[self.position], PATIENCE);
+            self.asked_at = Some(Instant::now());
+        }
+    }
+
     fn handle(&mut self, request: &Request) -> Result<()> {
         match request {
             Request::Turn(by) => {
                 self.position = (self.position as isize + by).rem_euclid(self.files.len() as isize) as usize;
-                self.resolver = Resolver::default();
+                (self.resolver, self.events, self.asked_at) = (Resolver::default(), None, None);
                 Ok(())
             }
             Request::Holders if ledger::ask(&self.files[self.position], PATIENCE) => Ok(()),
@@ -114,6 +134,8 @@ impl Watcher {
 
         let mut capture = ledger::read(&self.files[self.position]).map_err(Failure::new)?;
         self.resolver.resolve(&mut capture);
+        let is_still = self.events.replace(capture.process.events) == Some(capture.process.events);
+        self.is_resting = is_still && capture.process.ending == Ending::Running && !capture.walks.is_empty();
         Ok(View { process: analyse_process(&capture), position: self.position, count: self.files.len() })
     }
 }
