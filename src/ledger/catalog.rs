@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::dispatch::{self, Dispatched};
 use super::lock;
 use crate::stack::{RawFrame, StackStore};
 use vramtrace_capture::{
@@ -48,6 +49,7 @@ pub struct Catalog {
     frames_in_chains: usize,
     frame_ids: HashIndex,
     chain_ids: HashIndex,
+    dispatched: Dispatched,
     owner_ids: FxHashMap<String, OwnerId>,
     origin_ids: FxHashMap<Origin, OriginId>,
 }
@@ -82,6 +84,7 @@ impl Catalog {
             frames_in_chains: 0,
             frame_ids: HashIndex::default(),
             chain_ids: HashIndex::default(),
+            dispatched: Dispatched::default(),
             owner_ids: FxHashMap::default(),
             origin_ids: FxHashMap::default(),
         }
@@ -122,6 +125,14 @@ impl Catalog {
                 ChainId::NONE
             }
             Err(key) => {
+                let is_in_dispatcher = |id: FrameId| match self.frames[id.0 as usize].place {
+                    Place::Native { module, .. } => (self.modules.get(module.0 as usize))
+                        .is_some_and(|module| file_name(&module.path).starts_with(dispatch::LIBRARY)),
+                    _ => false,
+                };
+                if let Some(same) = self.dispatched.find_or_add(&self.chains, &chain.frames, is_in_dispatcher) {
+                    return same;
+                }
                 let id = self.chains.len() as u32;
                 self.frames_in_chains += chain.frames.len();
                 self.chains.push(chain);

@@ -4,6 +4,7 @@
 //! `files` finds and reads captures, and `save` writes them.
 
 mod catalog;
+mod dispatch;
 mod files;
 mod live;
 pub mod process;

@@ -19,8 +19,10 @@ const PATIENCE: u64 = 1 << 14;
 const LONGEST_STEP: u64 = 1 << 16;
 /// Only so many of an operator's inputs can be what a new block is made from.
 const MOST_SOURCES: usize = 64;
-/// A weight is older than this when it is first read. Few other tensors are.
+/// A weight is older than this when a forward pass reads it. Few other tensors are.
 const LEAST_AGE_OF_WEIGHT: u64 = 4;
+/// Loading and initialising use a weight through other tensors, so a block is asked about more than once.
+const MOST_QUESTIONS: u8 = 4;
 
 /// Blocks are rounded up to this, so to read less is still to read one whole.
 const SMALLEST_BLOCK: u64 = 512;
@@ -46,6 +48,7 @@ struct Seen {
     /// What has been read of it since its origin last allocated.
     bytes_read: u64,
     is_weight: bool,
+    questions: u8,
     /// The origin of the largest block that it was made from, and that block's size.
     source: (OriginId, u64),
     /// When the growing memory that it was computed from had last grown.
@@ -326,7 +329,8 @@ impl Writer {
         let watch = &mut *lock(&self.ledger.watch);
         for operand in inputs {
             let Some(seen) = watch.blocks.get_mut(&operand.address) else { continue };
-            if seen.last_read == 0 && !seen.is_weight && now >= seen.birth + LEAST_AGE_OF_WEIGHT {
+            if !seen.is_weight && seen.questions < MOST_QUESTIONS && now >= seen.birth + LEAST_AGE_OF_WEIGHT {
+                seen.questions += 1;
                 seen.is_weight = is_weight(operand.handle);
             }
             let mut seen = *seen;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use vramtrace_capture::{Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Series};
 
 use super::count;
@@ -37,8 +37,22 @@ struct Tree<'a> {
     nodes: Vec<Node<'a>>,
     index: FxHashMap<(NodeId, Key<'a>), NodeId>,
     loops: Vec<Loop<'a>>,
-    /// Frames that control kept coming back to, although no loop is known to be around them.
-    recurring: FxHashSet<FrameId>,
+    /// What control kept coming back to, although no loop is known to be around it, and its first line.
+    recurring: FxHashMap<Recurring<'a>, Option<u32>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Recurring<'a> {
+    Call(FrameId),
+    /// A Python function with no loop, which a new thread or native code calls each time: its file and name.
+    Function(Option<&'a str>, &'a str),
+}
+
+fn recurring(capture: &Capture, id: FrameId) -> Recurring<'_> {
+    match capture.frame(id).calls.first().filter(|call| call.flow.is_some()) {
+        Some(call) => Recurring::Function(call.file.as_deref(), &call.function),
+        None => Recurring::Call(id),
+    }
 }
 
 /// Every loop, and by origin the innermost one on its stack.
@@ -49,14 +63,19 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
             _ => None,
         })
     };
-    let recurring = heads().filter_map(|(_, path)| {
+    let unexplained = heads().filter_map(|(_, path)| {
         let calls = |id: &FrameId| capture.frame(*id).calls.iter();
         let is_read = calls(path.last()?).any(|call| call.flow.is_some() || call.source.is_some());
         let has_loop = path.iter().flat_map(calls).any(|call| !call.loops.is_empty());
         path.last().copied().filter(|_| !(is_read && has_loop))
     });
     let (nodes, index) = (vec![Node::default()], FxHashMap::default());
-    let mut tree = Tree { capture, nodes, index, loops: Vec::new(), recurring: recurring.collect() };
+    let mut tree = Tree { capture, nodes, index, loops: Vec::new(), recurring: FxHashMap::default() };
+    for id in unexplained {
+        let line = capture.frame(id).calls.last().and_then(|call| call.line);
+        let first = tree.recurring.entry(recurring(capture, id)).or_insert(line);
+        *first = line.min(*first);
+    }
 
     let (mut ends, mut innermost) = (FxHashMap::default(), Vec::new());
     let mut end_of = |tree: &mut Tree<'_>, chain: ChainId| {
@@ -120,8 +139,8 @@ impl<'a> Tree<'a> {
                     self.nodes[node].is_in_model || call.is_some_and(|it| is_machinery(it, is_python));
                 let mut lines =
                     call.map_or_else(Vec::new, |call| call.loops.iter().copied().map(Some).collect());
-                if lines.is_empty() && inlined + 1 >= frame.calls.len() && self.recurring.contains(&id) {
-                    lines.push(call.and_then(|call| call.line));
+                if lines.is_empty() && inlined + 1 >= frame.calls.len() {
+                    lines.extend(self.recurring.get(&recurring(capture, id)));
                 }
                 for line in lines {
                     let key = Key::Loop(call.and_then(|call| call.file.as_deref()), line.unwrap_or(0));
