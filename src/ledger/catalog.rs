@@ -49,7 +49,7 @@ pub struct Catalog {
     frames_in_chains: usize,
     frame_ids: HashIndex,
     chain_ids: HashIndex,
-    dispatched: Dispatched,
+    pub(super) dispatched: Dispatched,
     owner_ids: FxHashMap<String, OwnerId>,
     origin_ids: FxHashMap<Origin, OriginId>,
 }
@@ -125,12 +125,12 @@ impl Catalog {
                 ChainId::NONE
             }
             Err(key) => {
-                let is_in_dispatcher = |id: FrameId| match self.frames[id.0 as usize].place {
-                    Place::Native { module, .. } => (self.modules.get(module.0 as usize))
-                        .is_some_and(|module| file_name(&module.path).starts_with(dispatch::LIBRARY)),
-                    _ => false,
+                let offset_in_dispatcher = |id: FrameId| {
+                    let Place::Native { module, offset } = self.frames[id.0 as usize].place else { return None };
+                    let path = &self.modules.get(module.0 as usize)?.path;
+                    file_name(path).starts_with(dispatch::LIBRARY).then_some(offset)
                 };
-                if let Some(same) = self.dispatched.find_or_add(&self.chains, &chain.frames, is_in_dispatcher) {
+                if let Some(same) = self.dispatched.find_or_add(&self.chains, &chain.frames, offset_in_dispatcher) {
                     return same;
                 }
                 let id = self.chains.len() as u32;

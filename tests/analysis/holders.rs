@@ -49,7 +49,7 @@ fn holders(capture: &Capture, verdict: Verdict) -> Vec<(String, u64)> {
 
 #[test]
 fn the_holder_shown_is_the_one_that_grows() {
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[(list("window"), 12), (list("kept"), 2)]);
     walk(
         &mut capture,
@@ -57,13 +57,13 @@ fn the_holder_shown_is_the_one_that_grows() {
         4,
         &[(list("window"), 12), (list("kept"), 8), (global("output", &[]), 1)],
     );
-    walk(&mut capture, WalkReason::Exit, 4, &[(None, 31)]);
+    walk(&mut capture, WalkReason::Exit, 4, &[(None, 30)]);
     assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
 }
 
 #[test]
 fn a_variable_that_one_walk_found_empty_has_not_grown() {
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[(global("optimizer", &[]), 4)]);
     walk(&mut capture, WalkReason::Step, 4, &[(list("kept"), 4)]);
     walk(&mut capture, WalkReason::Step, 4, &[(global("optimizer", &[]), 4), (list("kept"), 6)]);
@@ -72,7 +72,7 @@ fn a_variable_that_one_walk_found_empty_has_not_grown() {
 
 #[test]
 fn a_dictionary_that_gains_named_keys_is_one_holder() {
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     for _ in 0..2 {
         walk(
             &mut capture,
@@ -101,7 +101,7 @@ fn the_advice_follows_the_path() {
         ),
         (global("log", &[Step::Default("seen".into()), Step::Item]), "the default of seen"),
     ] {
-        let mut capture = simple(31, MIB);
+        let mut capture = simple(30, MIB);
         walk(&mut capture, WalkReason::Step, 4, &[(holder.clone(), 20)]);
         let report = analyse_process(&capture);
         assert!(only(&report, Verdict::Leak).advice.contains(words), "{holder:?}");
@@ -110,7 +110,7 @@ fn the_advice_follows_the_path() {
 
 #[test]
 fn one_line_may_feed_two_leaks() {
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[(list("even"), 4), (list("odd"), 2)]);
     walk(&mut capture, WalkReason::Step, 4, &[(list("even"), 12), (list("odd"), 6)]);
     assert_eq!(holders(&capture, Verdict::Leak), [("even[*]".into(), 20), ("odd[*]".into(), 10)]);
@@ -133,7 +133,7 @@ fn steady_memory_is_divided_among_its_holders() {
 
 #[test]
 fn garbage_outranks_a_leak_but_what_main_drops_at_exit_is_neither() {
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[(cycle("a"), 20), (global("output", &[]), 1)]);
     walk(&mut capture, WalkReason::Exit, 1, &[(cycle("another"), 64)]);
     assert_eq!(holders(&capture, Verdict::Garbage), [("reference cycle (a): a".into(), 29)]);
@@ -142,7 +142,7 @@ fn garbage_outranks_a_leak_but_what_main_drops_at_exit_is_neither() {
 
 #[test]
 fn a_missing_holder_and_a_partial_walk_are_said() {
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[(None, 20)]);
     capture.walks[0].partial = Some("10,000,000 objects".into());
     capture.dropped.stacks = 3;
@@ -156,7 +156,7 @@ fn a_missing_holder_and_a_partial_walk_are_said() {
 #[test]
 fn users_text_cannot_drive_the_terminal() {
     let hostile = "\x1b]0;owned\x07\r\nOK\u{9b}2J\u{202e}";
-    let mut capture = simple(31, MIB);
+    let mut capture = simple(30, MIB);
     walk(&mut capture, WalkReason::Step, 4, &[(global(hostile, &[]), 20)]);
     capture.process.command.push(hostile.into());
     capture.process.warnings.push(hostile.into());
@@ -184,7 +184,7 @@ fn what_a_comprehension_fills_is_named_by_its_target() {
         ("best = [net(x) for x in batches][0]", "main(): <unnamed list>[*]"),
         ("joined = cat([net(x) for x in batches])", "main(): <unnamed list>[*]"),
     ] {
-        let mut capture = simple(31, MIB);
+        let mut capture = simple(30, MIB);
         let calls = capture.frames.iter_mut().flat_map(|frame| &mut frame.calls);
         calls.filter(|call| call.line == Some(4)).for_each(|call| call.source = Some(source.into()));
         walk(

@@ -113,7 +113,9 @@ fn evaluations(kept: usize) -> Capture {
 
 #[test]
 fn an_evaluation_that_comes_now_and_then_may_leak() {
-    assert_eq!(leaks(&analyse_process(&evaluations(9))), [(9, MIB)]);
+    let report = analyse_process(&evaluations(9));
+    let rise = only(&report, Verdict::Leak).rise.as_ref().unwrap();
+    assert_eq!((rise.bytes, rise.every_steps), (8 * MIB, 25));
     for kept in 0..=2 {
         assert_eq!(leaks(&analyse_process(&evaluations(kept))), [], "{kept}");
     }
@@ -128,16 +130,16 @@ fn graphs_that_pile_up_in_each_evaluation_are_a_leak_unless_backward_uses_them()
         steps: vec![Step::Graph, Step::Saved],
     });
     let saved =
-        Holding { origin, bytes: MIB, blocks: 1, holder, role: Some(Role::Activation), ..Holding::default() };
+        Holding { origin, bytes: 4 * MIB, blocks: 4, holder, role: Some(Role::Activation), ..Holding::default() };
     capture.walks.push(Walk { holdings: vec![saved], ..Walk::default() });
     assert_eq!(leaks(&analyse_process(&capture)), []);
-    for (forward_line, expected) in [(5, vec![(9, MIB)]), (9, vec![])] {
+    for (forward_line, expected) in [(5, vec![9]), (9, vec![])] {
         let made = *capture.origin(origin_at(&capture, forward_line));
         let backward = Backward { operator: OwnerId::default(), forward: made.python, caller: made.python };
         let mut capture = capture.clone();
         capture.origins.push(Origin { backward: Some(backward), ..made });
-        capture.usage.push(Default::default());
-        assert_eq!(leaks(&analyse_process(&capture)), expected);
+        capture.usage.push(capture.usage[origin_at(&capture, forward_line).0 as usize]);
+        assert_eq!(Vec::from_iter(leaks(&analyse_process(&capture)).iter().map(|&(line, _)| line)), expected);
     }
 }
 
@@ -155,25 +157,5 @@ fn ever_longer_episodes_are_no_leak_but_a_backlog_is() {
             }
         }
         assert_eq!(leaks(&program.report()), Vec::from_iter(is_backlog.then_some((5, 2 * KIB))));
-    }
-}
-
-#[test]
-fn the_tokens_of_one_reply_are_no_leak() {
-    for (function, expected) in [("greedy_decode", 0), ("train", 1)] {
-        let mut program = Program::new("for _ in range(n):\n  y = net(ids)\n  ids = torch.cat([ids, y])");
-        let mut ids = program.allocate(&[1], 8);
-        for length in 2..30 {
-            program.temporary(&[2], KIB);
-            let longer = program.allocate(&[3], 8 * length);
-            program.free(std::mem::replace(&mut ids, longer));
-        }
-        let mut capture = program.finish();
-        capture
-            .frames
-            .iter_mut()
-            .flat_map(|frame| &mut frame.calls)
-            .for_each(|call| call.function = function.into());
-        assert_eq!(leaks(&analyse_process(&capture)).len(), expected);
     }
 }

@@ -4,6 +4,7 @@ mod devices;
 mod holders;
 mod loops_within;
 mod processes;
+mod properties;
 mod recursion;
 mod steps;
 

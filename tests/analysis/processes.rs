@@ -27,12 +27,12 @@ fn the_library_and_the_shim_in_one_process_are_one_process() {
     (library.process.way, shim.process.way) = (Way::Library, Way::Shim);
     let report = analyse(&[shim, library], &Settings::default());
     assert_eq!((report.processes.len(), leaks(&report.processes[0])), (1, vec![(4, MIB)]));
-    assert_eq!(report.processes[0].devices[0].live_bytes, (64 + 64 + 19) * MIB);
+    assert_eq!(report.processes[0].devices[0].live_bytes, (64 + 64 + 20) * MIB);
 }
 
 fn gated(leak_threshold: u64, suppressions: &str) -> Report {
     let settings = Settings { leak_threshold, suppressions: Suppressions::parse(suppressions).unwrap() };
-    analyse(&[simple(11, MIB)], &settings)
+    analyse(&[simple(10, MIB)], &settings)
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn suppressions_read_the_same_however_they_were_saved() {
 
 #[test]
 fn a_diff_follows_lines_that_moved_and_names_what_else_differs() {
-    let (mut before, mut after) = (simple(11, MIB), simple(11, 3 * MIB));
+    let (mut before, mut after) = (simple(10, MIB), simple(10, 3 * MIB));
     for call in after.frames.iter_mut().flat_map(|frame| &mut frame.calls) {
         (call.file, call.line) = (Some("/elsewhere/train.py".into()), call.line.map(|line| line + 3));
     }
@@ -84,7 +84,7 @@ fn a_diff_follows_lines_that_moved_and_names_what_else_differs() {
 
 #[test]
 fn two_marks_differ_by_what_was_kept_between_them() {
-    let mut capture = simple(11, MIB);
+    let mut capture = simple(10, MIB);
     let origin = capture.blocks.iter().find(|block| block.size == MIB).unwrap().origin;
     for (name, blocks) in [("start", 2), ("end", 7)] {
         let moment =

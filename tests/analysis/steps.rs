@@ -32,7 +32,7 @@ fn epochs(count: u64, batches: u64, releases: bool) -> ProcessReport {
 fn the_outermost_loop_with_enough_passes_is_the_step() {
     let report = epochs(8, 100, false);
     assert_eq!((report.steps.as_ref().unwrap().line, leaks(&report)), (Some(1), vec![(5, 100 * KIB)]));
-    for count in 1..=4 {
+    for count in 1..=3 {
         let report = epochs(count, 100, false);
         assert_eq!(
             (report.steps.as_ref().unwrap().line, leaks(&report)),
@@ -52,7 +52,7 @@ fn what_each_epoch_releases_is_no_leak() {
 
 #[test]
 fn a_short_run_is_not_judged_and_never_reads_as_clean() {
-    let report = report_of(simple(4, MIB));
+    let report = report_of(simple(3, MIB));
     assert!(!report.processes[0].judged && !report.fails_gate());
     let text = text_of(&report);
     assert!(text.contains("too short to judge") && !text.contains("no leak"), "{text}");
@@ -191,7 +191,7 @@ fn one_call_of_a_stack_of_like_layers_is_one_step() {
         let report = analyse_process(&capture);
         let rate = only(&report, Verdict::Leak).bytes_per_step.unwrap();
         assert!(rate.abs_diff(MIB) < MIB / 20, "{layers}: {rate}");
-        assert_eq!(report.steps.unwrap().count, 39, "{layers}");
+        assert_eq!(report.steps.unwrap().count, 40, "{layers}");
     }
 }
 

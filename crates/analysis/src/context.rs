@@ -163,7 +163,7 @@ impl<'a> Context<'a> {
                 (levels.into_iter().collect(), walk.event)
             }
             (Some(steps), None) => self.at_end_of(steps),
-            (None, None) if self.is_python && !self.history.samples.is_empty() => {
+            (None, None) if self.is_python && self.history.samples.len() > 1 => {
                 self.at_end_of(&self.loops[self.loops.run])
             }
             (None, None) => current(),

@@ -35,12 +35,14 @@ pub enum Reason {
     FedBack,
     Released,
     AssumedUsed,
+    /// It was made with no model, before a loop that runs one.
+    AssumedInput,
 }
 
 impl Reason {
     pub fn verdict(self) -> Verdict {
         match self {
-            Self::Used(_) | Self::Bounded | Self::FedBack | Self::Released | Self::AssumedUsed => {
+            Self::Used(_) | Self::Bounded | Self::FedBack | Self::Released | Self::AssumedUsed | Self::AssumedInput => {
                 Verdict::Gathered
             }
             _ => Verdict::Leak,
@@ -212,8 +214,12 @@ impl Judge<'_, '_> {
     fn assumed(&self, pile: &Pile, unit: &Loop) -> Option<Reason> {
         let (end, last_allocation) = (pile.events().end, self.loops[self.loops.run].span.end);
         let is_followed = self.loops.begin_after(end) || self.ran_long_after(unit);
-        if is_followed && (pile.rises < MIN_RISES || self.is_python() && !unit.calls_model && !unit.trains) {
+        if is_followed && pile.rises < MIN_RISES {
             return None;
+        }
+        let feeds_a_model = |id| self.loops[id].calls_model && self.loops[id].span.start > end;
+        if !unit.calls_model && !unit.trains && self.loops.outermost().any(feeds_a_model) {
+            return Some(Reason::AssumedInput);
         }
         let is_short = self.loops.main.is_some_and(|main| unit.width() < self.loops[main].width() / 3);
         // A snapshot has no teardown, so what is gone from it was released.

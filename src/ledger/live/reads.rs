@@ -196,7 +196,8 @@ impl Ledger {
             return false;
         }
         let (blocks, now) = (self.live_blocks(), self.state().now());
-        let catalog = self.catalog.lock();
+        let mut catalog = self.catalog.lock();
+        catalog.dispatched.is_watched = true;
         let mut watch = lock(&self.watch);
         let (known, steps_begun) = (std::mem::take(&mut watch.blocks), watch.steps[0]);
         for block in blocks {
@@ -297,6 +298,8 @@ impl Ledger {
             watch.origins.values_mut().for_each(|it| it.reads.watched.end = it.reads.watched.end.min(now));
             self.is_watching.store(false, Relaxed);
             (self.observers.watch_operators)(false);
+            drop(watch);
+            self.catalog.lock().dispatched.is_watched = false;
         }
     }
 

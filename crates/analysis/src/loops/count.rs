@@ -8,42 +8,68 @@ use super::{Loop, LoopId, MIN_STEPS};
 /// More calls than this in one body are not compared with each other.
 const MOST_BRANCHES: usize = 256;
 
-#[derive(Clone, Copy, Default)]
-struct Count {
-    /// How often a call was made, going by what it allocates outside any loop. 0 if it allocates only in loops.
-    times: u64,
-    /// The greatest number that divides the counts of everything below that repeats, and the highest of those counts.
-    divisor: u64,
-    most: u64,
-}
-
 pub fn count_passes(capture: &Capture, nodes: &[Node], innermost: &[Option<LoopId>], loops: &mut [Loop]) {
-    let mut counts = vec![Count::default(); nodes.len()];
+    // By node: how often its call was made. 0 if it allocates only in loops, and the recorder did not count it.
+    let mut times = vec![0; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
-        let own = times_of(capture, &node.origins);
-        let below = || node.children.iter().map(|&child| counts[child]);
-        let divisor = below().map(|it| it.divisor).chain((own > 1).then_some(own)).fold(0, common_divisor);
-        let most = below().map(|it| it.most).fold(own, u64::max);
-        let mut totals = totals(nodes, &counts, &node.children);
+        let mut totals = totals(nodes, &times, &node.children);
         totals.sort_unstable_by(|a, b| b.cmp(a));
         let highest = totals.first().copied().unwrap_or(0);
-        counts[id] = Count { times: if node.is_loop { 0 } else { own.max(highest) }, divisor, most };
-        let Some(at) = node.within.filter(|_| node.is_loop) else { continue };
+        let Some(at) = node.within.filter(|_| node.is_loop) else {
+            let entries = node.last_entry.map_or(0, |sample| sample.pass + 1);
+            times[id] = times_of(capture, &node.origins).max(highest).max(entries);
+            continue;
+        };
         // A call that repeats in native code counts too many, so a number on which two calls agree is believed first.
         let agreed = totals.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0]);
-        let counted =
-            agreed.filter(|&it| it >= MIN_STEPS && highest > it && highest % it == 0).unwrap_or(highest);
+        let counted = agreed.filter(|&it| it >= MIN_STEPS && highest > it && highest % it == 0).unwrap_or(highest);
         // What only the first passes allocate, such as a workspace, says nothing of the rest.
-        loops[at].is_inferred = counted < divisor && !lasts(capture, nodes, id, &loops[at]);
-        loops[at].passes = if loops[at].is_inferred { divisor } else { counted.max(1) };
-        if loops[at].is_inferred && divisor == most {
+        let middle = loops[at].span.start.midpoint(loops[at].span.end);
+        let lasts = |node: &&Node| {
+            node.origins.iter().any(|origin| capture.usage[origin.0 as usize].last >= middle)
+                || node.last_entry.is_some_and(|sample| sample.event >= middle)
+        };
+        let inferred = if below(nodes, id, false).iter().any(lasts) {
+            0
+        } else {
+            let lasting: Vec<_> = below(nodes, id, true).into_iter().filter(lasts).collect();
             let is_inside = |origin: OriginId| {
-                std::iter::successors(innermost[origin.0 as usize], |&it| loops[it].parent).any(|it| it == at)
+                let mut around = std::iter::successors(innermost[origin.0 as usize], |&it| loops[it].parent);
+                around.any(|it| it == at)
             };
-            loops[at].passes /=
-                layers(capture, &loops[at], is_inside).filter(|&it| divisor % it == 0).unwrap_or(1);
-        }
+            infer(capture, &lasting, || layers(capture, &loops[at], is_inside))
+        };
+        (loops[at].is_inferred, loops[at].passes) = (inferred > counted, counted.max(inferred).max(1));
     }
+}
+
+/// The nodes under one, with or without the loops among them.
+fn below<'a, 'b>(nodes: &'b [Node<'a>], id: NodeId, with_loops: bool) -> Vec<&'b Node<'a>> {
+    let (mut left, mut all) = (vec![id], Vec::new());
+    while let Some(id) = left.pop() {
+        all.push(&nodes[id]);
+        left.extend(nodes[id].children.iter().filter(|&&child| with_loops || !nodes[child].is_loop));
+    }
+    all
+}
+
+/// The passes of a loop that allocates only in loops within it. Each pass makes each call a whole number of times.
+fn infer(capture: &Capture, calls: &[&Node], layers: impl FnOnce() -> Option<u64>) -> u64 {
+    let counts = || calls.iter().map(|call| times_of(capture, &call.origins)).filter(|&times| times > 1);
+    let divisor = counts().fold(0, common_divisor);
+    let lives = capture.lives.as_deref().unwrap_or_default();
+    // A model that has read no weight twice has run once.
+    let is_in_single_pass = |origin: &OriginId| {
+        let at = lives.binary_search_by_key(origin, |it| it.origin).ok();
+        at.and_then(|at| lives[at].reads.as_ref()).is_some_and(|reads| {
+            reads.layers > 1 && reads.layers + 1 == capture.usage[origin.0 as usize].allocations
+        })
+    };
+    if calls.iter().flat_map(|call| &call.origins).any(is_in_single_pass) {
+        return 1;
+    }
+    let is_uniform = counts().all(|times| times == divisor);
+    divisor / is_uniform.then(layers).flatten().filter(|&layers| divisor % layers == 0).unwrap_or(1)
 }
 
 /// One operator may allocate many times with one stack, so of the origins that last, the least count is taken.
@@ -56,9 +82,9 @@ fn times_of(capture: &Capture, origins: &[OriginId]) -> u64 {
 }
 
 /// For each call, how often it or a later one that no pass makes as well was made. So `if` and `else` add up.
-fn totals(nodes: &[Node], counts: &[Count], calls: &[NodeId]) -> Vec<u64> {
+fn totals(nodes: &[Node], times: &[u64], calls: &[NodeId]) -> Vec<u64> {
     let flow = |id: NodeId| nodes[id].call.and_then(|call| Some((&call.function, call.flow.as_ref()?)));
-    let mut calls: Vec<NodeId> = calls.iter().copied().filter(|&id| counts[id].times > 0).collect();
+    let mut calls: Vec<NodeId> = calls.iter().copied().filter(|&id| times[id] > 0).collect();
     calls.sort_by_key(|&id| std::cmp::Reverse(flow(id).map(|(_, flow)| flow.place)));
     let mut totals: Vec<u64> = Vec::new();
     for &id in &calls {
@@ -69,21 +95,9 @@ fn totals(nodes: &[Node], counts: &[Count], calls: &[NodeId]) -> Vec<u64> {
         };
         let later = calls.iter().zip(&totals).rev().take(MOST_BRANCHES);
         let instead = later.filter(|&(&other, _)| skips(other)).map(|(_, &total)| total).max();
-        totals.push(counts[id].times.saturating_add(instead.unwrap_or(0)));
+        totals.push(times[id].saturating_add(instead.unwrap_or(0)));
     }
     totals
-}
-
-/// Whether something that is in a loop, and in no loop within, allocates in its second half.
-fn lasts(capture: &Capture, nodes: &[Node], id: NodeId, own: &Loop) -> bool {
-    let (mut left, middle) = (vec![id], own.span.start.midpoint(own.span.end));
-    while let Some(id) = left.pop() {
-        if nodes[id].origins.iter().any(|origin| capture.usage[origin.0 as usize].last >= middle) {
-            return true;
-        }
-        left.extend(nodes[id].children.iter().filter(|&&child| !nodes[child].is_loop));
-    }
-    false
 }
 
 /// How many like layers one pass goes through. Each layer but the first frees the result of the one before, so the

@@ -24,6 +24,7 @@ pub struct Loop<'a> {
     pub passes: u64,
     /// From the first allocation in it to the last.
     pub span: Range<u64>,
+    allocations: u64,
     pub is_users: bool,
     /// It runs inside a model, an optimizer or the like, where loops are mostly over layers and parameters.
     pub is_in_model: bool,
@@ -39,6 +40,11 @@ pub struct Loop<'a> {
 impl<'a> Loop<'a> {
     pub fn width(&self) -> u64 {
         self.span.end.saturating_sub(self.span.start)
+    }
+
+    /// Whether it frees next to nothing.
+    fn only_loads(&self) -> bool {
+        self.width() < self.allocations.saturating_add(self.allocations / 4)
     }
 
     pub fn samples(&self) -> &'a [Sample] {
@@ -111,7 +117,7 @@ impl<'a> Loops<'a> {
         all.push(Loop { kind, passes: end, span: 0..end, series, ..Loop::default() });
         let mut loops = Self { run: all.len() - 1, all, innermost, marked, main: None };
         let longest = |ids: &mut dyn Iterator<Item = LoopId>| {
-            ids.max_by_key(|&id| (loops[id].trains, loops[id].calls_model, loops[id].width()))
+            ids.max_by_key(|&id| (loops[id].trains, loops[id].calls_model, !loops[id].only_loads(), loops[id].width()))
         };
         let short = || longest(&mut (0..loops.run).filter(|&id| loops.could_be_steps(id)));
         let marked = marked.filter(|&id| loops[id].passes >= MIN_STEPS);

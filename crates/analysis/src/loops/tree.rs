@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Series};
+use vramtrace_capture::{Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Sample, Series};
 
 use super::count;
 use super::{Loop, LoopId};
@@ -30,6 +30,8 @@ pub struct Node<'a> {
     is_in_model: bool,
     /// The origins whose stacks end here. Under Python their native frames are left out.
     pub origins: Vec<OriginId>,
+    /// If the recorder counted how often control entered this call, the last time that it did.
+    pub last_entry: Option<&'a Sample>,
 }
 
 struct Tree<'a> {
@@ -91,6 +93,8 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
             let made_at =
                 if backward.forward == ChainId::NONE { end } else { end_of(&mut tree, backward.forward) };
             tree.each_around(made_at, |found| found.trains = true);
+            // A loop that runs backward is not over layers, even if it is in a module's `forward`.
+            tree.each_around(end, |found| found.is_in_model &= !found.is_users);
         } else if usage.allocations > 0 && !origin.space.kind.is_pages() {
             tree.nodes[end].origins.push(OriginId(id));
         }
@@ -100,10 +104,17 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
                 let start = if found.span.end == 0 { usage.first } else { found.span.start.min(usage.first) };
                 found.span = start..found.span.end.max(usage.last);
             }
+            found.allocations = found.allocations.saturating_add(usage.allocations);
             found.calls_model |= is_in_model;
         });
     }
     let heads: Vec<_> = heads().map(|(series, path)| (series, tree.insert(&path))).collect();
+    for &(series, node) in &heads {
+        // A head in the native code under a Python call counts that code's allocations, and not the call.
+        if matches!(&series.clock, Clock::Loop { path } if own_frames(capture, path).len() == path.len()) {
+            tree.nodes[node].last_entry = series.samples.last();
+        }
+    }
     count::count_passes(capture, &tree.nodes, &innermost, &mut tree.loops);
     for id in 0..tree.loops.len() {
         tree.loops[id].series = tree.best_series(id, &heads);
