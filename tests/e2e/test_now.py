@@ -1,4 +1,4 @@
-"""What holds memory now, whose code a line is, and remedies that work when they are followed."""
+"""What holds memory now, and whose code a line is."""
 
 import pytest
 from support import ALARMS, PROGRAMS, PYTHON, traced
@@ -29,21 +29,6 @@ def test_a_model_that_outlived_its_name_is_said_to_and_its_keepers_are_all_that_
     now = fixed.report["processes"][0]["now"]
     assert now["summary"] is None and {finding["verdict"] for finding in now["findings"]} == {"library"}
     assert "NOW      17.2 MiB live on cuda:0 when the program's last line had run" in fixed.stderr
-
-
-@pytest.mark.parametrize(
-    ("program", "flags", "remedy"),
-    [
-        ("cycled_loader.py", [], "while True: yield from loader"),
-        ("lightning_predict.py", ["--host"], "return_predictions=False"),
-        ("trainer_eval_logits.py", [], "eval_accumulation_steps"),
-    ],
-)
-def test_a_librarys_own_switch_is_given_and_works(tmp_path, program, flags, remedy):
-    largest = traced(tmp_path / "kept", PYTHON, HERE / program, flags=flags).findings(*ALARMS)[0]
-    assert remedy in largest["advice"] and "empty or bound" not in largest["advice"]
-    assert largest["stored_at"] is None
-    assert traced(tmp_path / "fixed", PYTHON, HERE / program, "--fixed", flags=flags).findings(*ALARMS) == []
 
 
 @pytest.mark.parametrize(

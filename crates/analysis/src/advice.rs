@@ -1,162 +1,97 @@
-//! What to do about a finding, and what will not help.
+//! Chooses the remedies for a finding.
 
 use super::claims::Claim;
 use super::context::Context;
 use super::growth::is_on_heap;
 use super::phases::Phase;
+use super::remedies::{Advice, Remedy, Unheld};
 use super::trend::MIN_RISES;
-use super::{Finding, Memory, Verdict, paths, remedies};
-use vramtrace_capture::{Holder, Role, Root, Step, Way};
+use super::{Finding, Verdict, edits, libraries, paths};
+use vramtrace_capture::{Holder, Holding, Role, Root, Step, Way};
 
-const NO_HELP: &str = "gc.collect() and empty_cache() will not help";
+/// A finding may have several containers, each with its own fix. Past this many the text no longer fits a screen.
+const MOST_REMEDIES: usize = 3;
 
 /// `claims` are the finding's, largest first.
 pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
-    let library = claims[0].library;
     let kind = context.capture.origin(claims[0].origin).space.kind;
-    finding.advice = match (finding.verdict, library) {
-        (Verdict::Leak, Some(library)) => library.if_growing.unwrap_or(library.advice).into(),
-        (_, Some(library)) => library.advice.into(),
+    let holdings: Vec<&Holding> =
+        claims.iter().filter_map(|claim| claim.holding).filter(|holding| holding.holder.is_some()).collect();
+    let remedies = match (finding.verdict, claims[0].library) {
+        (verdict, Some(library)) => {
+            vec![Remedy::Library { library, is_growing: verdict == Verdict::Leak, owner: String::new() }]
+        }
         (Verdict::Leak, _) if finding.holder.is_none() && is_on_heap(kind) => {
-            heap_leak(context, finding).into()
+            return finding.advice = heap_leak(context, finding).into();
         }
-        (Verdict::Leak, _) if !context.is_python => native_leak(context, claims, finding),
-        (Verdict::Leak, _) => python_leak(context, claims, finding),
-        (Verdict::Garbage, _) => {
-            "break the cycle: set one of its links to None when you are done, or make it a \
-            weakref. gc.collect() frees what has built up; del and empty_cache() will not help"
-                .into()
+        (Verdict::Leak, _) if !context.is_python => return finding.advice = native_leak(context, claims, finding),
+        (Verdict::Leak, _) => growing(context, claims, &holdings, finding),
+        (Verdict::Unfreed, _) => vec![Remedy::FreeBeforeExit],
+        (verdict, _) => {
+            let own = holdings.first().and_then(|holding| libraries::remedy(holding, finding));
+            vec![own.unwrap_or_else(|| if verdict == Verdict::Garbage { garbage(finding) } else { steady(context, finding) })]
         }
-        (Verdict::Unfreed, _) => {
-            "free it before the program ends. It did not grow, and the driver takes it back \
-            at exit, so it matters if this code is to run more than once in a process"
-                .into()
-        }
-        _ => steady(context, finding),
     };
-    if finding.memory == Memory::Host {
-        finding.advice = finding.advice.replace(NO_HELP, "gc.collect() will not help");
-    }
-    if finding.verdict.is_alarm() && !finding.also_held_by.is_empty() {
-        finding.advice += ". Every holder must let go: cutting one frees nothing";
-    }
+    finding.advice = Advice { remedies, finding }.to_string();
 }
 
-fn python_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> String {
-    let holding = claims.iter().find_map(|claim| claim.holding.filter(|holding| holding.holder.is_some()));
-    let unedited =
-        holding.filter(|holding| holding.stores.is_empty()).and_then(|holding| holding.holder.as_ref());
-    if let Some(remedy) = unedited.and_then(remedies::remedy_for) {
-        return format!("{remedy}; {NO_HELP}");
-    }
-    if claims[0].growing.is_some_and(|growing| growing.by_copying) {
-        return format!(
-            "each step joins new data onto all the old; keep a window of it, move it to the CPU, or start afresh; {NO_HELP}"
-        );
-    }
-    let Some(path) = &finding.path else { return unheld(context, claims).into() };
-    // The finding's path may stop short, at what several holders share.
-    let whole = holding.and_then(|holding| holding.holder.as_ref()).unwrap_or(path);
-    let is_scalar = holding.is_some_and(|holding| holding.is_scalar);
-    let has = |is_it: fn(&Step) -> bool| whole.all_steps().any(is_it);
+/// One remedy for each container, largest first.
+fn growing(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding: &Finding) -> Vec<Remedy> {
+    let Some(path) = &finding.path else { return vec![Remedy::Unheld(unheld(context, claims))] };
+    // With no walk, the holder was read from the source.
+    let from_source = Holding { holder: Some(path.clone()), ..Holding::default() };
+    let first = holdings.first().copied().unwrap_or(&from_source);
     let steps = finding.container_steps.unwrap_or(path.steps.len());
-    let (growing, is_collection) = (path.prefix(steps), path.steps.get(steps).is_some_and(Step::is_entry));
-    let container = paths::in_its_scope(&growing);
-    let default =
-        path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
-    let has_role =
-        |role| claims.iter().any(|claim| claim.holding.is_some_and(|held| held.role == Some(role)));
-    let is_foreign = holding.is_some_and(|holding| holding.is_foreign);
-    let is_native_cycle = matches!(path.root, Root::NativeCycle { .. });
-    let fix = if is_native_cycle && has(|step| *step == Step::Gradient) {
-        "use torch.autograd.grad(..., create_graph=True) in place of backward(create_graph=True), or set .grad \
-         to None afterwards"
-            .into()
-    } else if is_native_cycle && has(|step| *step == Step::Packed) {
-        "the pack hook of saved_tensors_hooks keeps the tensor that it is given; use tensor.detach() there"
-            .into()
-    } else if is_native_cycle {
-        "break the cycle: set one of its links to None when you are done, or make it a weakref".into()
-    } else if has(|step| matches!(step, Step::Frame { .. }) || step.is_attribute("__traceback__")) {
-        "store str(error), not the exception: its traceback keeps every frame's tensors".into()
-    } else if let Some(argument) = default {
-        format!(
-            "the default of {argument} is made once and shared by every call; use None, and make it in the body"
-        )
-    } else if has(|step| matches!(step, Step::Attribute(name) if name.ends_with("_hooks"))) {
-        "a hook is registered each step; register it once, or call remove() on its handle".into()
-    } else if has(|step| *step == Step::CacheEntry) {
-        "give the cache a maxsize, or call cache_clear(); tensors hash by identity, so as keys they never hit"
-            .into()
-    } else if is_collection
-        && whole.steps.iter().skip(steps).any(|step| matches!(step, Step::Generator { .. }))
-    {
-        format!("unfinished generators in {container} keep their locals; run them to the end or close() them")
-    } else if has(|step| matches!(step, Step::Instance(_))) {
-        format!(
-            "{container} keeps bound methods, and each keeps its whole object; register a plain function there"
-        )
-    } else if is_collection && whole.steps.iter().skip(steps).any(|step| step.is_attribute("__self__")) {
-        format!("{container} keeps bound methods, and each keeps its whole object; store the method's result")
-    } else if is_collection && whole.steps.iter().skip(steps).any(|step| matches!(step, Step::Closure(_))) {
-        format!(
-            "the functions in {container} keep the tensors that they mention; let them capture plain numbers"
-        )
-    } else if has(|step| *step == Step::Graph) && !is_foreign {
-        let (value, effect) = match (is_scalar, is_collection) {
-            (true, true) => (".item()", "each entry keeps its step's whole graph"),
-            (false, true) => (".detach().cpu()", "each entry keeps its step's whole graph"),
-            (true, false) => (".item()", "it links every step's graph"),
-            (false, false) => (".detach()", "it links every step's graph"),
+    let mut groups = vec![(path.prefix(steps), vec![first])];
+    for &holding in holdings.iter().skip(1) {
+        let Some(own) = paths::container(holding) else { continue };
+        let is_same = |(container, members): &&mut (Holder, Vec<&Holding>)| {
+            let is_stored_alike = holding.stores == members[0].stores;
+            paths::is_inside(&own, &paths::shape(container.clone()))
+                || is_stored_alike && paths::shape(own.clone()) == paths::shape(container.clone())
         };
-        format!(
-            "put {value} on what you store in {container}: {effect}. If you never call backward, run under torch.no_grad()"
-        )
-    } else if has(|step| *step == Step::View) && !is_foreign {
-        let copy = if finding.memory == Memory::Host { "" } else { ", or store .cpu() there" };
-        format!(
-            "empty or bound {container}{copy}: a view keeps all of the tensor that it was cut from, and a .clone() would still pile up"
-        )
-    } else if matches!(path.root, Root::Native { .. }) {
-        "native code, such as an extension, keeps references to these tensors".into()
-    } else if let Some(optimizer) = optimizer_of(&growing, claims, finding) {
-        format!(
-            "{optimizer} is given new parameters each step and keeps them all; make a new optimizer for them"
-        )
-    } else if growing.steps.last() == Some(&Step::Parameters) && !growing.passes(&Step::Item) {
-        format!(
-            "{} gains layers each step; make them once, in __init__",
-            paths::in_its_scope(&growing.prefix(steps - 1))
-        )
-    } else if is_foreign {
-        format!(
-            "{container} belongs to a library, and no line of yours names it; look for that library's way to reset or bound it"
-        )
-    } else if has_role(Role::Parameter) || has_role(Role::OptimizerState) {
-        format!("{container} keeps a model each step; keep only the ones you need, as state dicts on the CPU")
-    } else if claims
-        .iter()
-        .any(|claim| ends_with(claim.holding.and_then(|held| held.holder.as_ref()), &Step::AnyKey))
-    {
-        format!("empty or bound {container}: tensors hash by identity, so each new one is a new key")
-    } else if path.steps.last().is_some_and(|step| step.is_attribute("base")) {
-        format!(
-            "empty or bound {container}. If it holds slices, store a .copy(): a slice keeps the whole array"
-        )
+        match groups.iter_mut().find(is_same) {
+            Some((_, members)) => members.push(holding),
+            None => groups.push((own, vec![holding])),
+        }
+    }
+    let mut remedies = Vec::new();
+    for (container, members) in &groups {
+        let remedy = for_container(container, members, finding);
+        // Another container counts only if there is something definite to do about it.
+        if remedies.is_empty() || remedy.is_definite() && !remedies.contains(&remedy) {
+            remedies.push(remedy);
+        }
+    }
+    remedies.truncate(MOST_REMEDIES);
+    remedies
+}
+
+/// `holdings` are those in the container, largest first.
+fn for_container(container: &Holder, holdings: &[&Holding], finding: &Finding) -> Remedy {
+    let (first, name) = (holdings[0], paths::in_its_scope(container));
+    let default = container.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
+    if let Some(remedy) = libraries::remedy(first, finding) {
+        remedy
+    } else if let Some(argument) = default {
+        Remedy::FreshDefault { argument: argument.clone() }
+    } else if matches!(container.root, Root::NativeCycle { .. }) {
+        Remedy::BreakNativeCycle
+    } else if matches!(container.root, Root::Native { .. }) {
+        Remedy::Unheld(Unheld::Extension)
+    } else if let Some(edit) = edits::edit(container, holdings, finding) {
+        edit
+    } else if container.steps.last() == Some(&Step::Parameters) && !container.passes(&Step::Item) {
+        Remedy::MakeLayersOnce { model: paths::in_its_scope(&container.prefix(container.steps.len() - 1)) }
+    } else if first.is_foreign {
+        Remedy::Foreign { container: name }
     } else if let Some(function) =
-        function_of_plain_local(path).filter(|_| finding.blocks >= MIN_RISES as u64)
+        first.holder.as_ref().and_then(function_of_plain_local).filter(|_| finding.blocks >= MIN_RISES as u64)
     {
-        format!(
-            "ever more calls of {function}() are running, in threads that never end or in recursion; let them return"
-        )
-    } else if is_scalar {
-        format!("empty or bound {container}, or store .item() there if you need every step's value")
-    } else if finding.memory == Memory::Host {
-        format!("empty or bound {container}")
+        Remedy::LetCallsReturn { function: function.into() }
     } else {
-        format!("empty or bound {container}, or store .cpu() there if you need every step's value")
-    };
-    format!("{fix}; {NO_HELP}")
+        edits::without_statement(container, holdings, finding)
+    }
 }
 
 /// Such a variable holds one block for each running call.
@@ -165,33 +100,26 @@ fn function_of_plain_local(path: &Holder) -> Option<&str> {
     if let Root::Local { function, .. } = &path.root { is_plain.then_some(function) } else { None }
 }
 
-fn ends_with(path: Option<&Holder>, step: &Step) -> bool {
-    path.is_some_and(|path| path.steps.last() == Some(step))
-}
-
-/// The optimizer whose own table is what grows.
-fn optimizer_of(container: &Holder, claims: &[&Claim], finding: &Finding) -> Option<String> {
-    let is_groups = |step: &Step| step.is_attribute("param_groups");
-    let mut others = claims.iter().flat_map(|claim| claim.holding).flat_map(|holding| &holding.also);
-    let is_optimizers =
-        finding.role == Some(Role::OptimizerState) || others.any(|other| other.all_steps().any(is_groups));
-    let state = container
-        .steps
-        .len()
-        .checked_sub(1)
-        .filter(|&at| is_optimizers && container.steps[at].is_attribute("state"));
-    let table = container.steps.iter().position(is_groups).or(state)?;
-    Some(paths::in_its_scope(&container.prefix(table)))
-}
-
-fn unheld(context: &Context, claims: &[&Claim]) -> &'static str {
+fn unheld(context: &Context, claims: &[&Claim]) -> Unheld {
     if context.capture.process.way == Way::Snapshot {
-        "find what keeps this line's result. A snapshot cannot say; run the program under vramtrace run, which can"
+        Unheld::InSnapshot
     } else if claims.iter().any(|claim| claim.holding.is_some()) {
-        "no Python object leads to it, so native code holds it: an extension, a C++ cycle or a missing free. \
-         gc.collect() and empty_cache() will not help"
+        Unheld::Native
     } else {
-        "find what keeps this line's result: no walk of the heap saw it. empty_cache() will not help"
+        Unheld::Unseen
+    }
+}
+
+fn garbage(finding: &Finding) -> Remedy {
+    let Some(Holder { root: Root::Garbage { start, cycle }, .. }) = &finding.path else {
+        return Remedy::Collect { link: None };
+    };
+    match &cycle[..] {
+        [Step::Closure(name)] if start.rsplit('.').next() == Some(name) => Remedy::UnbindFunction { name: name.clone() },
+        [Step::Attribute(name), ..] if !name.starts_with('_') => {
+            Remedy::Collect { link: Some(format!("{start}.{name}")) }
+        }
+        _ => Remedy::Collect { link: None },
     }
 }
 
@@ -228,40 +156,16 @@ fn is_in_rust(finding: &Finding) -> bool {
     finding.sites.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.ends_with(".rs"))
 }
 
-fn steady(context: &Context, finding: &Finding) -> String {
+fn steady(context: &Context, finding: &Finding) -> Remedy {
     let name = finding.path.as_ref().map(paths::expression);
-    let was_loaded = || {
-        let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
-        stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.ends_with("torch/serialization.py"))
-    };
-    match (finding.role, name) {
-        (Some(Role::Parameter), _) => {
-            "needed while the model is in use; a narrower dtype makes it smaller".into()
-        }
-        (Some(Role::Gradient), _) => {
-            "zero_grad() frees them between steps; frozen parameters have none".into()
-        }
-        (Some(Role::OptimizerState), _) => "freeze parameters, or use an optimizer with less state".into(),
-        (Some(Role::Buffer), _) => "needed while the model is in use".into(),
-        (Some(Role::Activation), Some(name)) => {
-            format!("{name} keeps one step's graph into the next; del it, or run under torch.no_grad()")
-        }
-        (_, Some(_)) if was_loaded() => {
-            format!(
-                "a loaded checkpoint is still held: del {}, or load with map_location=\"cpu\"",
-                finding
-                    .path
-                    .iter()
-                    .map(|path| paths::in_its_scope(&paths::variable(path)))
-                    .collect::<String>()
-            )
-        }
-        _ if !context.phases.iter().any(Phase::can_be_judged) => {
-            "the run is too short to tell if it grows".into()
-        }
-        (_, Some(name)) if context.is_python => {
-            format!("it is not growing; let go of {name} if you are done with it")
-        }
-        _ => "it is not growing".into(),
+    let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
+    let was_loaded =
+        stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.ends_with("torch/serialization.py"));
+    match (finding.role, &finding.path) {
+        (Some(Role::Activation), Some(path)) => Remedy::DropGraph { name: paths::expression(path) },
+        (Some(role), _) if role != Role::Activation => Remedy::Shrink(role),
+        (_, Some(path)) if was_loaded => Remedy::LoadOnHost { name: paths::in_its_scope(&paths::variable(path)) },
+        _ if !context.phases.iter().any(Phase::can_be_judged) => Remedy::TooShort,
+        _ => Remedy::Level { name: name.filter(|_| context.is_python) },
     }
 }

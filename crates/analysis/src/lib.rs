@@ -12,6 +12,7 @@ mod comprehensions;
 mod context;
 mod devices;
 mod diff;
+mod edits;
 mod findings;
 mod graphs;
 mod growth;

@@ -113,33 +113,33 @@ fn container(holdings: &[(&Holding, u64)], first: &Holder, path: &Holder) -> usi
     (0..steps).find(|&at| path.steps[at] != first.steps[at]).unwrap_or(steps)
 }
 
-/// Of several statements that store to the container, the one that follows the allocation in the same function.
 fn stored_at(holdings: &[(&Holding, u64)], container: &Holder, finding: &Finding) -> Option<StoredAt> {
     let is_own = |holding: &&Holding| {
         paths::container(holding)
             .is_some_and(|own| own.root == container.root && own.steps.len() <= container.steps.len() + 1)
     };
-    let stores = &holdings
-        .iter()
-        .map(|&(holding, _)| holding)
-        .filter(is_own)
-        .find(|holding| !holding.stores.is_empty())?
-        .stores;
-    let distance = |store: &Store| {
-        let function = store.function.as_deref().unwrap_or("<module>");
-        let frames = finding.sites.iter().flat_map(|site| &site.stack);
-        let around =
-            frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && frame.function == function);
-        around.filter_map(|frame| frame.line).map(|line| (store.line < line, store.line.abs_diff(line))).min()
-    };
-    let (store, certain) = match &stores[..] {
-        [only] => (only, only.is_direct),
-        _ => (
-            stores.iter().filter(|store| distance(store).is_some()).min_by_key(|store| distance(store))?,
-            false,
-        ),
-    };
+    let holding =
+        holdings.iter().map(|&(holding, _)| holding).filter(is_own).find(|holding| !holding.stores.is_empty())?;
+    let store = likeliest_store(holding, finding)?;
+    let certain = holding.stores.len() == 1 && store.is_direct;
     Some(StoredAt { file: store.file.clone(), line: store.line, source: store.source.clone(), certain })
+}
+
+/// Of several statements that store to the container, the one that follows the allocation in the same function.
+pub fn likeliest_store<'a>(holding: &'a Holding, finding: &Finding) -> Option<&'a Store> {
+    match &holding.stores[..] {
+        [only] => Some(only),
+        stores => stores.iter().filter_map(|store| Some((distance(store, finding)?, store))).min_by_key(|it| it.0).map(|it| it.1),
+    }
+}
+
+/// Whether a statement comes before the nearest allocating line of its function, and how many lines lie between.
+pub fn distance(store: &Store, finding: &Finding) -> Option<(bool, u32)> {
+    let function = store.function.as_deref().unwrap_or("<module>");
+    let frames = finding.sites.iter().flat_map(|site| &site.stack);
+    let around = frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && frame.function == function);
+    let last = store.statement.as_ref().map_or(store.line, |statement| statement.last_line);
+    around.filter_map(|frame| frame.line).map(|line| (last < line, store.line.abs_diff(line))).min()
 }
 
 fn role_name(role: Role) -> &'static str {

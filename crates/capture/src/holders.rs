@@ -52,6 +52,10 @@ pub struct Holding {
     pub stores: Vec<Store>,
     /// The user's code never names the container, so it is a library's.
     pub is_foreign: bool,
+    /// The classes of the container and of the next objects on the path, as far as they are known.
+    pub classes: Vec<String>,
+    /// The class of the object that has the container as an attribute, and its bases, as `package.Class`.
+    pub owner: Vec<String>,
 }
 
 impl Holding {

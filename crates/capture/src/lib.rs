@@ -26,7 +26,7 @@ pub use origins::{
 pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
 
-pub use sources::{SourceFile, SourceLine, Store};
+pub use sources::{Form, Reads, SourceFile, SourceLine, Statement, Store, Value};
 
 /// Every id in a capture that was read or taken is a valid index into its table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Step;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceFile {
@@ -33,4 +35,54 @@ pub struct Store {
     pub function: Option<String>,
     /// It names the container itself, and not an object that has the container inside.
     pub is_direct: bool,
+    /// `None` if it could not be taken apart. Formats 1 and 2 do not say.
+    pub statement: Option<Statement>,
+}
+
+/// The parts of a storing statement that a fix may change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Statement {
+    pub last_line: u32,
+    pub form: Form,
+    /// The container, as the statement writes it.
+    pub container: Option<String>,
+    /// How many of the holder's steps lead to the name that the statement stores through.
+    pub named_steps: u32,
+    /// What it stores, and the parts of that which are written out.
+    pub values: Vec<Value>,
+    pub reads: Reads,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    /// `kept.append(x)`, `total += x`, `cache[key] = x`
+    #[default]
+    Plain,
+    /// `bank = torch.cat([bank, x], dim)`
+    Joins { dim: i32 },
+    /// `out, h = cell(x, h)`, with the targets that it also passes to the call.
+    Carries { targets: Vec<String> },
+}
+
+/// An expression, and where its value comes to lie.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Value {
+    /// From the statement's name.
+    pub steps: Vec<Step>,
+    pub text: String,
+    /// A method call can follow it with no brackets around it.
+    pub is_primary: bool,
+}
+
+/// What else the user's code does with a container, going by its text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reads {
+    /// At most it counts or empties it.
+    Never,
+    #[default]
+    Elsewhere,
+    /// It takes entries out again while it fills it, as from a cache or a replay buffer.
+    Meanwhile,
 }

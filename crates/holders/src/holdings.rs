@@ -12,6 +12,7 @@ use crate::paths::{PathId, Paths};
 use crate::picture::{Kind, Picture, Rank, Vertex};
 
 const MOST_OTHERS: usize = 32;
+const MOST_CLASSES: usize = 3;
 
 /// One origin's blocks that have the same holder, role and parameter.
 type Group = (OriginId, Option<PathId>, Option<Role>, Option<PathId>);
@@ -57,8 +58,14 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
         let Some(holder) = holder else { return unheld };
         let claims: Vec<_> = blocks.iter().filter_map(|&at| chosen[at]).collect();
         let (path, growing) = paths.holder(holder, claims::growing_entries(&claims));
+        let (container, names) = (growing.unwrap_or_else(|| last_container(&path)), paths.names_along(holder));
+        let class = |name: &Option<u32>| Some(picture.names[(*name)? as usize].word().to_owned());
+        let attribute = path.steps[..container].iter().rposition(|step| matches!(step, Step::Attribute(_)));
+        let owner = attribute.and_then(|at| picture.lineages.get(&(*names.get(at)?)?));
         Holding {
-            container: Some(growing.unwrap_or_else(|| last_container(&path)) as u32),
+            container: Some(container as u32),
+            classes: names.iter().skip(container).take(MOST_CLASSES).map_while(class).collect(),
+            owner: owner.cloned().unwrap_or_default(),
             holder: Some(path),
             retained_bytes: Some(bytes(&|held| held.is_alone)),
             also: others(picture, held, &blocks, holder).map(|other| paths.holder(other, None).0).collect(),

@@ -7,7 +7,8 @@
 //! like paths into one. `dominators` tells which blocks have no other path, and `cuts` finds the other holders of
 //! the rest. `holdings` gives each block to one of its holders.
 //!
-//! `statements` finds the source lines that store to a holder.
+//! `statements` finds the source lines that store to a holder, and `values` takes them apart. Both read
+//! source text with `python`.
 #![forbid(unsafe_code)]
 
 mod claims;
@@ -17,9 +18,11 @@ mod dominators;
 mod holdings;
 mod paths;
 mod picture;
+mod python;
 mod referrers;
 mod statements;
 mod tree;
+mod values;
 
 pub use picture::{Kind, Label, LabelId, Member, Name, Object, Picture, Rank, RootReference, Vertex};
 pub use statements::stores;

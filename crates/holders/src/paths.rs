@@ -5,7 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 use vramtrace_capture::{Holder, Root, Step};
 
-use crate::picture::{Edge, Member, NONE, Picture, Rank, RootReference};
+use crate::picture::{Edge, Member, NONE, Picture, Rank, RootReference, Vertex};
 
 pub type PathId = u32;
 type StepId = u32;
@@ -19,6 +19,8 @@ struct Path {
     step: StepId,
     member: Option<Member>,
     owner: usize,
+    /// The name of the first object from which its last step was taken, or `NONE`.
+    from: u32,
     depth: u8,
     /// How many of the steps that end here go round and round, as in a linked list.
     repeated: u8,
@@ -80,6 +82,7 @@ impl Paths {
                 step,
                 member: None,
                 owner: 0,
+                from: NONE,
                 depth: 0,
                 repeated: 0,
                 rank,
@@ -90,12 +93,15 @@ impl Paths {
         })
     }
 
-    pub fn follow(&mut self, picture: &Picture, path: PathId, edge: &Edge) -> PathId {
+    pub fn follow(&mut self, picture: &Picture, path: PathId, from: Vertex, edge: &Edge) -> PathId {
         let (label, step) = (picture.label(edge), self.label_steps[edge.label as usize]);
         if step == NONE {
             return path;
         }
         let onward = self.extend(path, step, label.member, label.owner);
+        if self.get(onward).from == NONE && self.get(onward).parent == path {
+            self.paths[onward as usize].from = picture.object(from).name;
+        }
         // In a library's table of callbacks no variable of the user's says whose method it is.
         if self.get(path).rank != Rank::User && self.steps.values[step as usize].is_attribute("__self__") {
             return self.with(onward, &Step::Instance(picture.name(edge.to).word().into()));
@@ -148,6 +154,7 @@ impl Paths {
             step,
             member,
             owner,
+            from: NONE,
             depth,
             repeated: 0,
             is_in_graph,
@@ -166,6 +173,17 @@ impl Paths {
 
     pub fn last(&self, path: PathId) -> Option<&Step> {
         Some(self.get(path)).filter(|path| path.depth > 0).map(|path| &self.steps.values[path.step as usize])
+    }
+
+    /// For each step up to the first that repeats, the name of the object that it is taken from.
+    pub fn names_along(&self, path: PathId) -> Vec<Option<u32>> {
+        let mut paths: Vec<_> = self.ancestry(path).map(|path| self.get(path)).collect();
+        paths.pop();
+        paths.reverse();
+        let repeats = paths.iter().filter(|path| path.repeated > 0);
+        let plain = repeats.map(|path| usize::from(path.depth.saturating_sub(path.repeated))).min();
+        paths.truncate(plain.unwrap_or(paths.len()));
+        paths.iter().map(|path| Some(path.from).filter(|&name| name != NONE)).collect()
     }
 
     pub fn rank(&self, path: PathId) -> Rank {

@@ -112,6 +112,8 @@ pub struct Picture {
     pub blocks: Vec<Block>,
     pub labels: Vec<Label>,
     pub names: Vec<Name>,
+    /// By name: a class that is written in Python and its bases, as `package.Class`.
+    pub lineages: FxHashMap<u32, Vec<String>>,
     pub roots: Vec<RootReference>,
     /// What some tensors are for, and the parameter that each belongs to. The first entry for a block counts.
     pub roles: Vec<(Vertex, Role, Option<Vertex>)>,

@@ -98,7 +98,7 @@ impl Tree {
             return Visit { path: paths.of_root(root), parent, entry: NONE, link: reference };
         }
         let (before, edge) = (self.visits[parent as usize], &picture.edges[reference as usize]);
-        let (path, label) = (paths.follow(picture, before.path, edge), picture.label(edge));
+        let (path, label) = (paths.follow(picture, before.path, parent, edge), picture.label(edge));
         let can_be_cut = !paths.is_in_graph(path) && (label.step.is_some() || !label.is_hidden);
         Visit {
             path,

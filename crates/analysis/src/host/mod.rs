@@ -2,7 +2,6 @@
 
 mod fragmentation;
 mod heap;
-mod libraries;
 mod resident;
 mod sources;
 

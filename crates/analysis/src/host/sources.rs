@@ -2,8 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::libraries::LIBRARIES;
-use crate::libraries::{Library, module_name};
+use crate::libraries::{LIBRARIES, Library, heap_library, module_name};
 use vramtrace_capture::{Capture, ChainId, FrameId, OriginId, Place};
 
 #[derive(Clone, Copy, Default)]
@@ -54,9 +53,7 @@ impl<'a> Sources<'a> {
             };
         }
         let module = module_name(self.capture, frame);
-        let library = LIBRARIES
-            .iter()
-            .position(|library| library.has(self.capture, frame, |name, start| name.starts_with(start)));
+        let library = heap_library(self.capture, frame);
         Traits {
             library,
             is_torch: module.starts_with("libtorch") || module.starts_with("libc10"),

@@ -54,7 +54,7 @@ pub struct Sources {
     bytes: usize,
     /// The installed package that the main thread's stack enters first.
     outermost_package: Option<String>,
-    stores: FxHashMap<(Holder, bool), Option<Vec<Store>>>,
+    stores: FxHashMap<(Holder, bool, Option<String>), Option<Vec<Store>>>,
     recorded: (Vec<SourceFile>, Vec<String>),
 }
 
@@ -155,8 +155,9 @@ impl Sources {
         let (Some(path), Some(steps)) = (&holding.holder, holding.container) else { return };
         let is_collection = path.steps.get(steps as usize).is_some_and(Step::is_entry);
         let files = &self.files;
-        let found = self.stores.entry((path.prefix(steps as usize), is_collection)).or_insert_with_key(
-            |(container, _)| {
+        let key = (path.prefix(steps as usize), is_collection, holding.owner.first().cloned());
+        let found = self.stores.entry(key).or_insert_with_key(
+            |(container, _, owner)| {
                 let texts = files
                     .iter()
                     .filter_map(|(path, file)| Some((path.as_str(), file.source.as_ref()?.lines())));
@@ -165,7 +166,7 @@ impl Sources {
                 let has_all = !texts.is_empty()
                     && self.bytes <= MOST_BYTES
                     && files.values().all(|file| !file.is_changed);
-                vramtrace_holders::stores(container, is_collection, &texts)
+                vramtrace_holders::stores(container, is_collection, owner.as_deref(), &texts)
                     .or_else(|| (!has_all).then(Vec::new))
             },
         );

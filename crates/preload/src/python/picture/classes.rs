@@ -145,7 +145,11 @@ impl Classes {
 
     /// The name of an object's class, without its module.
     pub fn name(&self, object: Object) -> String {
-        let name = String::from_utf8_lossy(name_of(self.layout, object.class()));
+        self.own_name(object.class())
+    }
+
+    pub fn own_name(&self, class: Object) -> String {
+        let name = String::from_utf8_lossy(name_of(self.layout, class));
         name.rsplit('.').next().unwrap_or_default().into()
     }
 
@@ -200,6 +204,12 @@ pub fn ancestry(class: Object) -> impl Iterator<Item = Object> {
     std::iter::successors(Some(class), |&class| unsafe { Object::at(slot(class, TP_BASE)) })
 }
 
+/// Whether a class is written in C. One that Python code makes is never immutable.
+pub fn is_native(class: Object) -> bool {
+    // SAFETY: only classes are passed here.
+    unsafe { (api().PyType_GetFlags)(class.raw()) & IMMUTABLE != 0 }
+}
+
 fn name_of<'a>(layout: &PythonLayout, class: Object) -> &'a [u8] {
     // SAFETY: every class has a name, which lasts as long as the picture.
     unsafe { CStr::from_ptr(read(class, layout.type_name)) }.to_bytes()
@@ -209,8 +219,8 @@ fn name_of<'a>(layout: &PythonLayout, class: Object) -> &'a [u8] {
 fn examine(layout: &PythonLayout, class: Object) -> Class {
     // SAFETY: these are classes.
     let flags = |class: Object| unsafe { (api().PyType_GetFlags)(class.raw()) };
-    // A class that Python code makes is never immutable, so none can pass for a known one by its name.
-    let mut native = ancestry(class).filter(|&base| flags(base) & IMMUTABLE != 0);
+    // No class of the program's can pass for a known one by its name.
+    let mut native = ancestry(class).filter(|&base| is_native(base));
     let known = native.find_map(|base| {
         let kind = kind_named(name_of(layout, base)).or_else(|| is_node(base).then_some(Kind::Node))?;
         Some((base, kind))

@@ -7,9 +7,9 @@ use vramtrace_capture::Root;
 use vramtrace_holders::{self as holders, LabelId, Name, Picture, Rank, RootReference, Vertex};
 
 use super::Reader;
-use super::classes::Kind;
+use super::classes::{self, Kind};
 use super::heap::{HAS_VERTEX, Heap};
-use super::labels::{Labels, Plain};
+use super::labels::{Labels, Plain, shortened};
 use super::object::{Object, api};
 use super::tensors::Torch;
 
@@ -84,6 +84,8 @@ impl<'a> Describer<'a> {
                 kind,
                 Kind::Dict | Kind::Tuple | Kind::Collection | Kind::Wrapper | Kind::Frame | Kind::Traceback
             ) && self.reader.classes.of(object).is_exact;
+            let lineage = if kind == Kind::Class { Vec::new() } else { lineage(self.reader, &self.heap, object) };
+            self.picture.lineages.insert(self.picture.names.len() as u32, lineage);
             self.picture.names.push(match code {
                 Some(code) => Name::Function(self.reader.code(code).function.clone()),
                 None if is_plumbing || ["method", "OrderedDict"].contains(&class.as_str()) => {
@@ -164,4 +166,16 @@ impl<'a> Describer<'a> {
         }
         is_held
     }
+}
+
+/// An object's class and those of its bases that are written in Python, as `package.Class`.
+fn lineage(reader: &mut Reader, heap: &Heap, object: Object) -> Vec<String> {
+    let is_python = |class: &Object| !classes::is_native(*class) && heap.number(class.address()).is_some();
+    let described = classes::ancestry(object.class()).filter(is_python).filter_map(|class| {
+        let mut module = None;
+        Heap::referents(reader, class, |_, members| module = module.or_else(|| members.get(c"__module__")));
+        let module = shortened(module.filter(|module| module.is_string())?.text());
+        Some(format!("{}.{}", module.split('.').next()?, shortened(reader.classes.own_name(class))))
+    });
+    described.collect()
 }

@@ -1,0 +1,346 @@
+"""Leaks in the user's own containers. test_remedies.py says how this file is cut into programs."""
+
+import collections
+import copy
+import dataclasses
+import gc  # noqa: F401 - a fix uses it
+import queue
+import random
+import tempfile
+import threading
+
+import torch
+from torch import nn
+
+FOLLOWED, N, STEPS = False, 3, 24
+net = nn.Sequential(nn.Linear(256, 256), nn.Tanh(), nn.Linear(256, 256)).cuda()
+
+
+def batch():
+    return torch.randn(256, 256, device="cuda")
+
+
+# %% losses_that_are_only_counted: `loss.item()` in place of `loss`: losses keeps
+losses = []
+for _ in range(STEPS):
+    loss = net(batch()).mean()
+    losses.append(loss)
+print(len(losses))
+
+# %% losses_that_are_stacked: `loss.detach().cpu()`
+losses = []
+for _ in range(STEPS):
+    loss = net(batch()).mean()
+    losses.append(loss)
+print(torch.stack(losses[-2:]).mean().item())
+
+# %% a_total_that_stays_a_tensor: `(loss * len(x)).detach()`
+total = 0.0
+for _ in range(STEPS):
+    x = batch()
+    loss = net(x).mean()
+    total += loss * len(x)
+print(f"{total.item():.1f}")
+
+
+# %% a_moving_average: self.mean
+class Meter:
+    mean = None
+
+    def add(self, value):
+        self.mean = value if self.mean is None else 0.9 * self.mean + 0.1 * value
+
+
+meter = Meter()
+for _ in range(STEPS):
+    meter.add(net(batch()).mean())
+
+# %% a_total_of_many_elements: `out.detach()`
+total = 0
+for _ in range(STEPS):
+    out = net(batch())
+    total = total + out
+
+# %% a_carried_state: before that line
+cell, state = nn.GRUCell(256, 256).cuda(), None
+for _ in range(STEPS):
+    state = cell(batch(), state)
+    state.sum().backward(retain_graph=True)
+
+# %% a_carried_pair: tuple(v.detach() for v in state)
+cell, state = nn.LSTMCell(256, 256).cuda(), None
+for _ in range(STEPS):
+    state = cell(batch(), state)
+    state[0].sum().backward(retain_graph=True)
+
+# %% two_carried_states: c = c if c is None
+cell, h, c = nn.LSTMCell(256, 256).cuda(), batch(), batch()
+for _ in range(STEPS):
+    h, c = cell(batch(), (h, c))
+    h.sum().backward(retain_graph=True)
+
+# %% rows_of_a_log: `out.detach().cpu()` in place of `out`
+log = []
+for step in range(STEPS):
+    out = net(batch())
+    log.append(
+        {
+            "step": step,  # not a tensor
+            "loss": out.mean(),
+            "out": out,
+        }
+    )
+
+# %% mixed_tuples: hasattr
+log = []
+for step in range(STEPS):
+    x = batch()
+    log.append((step, x, net(x)))
+
+
+# %% records: `net(batch()).detach().cpu()`
+@dataclasses.dataclass
+class Record:
+    step: int
+    out: torch.Tensor
+
+
+records = collections.deque()
+for step in range(STEPS):
+    records.append(Record(step=step, out=net(batch())))
+
+# %% an_opaque_object: del kept[:-N]
+kept = []
+for _ in range(STEPS):
+    kept.append(torch.distributions.Normal(net(batch()), 1.0, validate_args=False))
+
+# %% two_lists_with_one_graph: Also,
+outputs, losses = [], []
+for _ in range(STEPS):
+    out = net(batch())
+    outputs.append(out)
+    losses.append(out.mean())
+
+# %% lists_in_a_dictionary: seen
+seen = {}
+for name in ("0", "2"):
+    net.get_submodule(name).register_forward_hook(
+        lambda layer, _, out: seen.setdefault(id(layer), []).append(out.detach())
+    )
+for _ in range(STEPS):
+    net(batch())
+
+# %% rows_of_each_batch: for v in
+rows = []
+for _ in range(STEPS):
+    rows.extend(batch().chunk(2))
+
+# %% views: `batch()[0].detach().cpu()`
+firsts = []
+for _ in range(STEPS):
+    firsts.append(batch()[0])
+
+# %% a_comprehension: `net(batch()).detach().cpu()`
+outputs = [net(batch()) for _ in range(STEPS)]
+
+# %% state_dicts: {k: v.detach().cpu() for k, v in
+best = {}
+for step in range(STEPS):
+    net(batch()).sum().backward()
+    best[step] = copy.deepcopy(net.state_dict())
+
+# %% copies_of_a_model: `copy.deepcopy(net).cpu()`
+copies = []
+for _ in range(STEPS):
+    net(batch()).sum().backward()
+    copies.append(copy.deepcopy(net))
+
+# %% models_that_are_used_again: del runs[:-N]
+runs = []
+for step in range(STEPS):
+    model = nn.Linear(256, 256).cuda()
+    runs.append({"model": model, "score": step})
+    model(batch())
+max(runs, key=lambda run: run["score"])["model"](batch())
+
+# %% a_cache_that_never_hits: del masks[next(iter(masks))]
+masks = {}
+
+
+def mask(key):
+    if key not in masks:
+        masks[key] = batch()
+    return masks[key]
+
+
+for step in range(STEPS):
+    net(batch() * mask(step))
+
+# %% tensors_as_keys: hash by identity
+sizes = {}
+for _ in range(STEPS):
+    x = batch()
+    sizes[x] = len(x)
+
+# %% a_set: seen.pop()
+seen = set()
+for _ in range(STEPS):
+    seen.add(batch())
+
+# %% a_deque_that_is_drawn_from: replay.popleft()
+replay = collections.deque()
+for _ in range(STEPS):
+    replay.append(batch())
+    net(random.choice(replay))
+
+# %% a_joined_bank: [:, -N:]
+bank = torch.empty(256, 0, device="cuda")
+for _ in range(STEPS):
+    bank = torch.cat([bank, batch()], dim=1)
+
+# %% errors_that_are_counted: `str(error)`
+errors = []
+
+
+def attempt():
+    x = batch()
+    raise ValueError(x.shape)
+
+
+for _ in range(STEPS):
+    try:
+        attempt()
+    except ValueError as error:
+        errors.append(error)
+
+# %% errors_that_are_read: with_traceback(None)
+errors = []
+
+
+def attempt():
+    x = batch()
+    raise ValueError(x.shape)
+
+
+for step in range(STEPS):
+    try:
+        attempt()
+    except ValueError as error:
+        errors.append((step, error))
+print(errors[0][1].args)
+
+# %% closures: del later[:-N]
+later = []
+for _ in range(STEPS):
+    later.append(lambda x=batch(): x.sum())  # noqa: B008
+
+# %% an_unread_queue: `batch().detach().cpu()`
+jobs = queue.Queue()
+for _ in range(STEPS):
+    jobs.put(batch())
+
+# %% a_store_through_another_name: at the line that stores to it
+kept = []
+
+
+def note(where, x):
+    where.append(x)
+    # fix here
+
+
+for _ in range(STEPS):
+    note(kept, batch())
+
+# %% a_graph_through_another_name: put .detach() on what you store in state.total
+state = type("State", (), {"total": 0})()
+for _ in range(STEPS):
+    loss = net(batch()).mean()
+    vars(state).update(total=state.total + (loss.detach() if FOLLOWED else loss))
+
+
+# %% a_shared_default: the default of seen
+def note(x, seen=None if FOLLOWED else []):
+    seen = [] if seen is None else seen
+    seen.append(x)
+
+
+for _ in range(STEPS):
+    note(batch())
+
+
+# %% layers_made_in_forward: make them once, in __init__
+class Growing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.heads = nn.ModuleList([nn.Linear(256, 256).cuda()] * FOLLOWED)
+
+    def forward(self, x):
+        if not FOLLOWED:
+            self.heads.append(nn.Linear(256, 256).cuda())
+        return self.heads[-1](x)
+
+
+model = Growing()
+for _ in range(STEPS):
+    model(batch())
+
+
+# %% threads_that_never_end: let them return
+def serve(x):
+    FOLLOWED or threading.Event().wait()
+
+
+for _ in range(STEPS):
+    thread = threading.Thread(target=serve, args=[batch()], daemon=True)
+    thread.start()
+    thread.join(None if FOLLOWED else 0.01)
+
+
+# %% a_cycle: set <Node>.
+class Node:
+    def __init__(self, parent):
+        self.parent, self.x = parent, batch()
+        self.child = None if parent else Node(self)
+
+
+for _ in range(STEPS):
+    Node(None)
+    # fix here
+
+
+# %% a_cycle_that_is_broken: set <Node>.child to None
+class Node:
+    def __init__(self):
+        self.child, self.x = self, batch()
+
+
+for _ in range(STEPS):
+    node = Node()
+    if FOLLOWED:
+        node.child = None
+
+
+# %% a_function_that_calls_itself: `visit = None`
+def total(x):
+    def visit(depth):
+        return visit(depth - 1) if depth else x.sum()
+
+    result = visit(2)
+    # fix here
+    return result
+
+
+for _ in range(STEPS):
+    total(batch())
+
+# %% a_checkpoint: map_location
+with tempfile.TemporaryFile() as file:
+    torch.save({"weights": net.state_dict(), "epoch": 3}, file)
+    file.seek(0)
+    checkpoint = torch.load(
+        file,
+        # fix argument
+    )
+net.load_state_dict(checkpoint["weights"])
+for _ in range(STEPS):
+    print(net(batch()).shape, checkpoint["epoch"])
