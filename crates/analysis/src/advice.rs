@@ -2,64 +2,74 @@
 
 use super::claims::Claim;
 use super::context::Context;
-use super::growth::is_on_heap;
-use super::phases::Phase;
+use super::edits::{self, Container};
+use super::piles::MIN_RISES;
 use super::remedies::{Advice, Remedy, Unheld};
-use super::trend::MIN_RISES;
-use super::{Finding, Verdict, edits, libraries, paths};
+use super::verdicts::Reason;
+use super::{Finding, Verdict, libraries, paths};
 use vramtrace_capture::{Holder, Holding, Role, Root, Step, Way};
 
 /// A finding may have several containers, each with its own fix. Past this many the text no longer fits a screen.
-const MOST_REMEDIES: usize = 3;
+const MOST_REMEDIES: usize = 4;
 
 /// `claims` are the finding's, largest first.
 pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let kind = context.capture.origin(claims[0].origin).space.kind;
     let holdings: Vec<&Holding> =
         claims.iter().filter_map(|claim| claim.holding).filter(|holding| holding.holder.is_some()).collect();
+    let own = || libraries::remedy(holdings.first()?, finding);
     let remedies = match (finding.verdict, claims[0].library) {
         (verdict, Some(library)) => {
-            vec![Remedy::Library { library, is_growing: verdict == Verdict::Leak, owner: String::new() }]
+            vec![Remedy::Library { library, is_leak: verdict == Verdict::Leak, owner: String::new() }]
         }
-        (Verdict::Leak, _) if finding.holder.is_none() && is_on_heap(kind) => {
-            return finding.advice = heap_leak(context, finding).into();
+        (Verdict::Leak, _) if finding.holder.is_none() && kind.is_on_heap() => {
+            vec![Remedy::Unheld(on_heap(context, finding))]
         }
-        (Verdict::Leak, _) if !context.is_python => return finding.advice = native_leak(context, claims, finding),
-        (Verdict::Leak, _) => growing(context, claims, &holdings, finding),
+        (Verdict::Leak, _) if !context.is_python => vec![Remedy::Unheld(native(context, claims, finding))],
+        (Verdict::Leak, _) => leaking(context, claims, &holdings, finding),
+        (Verdict::Gathered, _) => own().map_or_else(|| gathered(claims, &holdings, finding), |own| vec![own]),
         (Verdict::Unfreed, _) => vec![Remedy::FreeBeforeExit],
-        (verdict, _) => {
-            let own = holdings.first().and_then(|holding| libraries::remedy(holding, finding));
-            vec![own.unwrap_or_else(|| if verdict == Verdict::Garbage { garbage(finding) } else { steady(context, finding) })]
-        }
+        (Verdict::Garbage, _) => vec![own().unwrap_or_else(|| garbage(finding))],
+        _ => vec![own().unwrap_or_else(|| steady(context, holdings.first().copied(), finding))],
     };
+    finding.is_avoidable = claims[0].library.is_none() && remedies.first().is_some_and(Remedy::is_definite);
     finding.advice = Advice { remedies, finding }.to_string();
 }
 
-/// One remedy for each container, largest first.
-fn growing(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding: &Finding) -> Vec<Remedy> {
+/// The containers that all have to let go, largest first.
+fn containers<'a>(claims: &[&Claim], holdings: &[&'a Holding], finding: &'a Finding) -> Vec<Container<'a>> {
+    let (Some(path), Some(&first)) = (&finding.path, holdings.first()) else { return Vec::new() };
+    let reason = claims[0].growing.map(|growing| growing.reason);
+    let container = |path, holding| Container { path, holdings: vec![holding], finding, reason };
+    let mut found = vec![container(path.prefix(finding.container_steps.unwrap_or(path.steps.len())), first)];
+    let rivals = holdings.iter().flat_map(|holding| &holding.rivals);
+    for holding in holdings.iter().copied().skip(1).chain(rivals) {
+        let Some(own) = paths::container(holding) else { continue };
+        let is_same = |known: &&mut Container| {
+            let shape = paths::shape(known.path.clone());
+            paths::is_inside(&own, &shape) || holding.stores == known.holdings[0].stores && paths::shape(own.clone()) == shape
+        };
+        match found.iter_mut().find(is_same) {
+            Some(known) => known.holdings.push(holding),
+            None => found.push(container(own, holding)),
+        }
+    }
+    found
+}
+
+fn leaking(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding: &Finding) -> Vec<Remedy> {
     let Some(path) = &finding.path else { return vec![Remedy::Unheld(unheld(context, claims))] };
     // With no walk, the holder was read from the source.
     let from_source = Holding { holder: Some(path.clone()), ..Holding::default() };
-    let first = holdings.first().copied().unwrap_or(&from_source);
-    let steps = finding.container_steps.unwrap_or(path.steps.len());
-    let mut groups = vec![(path.prefix(steps), vec![first])];
-    for &holding in holdings.iter().skip(1) {
-        let Some(own) = paths::container(holding) else { continue };
-        let is_same = |(container, members): &&mut (Holder, Vec<&Holding>)| {
-            let is_stored_alike = holding.stores == members[0].stores;
-            paths::is_inside(&own, &paths::shape(container.clone()))
-                || is_stored_alike && paths::shape(own.clone()) == paths::shape(container.clone())
-        };
-        match groups.iter_mut().find(is_same) {
-            Some((_, members)) => members.push(holding),
-            None => groups.push((own, vec![holding])),
-        }
-    }
-    let mut remedies = Vec::new();
-    for (container, members) in &groups {
-        let remedy = for_container(container, members, finding);
-        // Another container counts only if there is something definite to do about it.
-        if remedies.is_empty() || remedy.is_definite() && !remedies.contains(&remedy) {
+    let holdings = if holdings.is_empty() { &[&from_source] } else { holdings };
+    most_needed(containers(claims, holdings, finding).iter().flat_map(for_container))
+}
+
+/// Past the first, a remedy counts only if it says exactly what to change.
+fn most_needed(all: impl Iterator<Item = Remedy>) -> Vec<Remedy> {
+    let mut remedies = Vec::<Remedy>::new();
+    for remedy in all {
+        if remedies.is_empty() || remedy.is_definite() && !remedies.iter().any(|known| known.covers(&remedy)) {
             remedies.push(remedy);
         }
     }
@@ -67,30 +77,39 @@ fn growing(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding:
     remedies
 }
 
-/// `holdings` are those in the container, largest first.
-fn for_container(container: &Holder, holdings: &[&Holding], finding: &Finding) -> Remedy {
-    let (first, name) = (holdings[0], paths::in_its_scope(container));
-    let default = container.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
-    if let Some(remedy) = libraries::remedy(first, finding) {
+fn for_container(container: &Container) -> Vec<Remedy> {
+    let (Container { path, finding, .. }, first) = (container, container.holdings[0]);
+    let default = path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
+    let edits = container.edits();
+    let local = first.holder.as_ref().and_then(function_of_plain_local);
+    vec![if let Some(remedy) = libraries::remedy(first, finding) {
         remedy
     } else if let Some(argument) = default {
         Remedy::FreshDefault { argument: argument.clone() }
-    } else if matches!(container.root, Root::NativeCycle { .. }) {
+    } else if matches!(path.root, Root::NativeCycle { .. }) {
         Remedy::BreakNativeCycle
-    } else if matches!(container.root, Root::Native { .. }) {
+    } else if matches!(path.root, Root::Native { .. }) {
         Remedy::Unheld(Unheld::Extension)
-    } else if let Some(edit) = edits::edit(container, holdings, finding) {
-        edit
-    } else if container.steps.last() == Some(&Step::Parameters) && !container.passes(&Step::Item) {
-        Remedy::MakeLayersOnce { model: paths::in_its_scope(&container.prefix(container.steps.len() - 1)) }
+    } else if !edits.is_empty() {
+        return edits;
+    } else if path.steps.last() == Some(&Step::Parameters) && !path.passes(&Step::Item) {
+        Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
     } else if first.is_foreign {
-        Remedy::Foreign { container: name }
-    } else if let Some(function) =
-        first.holder.as_ref().and_then(function_of_plain_local).filter(|_| finding.blocks >= MIN_RISES as u64)
-    {
+        Remedy::Foreign { container: paths::in_its_scope(path) }
+    } else if let Some(function) = local.filter(|_| finding.blocks >= MIN_RISES) {
         Remedy::LetCallsReturn { function: function.into() }
     } else {
-        edits::without_statement(container, holdings, finding)
+        container.without_statement()
+    }]
+}
+
+/// It is no leak, so no entry may be dropped.
+fn gathered(claims: &[&Claim], holdings: &[&Holding], finding: &Finding) -> Vec<Remedy> {
+    let edits = || most_needed(containers(claims, holdings, finding).iter().flat_map(Container::edits));
+    match claims[0].growing.map(|growing| growing.reason) {
+        Some(Reason::Bounded) => vec![Remedy::LowerBound],
+        Some(Reason::FedBack) => vec![Remedy::Shorten],
+        _ => Some(edits()).filter(|edits| !edits.is_empty()).unwrap_or_else(|| vec![Remedy::UseInParts]),
     }
 }
 
@@ -111,44 +130,38 @@ fn unheld(context: &Context, claims: &[&Claim]) -> Unheld {
 }
 
 fn garbage(finding: &Finding) -> Remedy {
+    let at = edits::in_each_step(finding, None);
     let Some(Holder { root: Root::Garbage { start, cycle }, .. }) = &finding.path else {
-        return Remedy::Collect { link: None };
+        return Remedy::Collect { at, link: None };
     };
     match &cycle[..] {
         [Step::Closure(name)] if start.rsplit('.').next() == Some(name) => Remedy::UnbindFunction { name: name.clone() },
         [Step::Attribute(name), ..] if !name.starts_with('_') => {
-            Remedy::Collect { link: Some(format!("{start}.{name}")) }
+            Remedy::Collect { at, link: Some(format!("{start}.{name}")) }
         }
-        _ => Remedy::Collect { link: None },
+        _ => Remedy::Collect { at, link: None },
     }
 }
 
-fn heap_leak(context: &Context, finding: &Finding) -> &'static str {
+fn on_heap(context: &Context, finding: &Finding) -> Unheld {
     if context.is_python {
-        "look for a list, dict or cache that keeps this line's result; if there is none, the native code that it \
-         calls is leaking. gc.collect() will not help"
+        Unheld::PythonHeap
     } else if is_in_rust(finding) {
-        "look for a collection that only grows, an Rc cycle, mem::forget or Box::leak"
+        Unheld::RustHeap
     } else {
-        "free each step's block, or bound the container that keeps it"
+        Unheld::Heap
     }
 }
 
-fn native_leak(context: &Context, claims: &[&Claim], finding: &Finding) -> String {
-    let capture = context.capture;
-    let origin = capture.origin(claims[0].origin);
-    let mut calls = capture.frames_of(origin.native).flat_map(|frame| &frame.calls);
+fn native(context: &Context, claims: &[&Claim], finding: &Finding) -> Unheld {
     if claims[0].growing.is_some_and(|growing| growing.by_copying) {
-        "each step replaces it with a larger block; bound what it gathers, or move that to the host".into()
-    } else if calls.any(|call| call.function.contains("candle_core::")) {
-        "a kept Tensor keeps every tensor that it was computed from; store to_scalar() or detach() instead"
-            .into()
+        Unheld::Joined
+    } else if let Some(library) = libraries::maker_of(context.capture, claims[0].origin) {
+        Unheld::MadeBy(library)
     } else if is_in_rust(finding) {
-        "drop each step's buffer, or copy what you need to the host; look for a collection that only grows, an Rc \
-         cycle or mem::forget. Trimming the pool will not help"
-            .into()
+        Unheld::RustBuffers
     } else {
-        "free each step's block, or allocate once before the loop and reuse it".into()
+        Unheld::Blocks
     }
 }
 
@@ -156,16 +169,19 @@ fn is_in_rust(finding: &Finding) -> bool {
     finding.sites.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.ends_with(".rs"))
 }
 
-fn steady(context: &Context, finding: &Finding) -> Remedy {
+fn steady(context: &Context, holding: Option<&Holding>, finding: &Finding) -> Remedy {
     let name = finding.path.as_ref().map(paths::expression);
-    let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
-    let was_loaded =
-        stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.ends_with("torch/serialization.py"));
+    let is_users = |path: &&Holder| {
+        matches!(path.root, Root::Global { .. } | Root::Local { .. }) && holding.is_some_and(|it| !it.is_foreign)
+    };
     match (finding.role, &finding.path) {
         (Some(Role::Activation), Some(path)) => Remedy::DropGraph { name: paths::expression(path) },
-        (Some(role), _) if role != Role::Activation => Remedy::Shrink(role),
-        (_, Some(path)) if was_loaded => Remedy::LoadOnHost { name: paths::in_its_scope(&paths::variable(path)) },
-        _ if !context.phases.iter().any(Phase::can_be_judged) => Remedy::TooShort,
+        (None, Some(path)) if libraries::was_loaded(finding) => {
+            Remedy::LoadOnHost { name: paths::in_its_scope(&paths::variable(path)) }
+        }
+        (_, Some(path)) if finding.is_idle && is_users(&path) => Remedy::Release { name: paths::in_its_scope(&paths::whole(path)) },
+        (Some(role), _) if role != Role::Activation && !finding.is_idle => Remedy::Shrink(role),
+        _ if !context.is_judged() => Remedy::TooShort,
         _ => Remedy::Level { name: name.filter(|_| context.is_python) },
     }
 }

@@ -10,7 +10,7 @@ use super::{DeviceReport, Finding, Fit, ProcessReport, Segment, Span, Verdict};
 use vramtrace_capture::{Block, Capture, Kind, OriginId, fact};
 
 /// Less than this is what any allocator leaves at the ends of its segments.
-const MIN_FRAGMENTATION: u64 = 32 << 20;
+pub const MIN_FRAGMENTATION: u64 = 32 << 20;
 const MAX_SEGMENTS: usize = 256;
 const MAX_SPANS: usize = 256;
 
@@ -72,8 +72,11 @@ impl<'a> Map<'a> {
 
     /// The bytes of the ranges that hold nothing, unless no range is known.
     fn empty_bytes(&self) -> Option<u64> {
-        let empty = self.pages.iter().filter(|page| self.within(page).next().is_none());
-        (!self.pages.is_empty()).then(|| total(empty.map(|page| page.size)))
+        (!self.pages.is_empty()).then(|| total(self.empty_pages().map(|page| page.size)))
+    }
+
+    pub fn empty_pages(&self) -> impl Iterator<Item = &'a Block> {
+        self.pages.iter().copied().filter(|page| self.within(page).next().is_none())
     }
 
     /// The free bytes of ranges that are partly live, shared among the blocks that pin them.
@@ -199,19 +202,13 @@ fn fragmentation(context: &Context, device: &DeviceReport, pinned: Levels) -> Op
     }
     let is_torch =
         pinned.iter().any(|&(origin, _)| context.capture.origin(origin).space.kind == Kind::Tensor);
-    let advice = if is_torch {
-        "these long-lived blocks sit in larger segments and pin the rest; allocate them before the temporaries, \
-         or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. empty_cache() will not help"
-    } else {
-        "these long-lived blocks sit among freed ones and pin their pages; allocate them before the temporaries. \
-         Trimming the pool will not help"
-    };
+    let advice = super::remedies::Remedy::AllocateEarly { is_torch }.to_string();
     Some(Finding {
         verdict: Verdict::Fragmentation,
         device: Some(device.index),
         bytes: bytes_of(&pinned),
         blocks: total(pinned.iter().map(|(_, amount)| amount.blocks)),
-        advice: graph_pools_caveat(context).map_or(advice.into(), |caveat| format!("{advice}. But {caveat}")),
+        advice: graph_pools_caveat(context).map_or(advice.clone(), |caveat| format!("{advice}. But {caveat}")),
         sites: context.stacks.sites(pinned),
         ..Finding::default()
     })

@@ -47,18 +47,24 @@ pub struct Statement {
     pub form: Form,
     /// The container, as the statement writes it.
     pub container: Option<String>,
+    /// What it assigns to or changes in place, as it writes that, and how many subscripts that has after the name.
+    pub target: Option<(String, u32)>,
     /// How many of the holder's steps lead to the name that the statement stores through.
     pub named_steps: u32,
     /// What it stores, and the parts of that which are written out.
     pub values: Vec<Value>,
-    pub reads: Reads,
+    pub uses: Uses,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
-    /// `kept.append(x)`, `total += x`, `cache[key] = x`
+    /// `kept.append(x)`, `cache[key] = x`
     #[default]
     Plain,
+    /// `total += x`, `means[key] = 0.9 * means[key] + x`
+    Updates,
+    /// `mean.lerp_(x, 0.1)`
+    InPlace,
     /// `bank = torch.cat([bank, x], dim)`
     Joins { dim: i32 },
     /// `out, h = cell(x, h)`, with the targets that it also passes to the call.
@@ -74,11 +80,15 @@ pub struct Value {
     pub text: String,
     /// A method call can follow it with no brackets around it.
     pub is_primary: bool,
+    /// It has a call, so it must not be evaluated twice.
+    pub has_call: bool,
+    /// The statement serves several callers or keys, and the value may not be a tensor for all of them.
+    pub is_mixed: bool,
 }
 
 /// What else the user's code does with a container, going by its text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Reads {
+pub enum Uses {
     /// At most it counts or empties it.
     Never,
     #[default]

@@ -7,8 +7,8 @@
 //! like paths into one. `dominators` tells which blocks have no other path, and `cuts` finds the other holders of
 //! the rest. `holdings` gives each block to one of its holders.
 //!
-//! `statements` finds the source lines that store to a holder, and `values` takes them apart. Both read
-//! source text with `python`.
+//! `statements` finds the source lines that store to a holder, among the `mentions` of its name, and `values` takes
+//! them apart. All three read source text with `python`.
 #![forbid(unsafe_code)]
 
 mod claims;
@@ -16,6 +16,7 @@ mod cuts;
 mod cycles;
 mod dominators;
 mod holdings;
+mod mentions;
 mod paths;
 mod picture;
 mod python;

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use crate::statements::Text;
-
 const MOST_LINES: usize = 40;
+
+/// A source file: its path and its lines.
+pub type Text<'a> = (&'a str, &'a [String]);
 
 /// A statement on one line, with no comments.
 pub struct Code {
@@ -116,6 +117,12 @@ pub fn brackets(code: &str) -> Option<(&str, &str)> {
     Some((&code[1..end], &code[end + 1..]))
 }
 
+/// What follows a subscript, or a `.setdefault(...)` or `.get(...)` that stands for one.
+pub fn past_entry(code: &str) -> Option<&str> {
+    let call = [".setdefault", ".get"].iter().find_map(|name| code.strip_prefix(name).filter(|it| it.starts_with('(')));
+    brackets(call.or(code.starts_with('[').then_some(code))?).map(|(_, rest)| rest)
+}
+
 pub fn past_subscripts(mut code: &str) -> &str {
     while let Some((_, rest)) = brackets(code).filter(|_| code.starts_with('[')) {
         code = rest;
@@ -166,12 +173,39 @@ pub fn function_around(lines: &[String], index: usize) -> Option<&str> {
     headers(lines, index).find_map(|(_, header)| header.strip_prefix("def "))?.split(|c| !is_letter(c)).next()
 }
 
+pub fn class_around(lines: &[String], index: usize) -> Option<&str> {
+    headers(lines, index).find_map(|(_, header)| header.strip_prefix("class "))?.split(|c| !is_letter(c)).next()
+}
+
+/// The line of the `def` around one.
+pub fn definition_around(lines: &[String], index: usize) -> Option<usize> {
+    headers(lines, index).find(|(_, header)| header.starts_with("def ")).map(|(at, _)| at)
+}
+
+/// The names of the parameters of the `def` at a line.
+pub fn parameters(lines: &[String], index: usize) -> Vec<String> {
+    let code = Code::at(lines, index);
+    let list = code.mask().find('(').and_then(|at| brackets(&code.mask()[at..])).map_or("", |(list, _)| list);
+    let name = |item: &str| item.trim_start_matches('*').split(|c| !is_letter(c)).next().map(str::to_owned);
+    items(list).into_iter().filter_map(name).collect()
+}
+
+/// The targets of the `for` loops around a line, as they are written.
+pub fn loop_targets(lines: &[String], index: usize) -> impl Iterator<Item = &str> {
+    headers(lines, index).filter_map(|(_, header)| Some(header.strip_prefix("for ")?.split_once(" in ")?.0))
+}
+
 /// The lines of the innermost loop or function around one.
 pub fn body_around(lines: &[String], index: usize) -> Range<usize> {
     let repeats = |(_, header): &(usize, &str)| ["for ", "while ", "def "].iter().any(|it| header.starts_with(it));
     let Some((at, _)) = headers(lines, index).find(repeats) else { return index..index };
-    let is_past = |&next: &usize| is_statement(&lines[next]) && indent(&lines[next]) <= indent(&lines[at]);
-    at + 1..(index..lines.len()).find(is_past).unwrap_or(lines.len())
+    body_of(lines, at)
+}
+
+/// The lines of the block that begins at a line.
+pub fn body_of(lines: &[String], header: usize) -> Range<usize> {
+    let is_past = |&next: &usize| is_statement(&lines[next]) && indent(&lines[next]) <= indent(&lines[header]);
+    header + 1..(header + 1..lines.len()).find(is_past).unwrap_or(lines.len())
 }
 
 pub fn is_in_docstring(lines: &[String], index: usize) -> bool {

@@ -1,36 +1,13 @@
 //! Finds the Python statements that may put memory in a holder, by the name of its container.
 
-use vramtrace_capture::{Holder, Reads, Root, Step, Store};
+use vramtrace_capture::{Form, Holder, Root, Step, Store};
 
-use crate::python::{self, Code};
+use crate::mentions::{self, Mention, Name};
+use crate::python::{self, Text};
 use crate::values::{self, Target};
 
 const MOST_STORES: usize = 8;
 const LONGEST_LINE: usize = 240;
-/// Calls that draw from a collection.
-const DRAWS: [&str; 3] = ["sample(", "choice(", "choices("];
-
-/// A source file: its path and its lines.
-pub type Text<'a> = (&'a str, &'a [String]);
-
-/// One name on the way to a container.
-struct Name<'a> {
-    word: &'a str,
-    is_attribute: bool,
-    /// The function whose variable it is.
-    function: Option<&'a str>,
-    /// How many of the container's steps lead to it.
-    steps: usize,
-}
-
-/// A place where the user's code has a name.
-struct Mention<'a> {
-    text: Text<'a>,
-    index: usize,
-    /// The statement from this line on, and where the name is in it.
-    code: Code,
-    at: usize,
-}
 
 /// Innermost first. They end at a step that no statement could spell.
 fn names(container: &Holder) -> Vec<Name<'_>> {
@@ -57,24 +34,29 @@ fn names(container: &Holder) -> Vec<Name<'_>> {
     names
 }
 
-/// The statements that add to a collection, or with `is_collection` false those that replace a value. `owner` is the
-/// class whose attribute the container is, as `package.Class`.
+/// The statements that add to a collection, or with `is_collection` false those that replace a value. `owner` has the
+/// class whose attribute the container is, and its bases, as `package.Class`.
 ///
 /// `None` if the container is a library's: the user's code never names it, or only reads it from a library's object.
-pub fn stores(
-    container: &Holder,
-    is_collection: bool,
-    owner: Option<&str>,
-    texts: &[Text],
-) -> Option<Vec<Store>> {
+pub fn stores(container: &Holder, is_collection: bool, owner: &[String], texts: &[Text]) -> Option<Vec<Store>> {
     let names = names(container);
     let Some(inner) = names.first() else { return Some(Vec::new()) };
-    let class = owner.and_then(|owner| owner.rsplit('.').next());
-    let is_librarys = inner.is_attribute && class.is_some_and(|class| !python::defines(texts, class));
-    let mut own = mentions(inner, texts);
-    // The `self` of the user's code is not that object.
-    own.retain(|mention| !(is_librarys && mention.code.mask()[..mention.at].ends_with("self.")));
-    let found = storing(container, inner, is_collection, &own);
+    let classes: Vec<&str> = owner.iter().filter_map(|owner| owner.rsplit('.').next()).filter(|_| inner.is_attribute).collect();
+    let mut own = mentions::of(inner, texts);
+    // In another class, `self` is another object.
+    own.retain(|mention| classes.is_empty() || mention.class_of_self().is_none_or(|class| classes.contains(&class)));
+    let search = Search { container, is_collection, texts };
+    let mut found = search.storing(inner, &own);
+    if found.is_empty() {
+        for alias in mentions::aliases(inner, container.steps.len(), &own, texts) {
+            let name = Name { word: &alias.word, is_attribute: false, function: None, steps: alias.steps };
+            let through = search.storing(&name, &alias.mentions);
+            found.extend(through.into_iter().map(|store| alias.store(store, inner.word, &own)));
+        }
+        found.dedup();
+        found.truncate(MOST_STORES);
+    }
+    let is_librarys = !classes.is_empty() && !classes.iter().any(|class| python::defines(texts, class));
     if !found.is_empty() || !own.is_empty() && !is_librarys {
         return Some(found);
     }
@@ -82,71 +64,68 @@ pub fn stores(
     let outer = names.get(1).filter(|_| is_collection)?;
     let indirect = |store: Store| {
         // Any other method may compute with what it is given.
-        let statement = store.statement.filter(|_| owner.is_none_or(|owner| owner.starts_with("queue.")));
+        let statement = store.statement.filter(|_| owner.first().is_none_or(|owner| owner.starts_with("queue.")));
         Store { is_direct: false, statement, ..store }
     };
-    let found: Vec<_> = storing(container, outer, true, &mentions(outer, texts)).into_iter().map(indirect).collect();
+    let found: Vec<_> = search.storing(outer, &mentions::of(outer, texts)).into_iter().map(indirect).collect();
     (!found.is_empty()).then_some(found)
 }
 
-fn mentions<'a>(name: &Name, texts: &[Text<'a>]) -> Vec<Mention<'a>> {
-    let mut found = Vec::new();
-    for &text in texts {
-        for (index, line) in text.1.iter().enumerate().filter(|(_, line)| line.contains(name.word)) {
-            // The statement's text has no comments, so it may be shorter than the line.
-            for at in python::places(line, name.word) {
-                let before = &line[..at];
-                let is_dotted = before.ends_with('.');
-                if name.is_attribute && !is_dotted || name.function.is_some() && is_dotted {
-                    continue;
-                }
-                let code = Code::at(text.1, index);
-                let is_code = code.mask().get(at..).is_some_and(|rest| rest.starts_with(name.word));
-                let is_formatted = before.rfind('{') > before.rfind('}') && !before.contains('#');
-                found.extend((is_code || is_formatted).then_some(Mention { text, index, code, at }));
-            }
-        }
-    }
-    found
+struct Search<'a> {
+    container: &'a Holder,
+    is_collection: bool,
+    texts: &'a [Text<'a>],
 }
 
-fn storing(container: &Holder, name: &Name, is_collection: bool, mentions: &[Mention]) -> Vec<Store> {
-    let below = &container.steps[name.steps..];
-    let mut found = Vec::<(&Mention, Store)>::new();
-    for mention in mentions {
-        let Mention { text: (file, lines), index, .. } = *mention;
-        if found.last().is_some_and(|(last, _)| (last.text.0, last.index) == (file, index)) {
-            continue;
+impl Search<'_> {
+    /// Those of a name's mentions that store to the container.
+    fn storing(&self, name: &Name, mentions: &[Mention]) -> Vec<Store> {
+        let (below, is_collection) = (&self.container.steps[name.steps..], self.is_collection);
+        let mut found = Vec::<(&Mention, Store)>::new();
+        for mention in mentions {
+            let Mention { text: (file, lines), index, .. } = *mention;
+            if found.last().is_some_and(|(last, _)| (last.text.0, last.index) == (file, index)) {
+                continue;
+            }
+            let target = Target { code: &mention.code, at: mention.at, word: name.word, below, is_collection };
+            let Some(mut statement) = values::statement(&target, || python::function_around(lines, index)) else {
+                continue;
+            };
+            if python::is_in_docstring(lines, index) {
+                continue;
+            }
+            (statement.named_steps, statement.last_line) = (name.steps as u32, (index + mention.code.lines) as u32);
+            let store = Store {
+                file: file.into(),
+                line: index as u32 + 1,
+                source: lines[index].trim().chars().take(LONGEST_LINE).collect(),
+                function: python::function_around(lines, index).map(str::to_owned),
+                is_direct: true,
+                statement: Some(statement),
+            };
+            found.push((mention, store));
         }
-        let target = Target { code: &mention.code, at: mention.at, word: name.word, below, is_collection };
-        let Some(mut statement) = values::statement(&target, || python::function_around(lines, index)) else {
-            continue;
+        let own = name.function.and_then(|function| function.rsplit('.').next());
+        prefer(&mut found, |store| own.is_some() && store.function.as_deref() == own);
+        let keys = || below.iter().filter_map(|step| if let Step::Key(key) = step { Some(key) } else { None });
+        prefer(&mut found, |store| keys().all(|key| store.source.replace('"', "'").contains(key)));
+        // One value keeps more and more only if each is made from the one before.
+        prefer(&mut found, |store| !is_collection && store.statement.as_ref().is_some_and(|it| it.form != Form::Plain));
+        found.truncate(MOST_STORES);
+        let is_keyed = self.container.steps.iter().any(|step| matches!(step, Step::Item | Step::Key(_)));
+        let completed = |(place, mut store): (&Mention, Store)| {
+            if let Some(statement) = &mut store.statement {
+                statement.uses = mentions::uses(place, name.word, mentions);
+                let is_keyed = is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
+                let varying = place.varying_names(is_keyed, self.texts);
+                for value in statement.values.iter_mut().filter(|value| !value.has_call) {
+                    value.is_mixed = varying.iter().any(|word| python::places(&value.text, word).next().is_some());
+                }
+            }
+            store
         };
-        if python::is_in_docstring(lines, index) {
-            continue;
-        }
-        (statement.named_steps, statement.last_line) = (name.steps as u32, (index + mention.code.lines) as u32);
-        let store = Store {
-            file: file.into(),
-            line: index as u32 + 1,
-            source: lines[index].trim().chars().take(LONGEST_LINE).collect(),
-            function: python::function_around(lines, index).map(str::to_owned),
-            is_direct: true,
-            statement: Some(statement),
-        };
-        found.push((mention, store));
+        found.into_iter().map(completed).collect()
     }
-    let own = name.function.and_then(|function| function.rsplit('.').next());
-    prefer(&mut found, |store| own.is_some() && store.function.as_deref() == own);
-    let keys = || below.iter().filter_map(|step| if let Step::Key(key) = step { Some(key) } else { None });
-    prefer(&mut found, |store| keys().all(|key| store.source.replace('"', "'").contains(key)));
-    found.truncate(MOST_STORES);
-    let with_reads = |(place, mut store): (&Mention, Store)| {
-        let most = reads(place, name.word, mentions);
-        store.statement.iter_mut().for_each(|statement| statement.reads = most);
-        store
-    };
-    found.into_iter().map(with_reads).collect()
 }
 
 fn prefer(stores: &mut Vec<(&Mention, Store)>, is_better: impl Fn(&Store) -> bool) {
@@ -155,41 +134,10 @@ fn prefer(stores: &mut Vec<(&Mention, Store)>, is_better: impl Fn(&Store) -> boo
     }
 }
 
-/// What the other mentions of a container do with what `store` puts in it.
-fn reads(store: &Mention, word: &str, mentions: &[Mention]) -> Reads {
-    let (own, near) = (store.index..store.index + store.code.lines, python::body_around(store.text.1, store.index));
-    let of = |mention: &Mention| {
-        let (mask, is_same_file) = (mention.code.mask(), mention.text.0 == store.text.0);
-        let Some(after) = mask.get(mention.at + word.len()..) else { return Reads::Elsewhere };
-        let (before, rest) = (&mask[..python::start_of_chain(mask, mention.at)], python::past_subscripts(after));
-        let is_target = python::depth(before) == 0 && python::assignment(rest).is_some();
-        let is_declared = ["del ", "global ", "nonlocal "].iter().any(|word| before.trim_start().starts_with(word));
-        let is_filled = values::adding_method(rest).is_some_and(|method| method != "setdefault");
-        if is_same_file && own.contains(&mention.index)
-            || is_target
-            || is_declared
-            || is_filled
-            || before.ends_with("len(")
-            || rest.starts_with(".clear(")
-        {
-            return Reads::Never;
-        }
-        let is_looked_up = before.ends_with(" in ") && !before.contains("for ")
-            || after.starts_with(".get(")
-            || DRAWS.iter().any(|call| before.ends_with(call));
-        match is_looked_up || is_same_file && near.contains(&mention.index) {
-            true => Reads::Meanwhile,
-            false => Reads::Elsewhere,
-        }
-    };
-    let by_itself = if values::is_result_used(&store.code, store.at) { Reads::Meanwhile } else { Reads::Never };
-    mentions.iter().map(of).fold(by_itself, Reads::max)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use vramtrace_capture::{Form, Statement, Value};
+    use vramtrace_capture::{Statement, Uses, Value};
 
     const PROGRAM: &str = r#"kept, seen = [], {}
 class Meter:
@@ -217,7 +165,7 @@ def other():
         let global = Root::Global { module: None, name: name.into() };
         let root =
             function.map_or(global, |function| Root::Local { function: function.into(), name: name.into() });
-        let found = stores(&Holder { root, steps: steps.to_vec() }, is_collection, None, &[("train.py", &lines)])?;
+        let found = stores(&Holder { root, steps: steps.to_vec() }, is_collection, &[], &[("train.py", &lines)])?;
         Some(found.iter().map(|store| store.line).collect())
     }
 
@@ -240,7 +188,7 @@ def other():
     fn taken_apart(program: &str, steps: &[Step], is_collection: bool) -> Statement {
         let lines: Vec<String> = program.lines().map(str::to_owned).collect();
         let container = Holder { root: Root::Global { module: None, name: "x".into() }, steps: steps.to_vec() };
-        let mut found = stores(&container, is_collection, None, &[("train.py", &lines)]).unwrap();
+        let mut found = stores(&container, is_collection, &[], &[("train.py", &lines)]).unwrap();
         assert_eq!(found.len(), 1, "{program}");
         found.remove(0).statement.unwrap()
     }
@@ -271,17 +219,34 @@ def other():
     fn a_statement_may_join_or_carry() {
         let form = |line: &str| taken_apart(&format!("for a in b:\n  {line}"), &[], false).form;
         assert_eq!(form("x = a if x is None else torch.cat((x, a), dim=-2)"), Form::Joins { dim: -2 });
+        assert_eq!(form("x.mul_(0.9).add_(a)"), Form::InPlace);
+        assert_eq!(form("x[n:] = a"), Form::Updates);
         assert_eq!(form("x = torch.cat([x, a])"), Form::Joins { dim: 0 });
         assert_eq!(form("out, (x, c) = cell(a, (x, c))"), Form::Carries { targets: vec!["x".into(), "c".into()] });
     }
 
     #[test]
+    fn a_store_through_another_name_is_found() {
+        let program = "def note(n, where):\n  where.append(a)\nx = []\nnote(1, x)";
+        assert_eq!(values(program, &[], true), ["x[*] = a"]);
+        let program = "def note(k):\n  own = x.setdefault(k, [])\n  own.append(a)\ndef other(own):\n  own.append(b)";
+        let statement = taken_apart(program, &[Step::Item], true);
+        assert_eq!((statement.named_steps, statement.container.as_deref()), (1, Some("own")));
+    }
+
+    #[test]
+    fn a_value_is_mixed_if_several_callers_give_it() {
+        let is_mixed = |calls: &str| taken_apart(&format!("def add(v):\n  x.append(v)\n{calls}"), &[], true).values[0].is_mixed;
+        assert_eq!((is_mixed("add(loss)"), is_mixed("add(loss)\nadd(seconds)")), (false, true));
+    }
+
+    #[test]
     fn reads_tell_a_cache_from_a_log() {
-        let reads = |rest: &str| taken_apart(&format!("x = []\nfor a in b:\n  x.append(a)\n{rest}"), &[], true).reads;
-        assert_eq!(reads("  print(len(x), 'x')"), Reads::Never);
-        assert_eq!(reads("print(f'{x[0].item()}')"), Reads::Elsewhere);
-        assert_eq!(reads("  net(x[0])"), Reads::Meanwhile);
-        assert_eq!(reads("def draw():\n  return random.sample(x, 4)"), Reads::Meanwhile);
+        let reads = |rest: &str| taken_apart(&format!("x = []\nfor a in b:\n  x.append(a)\n{rest}"), &[], true).uses;
+        assert_eq!(reads("  print(len(x), 'x')"), Uses::Never);
+        assert_eq!(reads("print(f'{x[0].item()}')"), Uses::Elsewhere);
+        assert_eq!(reads("  net(x[0])"), Uses::Meanwhile);
+        assert_eq!(reads("def draw():\n  return random.sample(x, 4)"), Uses::Meanwhile);
     }
 
     #[test]
@@ -289,19 +254,19 @@ def other():
         let lines = ["class Mine:", "  def add(self, a):", "    self.preds.append(a)"].map(str::to_owned);
         let root = Root::Global { module: None, name: "metric".into() };
         let container = Holder { root, steps: vec![Step::Attribute("preds".into())] };
-        let count = |owner| Some(stores(&container, true, Some(owner), &[("train.py", &lines)])?.len());
+        let count = |owner: &str| Some(stores(&container, true, &[owner.into()], &[("train.py", &lines)])?.len());
         assert_eq!((count("__main__.Mine"), count("torchmetrics.AUROC")), (Some(1), None));
     }
 
     proptest::proptest! {
         #[test]
         fn any_text_can_be_searched(
-            program in r#"(x|x|é|\.append|\.setdefault|torch\.cat| = | for |def |K|[\[\](){}'",:;=#+*\\ \n]){0,40}"#,
+            program in r#"(x|x|é|\.append|\.setdefault|torch\.cat| = | for |def |K|\.add_|self\.|class |[\[\](){}'",:;=#+*\\ \n]){0,40}"#,
             is_collection: bool,
         ) {
             let lines: Vec<String> = program.lines().map(str::to_owned).collect();
             let container = Holder { root: Root::Global { module: None, name: "x".into() }, steps: Vec::new() };
-            stores(&container, is_collection, Some("lib.K"), &[("train.py", &lines)]);
+            stores(&container, is_collection, &["lib.K".into()], &[("train.py", &lines)]);
         }
     }
 }

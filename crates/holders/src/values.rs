@@ -28,11 +28,13 @@ pub fn adding_method(code: &str) -> Option<&str> {
 }
 
 /// Whether what is stored also goes elsewhere, as in `out = cache[key] = f(x)` and `return cache.setdefault(...)`.
-pub fn is_result_used(code: &Code, at: usize) -> bool {
+pub fn is_result_used(code: &Code, at: usize, word: &str) -> bool {
     let mask = code.mask();
+    let after = mask.get(at + word.len()..).unwrap_or_default();
+    let is_emptily_set = [", [])", ", {})"].iter().any(|end| after.ends_with(end));
     let before = mask[..python::start_of_chain(mask, at)].trim_end();
     let signs = python::outside(mask).filter(|&(at, _)| mask[at..].starts_with(" = "));
-    before.ends_with('=') || before.ends_with("return") || signs.count() > 1
+    (before.ends_with('=') || before.ends_with("return")) && !is_emptily_set || signs.count() > 1
 }
 
 /// `None` if the statement does not store to the container. `function` gives the name of the one around it.
@@ -44,22 +46,26 @@ pub fn statement<'a>(target: &Target, function: impl Fn() -> Option<&'a str>) ->
     let written = |rest: &str| &mask[start..mask.len() - rest.len()];
     // The text up to each subscript. `.setdefault(key, [])` is one too, if a method follows it.
     let mut levels = vec![written(rest)];
-    loop {
-        let inner = rest.strip_prefix(".setdefault").and_then(brackets).filter(|(_, on)| on.starts_with(['.', '[']));
-        let Some((_, onward)) = inner.or_else(|| brackets(rest).filter(|_| rest.starts_with('['))) else { break };
+    while let Some(onward) = python::past_entry(rest).filter(|on| rest.starts_with('[') || on.starts_with(['.', '['])) {
         rest = onward;
         levels.push(written(rest));
     }
-    let mut parts = Parts { code, steps: vec![Step::Item; levels.len() - 1], values: Vec::new() };
-    let mut form = Form::Plain;
+    // Past a container that is no collection, a subscript is a part of a tensor.
+    let entered = (levels.len() - 1).min(if is_collection { usize::MAX } else { below.len() });
+    let is_of_value = !is_collection || entered > below.len();
+    let mut parts = Parts { code, steps: vec![Step::Item; entered], values: Vec::new() };
+    let (mut form, mut target) = (Form::Plain, Some((code.text(levels[entered]).to_owned(), entered as u32)));
     if let Some(method) = adding_method(rest) {
         is_collection.then_some(())?;
+        target = None;
         // A queue keeps its entries in an attribute.
         parts.steps.extend(below.iter().filter(|step| matches!(step, Step::Attribute(_))).cloned());
         parts.steps.extend(ADDING.contains(&method).then_some(Step::Item));
         let arguments = brackets(&rest[method.len() + 1..]).map_or_else(Vec::new, |(inside, _)| items(inside));
         let place = usize::from(["insert", "setdefault"].contains(&method));
         arguments.get(place).filter(|it| keyword(it).is_none()).inspect(|value| parts.add(value));
+    } else if is_of_value && changes_in_place(rest) {
+        form = Form::InPlace;
     } else {
         let (before, whole) = (&mask[..start], written(rest));
         let (between, value) = python::assignment(rest)?;
@@ -79,26 +85,36 @@ pub fn statement<'a>(target: &Target, function: impl Fn() -> Option<&'a str>) ->
             (true, _) => true,
             (false, true) => has_itself || python::places(value, "for").next().is_some(),
             // A first value is no leak.
-            (false, false) => {
-                let is_computed =
-                    |it: &str| it.starts_with(|c: char| c.is_alphabetic() || c == '_') && it != "None";
-                mask.starts_with(char::is_whitespace)
-                    && value.split(|c| !is_letter(c)).any(is_computed)
-                    && function() != Some("__init__")
-            }
+            (false, false) => mask.starts_with(char::is_whitespace) && is_computed(value) && function() != Some("__init__"),
         };
         stores.then_some(())?;
         let targets = split_once(before, ":").and(split_once(targets, ":")).map_or(targets.trim(), |(_, it)| it);
         let mut own = own_value(targets, whole, value);
+        if is_of_value && (is_update || has_itself || entered + 1 < levels.len()) {
+            form = Form::Updates;
+        }
         if !is_update && has_itself {
             own = own.map(|value| added(value, whole).unwrap_or(value));
-            form = joins(own, word).or_else(|| carries(code, targets, own.unwrap_or(value), word)).unwrap_or_default();
+            form = joins(own, word).or_else(|| carries(code, targets, own.unwrap_or(value), word)).unwrap_or(form);
         }
         own.inspect(|value| parts.add(value));
     }
     let container = levels.get(below.len()).filter(|_| !below.iter().any(|it| matches!(it, Step::Attribute(_))));
     let container = container.map(|written| code.text(written).into());
-    Some(Statement { form, container, values: parts.values, ..Statement::default() })
+    Some(Statement { form, container, target, values: parts.values, ..Statement::default() })
+}
+
+/// Whether `code` begins with a chain of PyTorch's in-place methods, such as `.mul_(0.9).add_(x)`, that is given a
+/// variable.
+fn changes_in_place(code: &str) -> bool {
+    let Some((method, _)) = code.strip_prefix('.').and_then(|call| call.split_once('(')) else { return false };
+    let call = brackets(&code[method.len() + 1..]).filter(|_| method.ends_with('_') && method.chars().all(is_letter));
+    call.is_some_and(|(given, rest)| is_computed(given) || changes_in_place(rest))
+}
+
+fn is_computed(value: &str) -> bool {
+    let is_name = |word: &str| word.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    value.split(|c| !is_letter(c)).any(|word| is_name(word) && !["None", "True", "False"].contains(&word))
 }
 
 /// The part of an assignment's value that goes to one target.
@@ -158,7 +174,9 @@ impl Parts<'_> {
         }
         if value.len() <= LONGEST_VALUE {
             let is_primary = python::outside(value).all(|(_, c)| is_letter(c) || ".()[]{}".contains(c));
-            self.values.push(Value { steps: self.steps.clone(), text: self.code.text(value).into(), is_primary });
+            let has_call = value.match_indices('(').any(|(at, _)| value[..at].ends_with(|c| is_letter(c) || ")]".contains(c)));
+            let (steps, text) = (self.steps.clone(), self.code.text(value).into());
+            self.values.push(Value { steps, text, is_primary, has_call, is_mixed: false });
         }
         let (callee, open) = value.split_at(value.find(|c| !is_letter(c) && c != '.').unwrap_or(value.len()));
         let Some((inside, "")) = brackets(open) else { return };

@@ -1,5 +1,6 @@
 //! Tells which library some memory is, by the native frames that allocated it or by its holder.
 
+pub mod frames;
 mod table;
 
 use std::cell::OnceCell;
@@ -7,8 +8,8 @@ use std::cell::OnceCell;
 use super::remedies::Remedy;
 use super::standing::module_of;
 use super::{Finding, Verdict, naming, paths};
-pub use table::LIBRARIES;
-use vramtrace_capture::{Capture, Frame, FrameId, Holder, Holding, Kind, OriginId, Root, Step, file_name};
+pub use table::{LIBRARIES, PINNED_CACHE};
+use vramtrace_capture::{Capture, Frame, FrameId, Holder, Holding, Kind, OriginId, Process, Root, Step, file_name};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Library {
@@ -16,7 +17,7 @@ pub struct Library {
     pub name: &'static str,
     /// `{}` stands for the library's object, as the user would name it.
     pub advice: &'static str,
-    /// What to do if it keeps growing. `None` if that is the same, or if it has a capacity.
+    /// What to do if it is a leak. `None` if that is the same, or if it has a capacity.
     pub if_growing: Option<&'static str>,
     sign: Sign,
 }
@@ -29,6 +30,10 @@ enum Sign {
     Cache(Frames),
     /// Host heap that these frames allocate.
     Heap(Frames),
+    /// Tensors that these frames compute, in a program with no Python.
+    Maker(Frames),
+    /// The analysis tells by other means.
+    Elsewhere,
     /// Tensors whose holder has all of these clues.
     Holder(&'static [Clue]),
 }
@@ -87,6 +92,34 @@ pub fn cache_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
     })
 }
 
+/// The native framework that computed an origin's blocks.
+pub fn maker_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
+    capture.frames_of(capture.origin(id).native).find_map(|frame| {
+        LIBRARIES.iter().find(|library| {
+            matches!(&library.sign, Sign::Maker(frames) if frames.have(capture, frame, |name, part| name.contains(part)))
+        })
+    })
+}
+
+/// How to make a process's `malloc` give its free pages back.
+pub fn malloc_switch(process: &Process) -> &'static str {
+    let name = process.facts.get("malloc").map_or("", String::as_str);
+    let fits = |&&(part, set, _): &&(&str, Option<&str>, _)| {
+        name.contains(part) && set.is_none_or(|variable| process.facts.contains_key(variable))
+    };
+    table::MALLOCS.iter().find(fits).map_or("have this malloc release its free pages", |&(.., switch)| switch)
+}
+
+/// Whether most of a finding's memory was read from a checkpoint.
+pub fn was_loaded(finding: &Finding) -> bool {
+    is_through(finding, frames::LOADER)
+}
+
+fn is_through(finding: &Finding, part: &str) -> bool {
+    let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
+    stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.contains(part))
+}
+
 /// The index of the library whose heap a frame allocates.
 pub fn heap_library(capture: &Capture, frame: &Frame) -> Option<usize> {
     LIBRARIES.iter().position(|library| {
@@ -112,7 +145,7 @@ pub fn remedy(holding: &Holding, finding: &Finding) -> Option<Remedy> {
         // Where the user's own statement stores the memory, that is the line to change.
         let may_apply = !is_edited || clues.contains(&Clue::MovedInPlace);
         let applies = may_apply && clues.iter().all(|clue| clue.fits(&path, holding, finding));
-        applies.then(|| Remedy::Library { library, is_growing: grows, owner: owner(clues, &path.prefix(container)) })
+        applies.then(|| Remedy::Library { library, is_leak: finding.verdict == Verdict::Leak, owner: owner(clues, &path.prefix(container)) })
     })
 }
 
@@ -152,10 +185,7 @@ impl Clue {
                 let is_it = |own: &String| own == class || own.split_once('.').is_some_and(|(_, own)| own == *class);
                 !path.is_garbage() && holding.owner.iter().any(is_it)
             }
-            Self::Through(part) => {
-                let stack = finding.sites.iter().take(1).flat_map(|site| &site.stack);
-                stack.filter_map(|frame| frame.file.as_deref()).any(|file| file.contains(part))
-            }
+            Self::Through(part) => is_through(finding, part),
             Self::MovedInPlace => {
                 let follows = |store| match naming::distance(store, finding) {
                     Some((is_before, _)) => !is_before,

@@ -3,7 +3,7 @@
 //! It names and advises. `tests/e2e/test_remedies.py` follows the advice of each `Holder` row.
 
 use super::Clue::*;
-use super::Sign::{Cache, Device, Heap, Holder};
+use super::Sign::{Cache, Device, Elsewhere, Heap, Holder, Maker};
 use super::{Frames, Library};
 use vramtrace_capture::Step;
 
@@ -15,6 +15,22 @@ const OWN_POOL: Option<&str> = Some(
     "the framework's pool keeps asking for more, so something keeps its arrays alive; the line shown is only \
      where the pool ran out",
 );
+
+pub static PINNED_CACHE: Library = Library {
+    name: "PyTorch's pinned memory cache",
+    advice: "PyTorch rounds each pinned block up to a power of two and keeps it for reuse; \
+             `torch._C._host_emptyCache()` frees it, and a copy without non_blocking=True pins nothing",
+    if_growing: None,
+    sign: Elsewhere,
+};
+
+/// A part of a `malloc`'s name, a variable that the program ran with, and how to make it release free pages.
+pub const MALLOCS: [(&str, Option<&str>, &str); 4] = [
+    ("glibc", Some("MALLOC_MMAP_THRESHOLD_"), "set MALLOC_MMAP_THRESHOLD_ below the size of each step's temporaries"),
+    ("glibc", None, "run with MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system as they are freed"),
+    ("jemalloc", None, "run with MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"),
+    ("tcmalloc", None, "run with TCMALLOC_RELEASE_RATE=10"),
+];
 
 /// Of the rows of one kind that match, the first counts.
 pub static LIBRARIES: &[Library] = &[
@@ -29,7 +45,7 @@ pub static LIBRARIES: &[Library] = &[
     Library {
         name: "cuBLAS workspace",
         advice: "no Python object holds it, so del, gc.collect() and empty_cache() will not help; \
-                 torch._C._cuda_clearCublasWorkspaces() frees it and CUBLAS_WORKSPACE_CONFIG sets its size",
+                 `torch._C._cuda_clearCublasWorkspaces()` frees it and CUBLAS_WORKSPACE_CONFIG sets its size",
         if_growing: ONE_STREAM,
         sign: Device(Frames { functions: &["getCurrentCUDABlasHandle", "at::cuda::getNewWorkspace", "setWorkspaceForHandle"], modules: &[] }),
     },
@@ -103,6 +119,12 @@ pub static LIBRARIES: &[Library] = &[
                  TF_GPU_ALLOCATOR=cuda_malloc_async makes them show",
         if_growing: OWN_POOL,
         sign: Device(Frames { functions: &["BFCAllocator::Extend"], modules: &[] }),
+    },
+    Library {
+        name: "candle's graphs",
+        advice: "a kept Tensor keeps every tensor that it was computed from; store to_scalar() or detach() instead",
+        if_growing: None,
+        sign: Maker(Frames { functions: &["candle_core::"], modules: &[] }),
     },
     // PyTorch's own holders of tensors.
     Library {
@@ -202,9 +224,10 @@ pub static LIBRARIES: &[Library] = &[
     },
     Library {
         name: "a key and value cache",
-        advice: "{} has the keys and values of every token so far; add `{} = DynamicCache()` where each new \
-                 text begins",
-        if_growing: None,
+        advice: "{} has the keys and values of every token so far; shorter texts or a smaller batch make it smaller",
+        if_growing: Some(
+            "{} has the keys and values of every token so far; add `{} = DynamicCache()` where each new text begins",
+        ),
         sign: Holder(&[Grows, Owner("transformers.CacheLayerMixin"), Attribute(&["layers"])]),
     },
     Library {
@@ -250,9 +273,11 @@ pub static LIBRARIES: &[Library] = &[
     },
     Library {
         name: "a metric's states",
-        advice: "{} keeps what each update gives it; add `{}.reset()` after each compute(). If it needs them \
-                 all, make it with `compute_on_cpu=True`",
-        if_growing: None,
+        advice: "{} keeps what each update gives it; make it with `compute_on_cpu=True`, which keeps that on the host",
+        if_growing: Some(
+            "{} keeps what each update gives it; add `{}.reset()` after each compute(). If it needs them all, make it \
+             with `compute_on_cpu=True`",
+        ),
         sign: Holder(&[Grows, Owner("torchmetrics.Metric")]),
     },
     Library {
@@ -349,8 +374,8 @@ pub static LIBRARIES: &[Library] = &[
     },
     Library {
         name: "a functools cache",
-        advice: "the cache of {} keeps each call's arguments and result, and tensors as keys never hit; \
-                 decorate it with `@functools.lru_cache(maxsize=N)`, where N is how many you need",
+        advice: "the cache of {} keeps each call's arguments and result; decorate it with \
+                 `@functools.lru_cache(maxsize=N)`, where N is how many you need. Tensors as arguments never hit",
         if_growing: None,
         sign: Holder(&[Grows, Passes(Step::CacheEntry)]),
     },

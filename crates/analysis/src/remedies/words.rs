@@ -1,125 +1,12 @@
-//! What to do about a finding, as data, and the one place where that becomes words.
+//! The one place where a remedy becomes words.
 //!
 //! Code that the user is to type is in backticks. `tests/e2e/test_remedies.py` takes it from the text and applies it.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::libraries::Library;
-use super::{Finding, Memory, Verdict};
+use super::{Bound, Cause, Change, Conversion, Insertion, Place, Remedy, Shape, Unheld};
+use crate::{Finding, Memory, Verdict};
 use vramtrace_capture::Role;
-
-#[derive(Debug, PartialEq)]
-pub enum Remedy {
-    /// The library's own switch. `owner` is its object, as the user would name it.
-    Library { library: &'static Library, is_growing: bool, owner: String },
-    /// Store something lighter. `bound` is the other way.
-    Convert {
-        place: Place,
-        container: String,
-        changes: Vec<Change>,
-        conversion: Conversion,
-        cause: Cause,
-        bound: Option<Bound>,
-    },
-    Bound { place: Option<Place>, container: String, bound: Bound, cause: Cause },
-    /// Keep only the end of a tensor that each step makes longer.
-    Window { place: Place, container: String, change: Change },
-    /// Cut carried state from its graph before it is used again. Cutting it as it is stored would stop its training.
-    DetachFirst { place: Place, targets: Vec<String>, is_tuple: bool },
-    /// These two have no statement to go by.
-    Detach { container: String },
-    LetGo { container: String, cause: Cause, may_move: bool },
-    FreshDefault { argument: String },
-    MakeLayersOnce { model: String },
-    LetCallsReturn { function: String },
-    /// A library's container that the table does not know.
-    Foreign { container: String },
-    Unheld(Unheld),
-    BreakNativeCycle,
-    /// `link` is one reference in the cycle.
-    Collect { link: Option<String> },
-    /// A nested function that calls itself.
-    UnbindFunction { name: String },
-    FreeBeforeExit,
-    /// The rest are for memory that does not grow.
-    Shrink(Role),
-    DropGraph { name: String },
-    LoadOnHost { name: String },
-    Level { name: Option<String> },
-    TooShort,
-}
-
-/// A statement of the user's.
-#[derive(Debug, PartialEq)]
-pub struct Place {
-    pub file: String,
-    pub line: u32,
-    pub last_line: u32,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Change {
-    pub old: String,
-    pub new: String,
-}
-
-/// What a stored value becomes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Conversion {
-    Number,
-    Detached { is_scalar: bool },
-    HostScalar,
-    Host,
-    /// An exception with no traceback, or its text.
-    Error,
-}
-
-/// A collection that is to keep only its latest entries, as the user writes it.
-#[derive(Debug, PartialEq)]
-pub enum Bound {
-    List(String),
-    Dict(String),
-    Deque(String),
-    Set(String),
-}
-
-/// What a container's entries keep.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
-    Tensors,
-    Graphs,
-    Views,
-    Slices,
-    TensorKeys,
-    Models,
-    Frames,
-    Generators,
-    Methods,
-    Closures,
-}
-
-/// Why no Python holder can be named.
-#[derive(Debug, PartialEq)]
-pub enum Unheld {
-    InSnapshot,
-    Extension,
-    Native,
-    Unseen,
-}
-
-impl Remedy {
-    /// Whether it says exactly what to change.
-    pub fn is_definite(&self) -> bool {
-        matches!(
-            self,
-            Self::Library { .. }
-                | Self::Convert { .. }
-                | Self::Bound { place: Some(_), .. }
-                | Self::Window { .. }
-                | Self::DetachFirst { .. }
-        )
-    }
-}
 
 /// A finding's remedies, all of which it needs.
 pub struct Advice<'a> {
@@ -139,24 +26,27 @@ impl Display for Advice<'_> {
                     out.write_str(". If a number will do, use .item()")?
                 }
                 (Conversion::Host, Some(bound)) => {
-                    write!(out, ". That moves them to host memory; to keep only the last N, {bound}")?
+                    let side = if matches!(bound, Bound::List(_)) { "after" } else { "before" };
+                    write!(out, ". That moves them to host memory; to keep only the last N, add `{bound}` {side} that line")?
                 }
                 _ => {}
             }
         }
         let is_graph = |remedy: &Remedy| {
             matches!(remedy, Remedy::Convert { cause: Cause::Graphs, .. } | Remedy::Bound { cause: Cause::Graphs, .. })
-                || matches!(remedy, Remedy::Detach { .. } | Remedy::DetachFirst { .. })
+                || matches!(remedy, Remedy::Detach { .. } | Remedy::DetachState { .. })
         };
         if remedies.iter().any(is_graph) {
             out.write_str(". If you never call backward, run under torch.no_grad()")?;
         }
-        if finding.verdict.is_alarm() && !finding.also_held_by.is_empty() {
+        if (finding.verdict.is_alarm() || finding.is_idle) && !finding.also_held_by.is_empty() {
             out.write_str(". Every holder must let go: cutting one frees nothing")?;
         }
-        let is_known = !matches!(remedies.first(), Some(Remedy::Unheld(Unheld::InSnapshot | Unheld::Unseen)));
+        // Without a holder, nobody knows if the collector would free it.
+        let is_held = !matches!(remedies.first(), Some(Remedy::Unheld(why)) if !matches!(why, Unheld::Extension | Unheld::Native));
+        let is_workspace = finding.what.is_some() && finding.holder == finding.what;
         match finding.memory {
-            _ if finding.verdict != Verdict::Leak || !is_known || finding.holder == finding.what && finding.what.is_some() => Ok(()),
+            _ if finding.verdict != Verdict::Leak || !is_held || is_workspace => Ok(()),
             Memory::Device => out.write_str(". gc.collect() and empty_cache() will not help"),
             Memory::Host => out.write_str(". gc.collect() will not help"),
         }
@@ -166,25 +56,19 @@ impl Display for Advice<'_> {
 impl Display for Remedy {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
-            Self::Library { library, is_growing, owner } => {
-                let text = library.if_growing.filter(|_| *is_growing).unwrap_or(library.advice);
+            Self::Library { library, is_leak, owner } => {
+                let text = library.if_growing.filter(|_| *is_leak).unwrap_or(library.advice);
                 out.write_str(&text.replace("{}", owner))
             }
             Self::Convert { place, container, changes, conversion, cause, .. } => {
-                let changes: Vec<_> = changes.iter().map(Change::to_string).collect();
-                write!(out, "at {place}, store {}: ", changes.join(", and "))?;
+                write!(out, "at {place}, store {}: ", listed(changes))?;
                 match conversion {
-                    Conversion::Detached { .. } => write!(out, "{container} links every step's graph"),
+                    Conversion::Cloned => write!(out, "{container} keeps views, each with all of the tensor that it was cut from"),
                     _ => write!(out, "{container} keeps {cause}"),
                 }
             }
-            Self::Bound { place, container, bound, cause } => {
-                match place {
-                    Some(place) if bound.goes_before() => write!(out, "at {place}, ")?,
-                    Some(Place { file, last_line, .. }) => write!(out, "at {file}:{last_line}, ")?,
-                    None => out.write_str("at the line that stores to it, ")?,
-                }
-                write!(out, "{bound}, where N is how many entries you need: {container} keeps {cause}")?;
+            Self::Bound { at, container, bound, cause } => {
+                write!(out, "{}, where N is how many entries you need: {container} keeps {cause}", added(at.as_ref(), bound))?;
                 cause.other_way().map_or(Ok(()), |way| write!(out, ". Or {way}"))
             }
             Self::Window { place, container, change } => write!(
@@ -192,13 +76,14 @@ impl Display for Remedy {
                 "at {place}, store {change}, where N is how much you need: each step joins new data onto all that is \
                  in {container}. If you need it all, keep the parts on the CPU"
             ),
-            Self::DetachFirst { place, targets, is_tuple } => {
-                let detach = |name: &String| match is_tuple {
-                    true => format!("{name} = {name} and tuple(v.detach() for v in {name})"),
-                    false => format!("{name} = {name} if {name} is None else {name}.detach()"),
+            Self::DetachState { at, targets, shape } => {
+                let detach = |name: &String| match shape {
+                    Shape::InPlace => format!("{name}.detach_()"),
+                    Shape::Tensor => format!("{name} = {name}.detach() if hasattr({name}, \"detach\") else {name}"),
+                    _ => format!("{name} = {name} and {}", shape.mapped(name, "v.detach() if hasattr(v, \"detach\") else v")),
                 };
-                let (code, names) = (targets.iter().map(detach).collect::<Vec<_>>().join("; "), targets.join(" and "));
-                write!(out, "at {place}, add `{code}` before that line: the state in {names} links every step's graph")
+                let code = targets.iter().map(detach).collect::<Vec<_>>().join("; ");
+                write!(out, "{}: the state in {} links every step's graph", added(Some(at), &code), targets.join(" and "))
             }
             Self::Detach { container } => {
                 write!(out, "put .detach() on what you store in {container}: it links every step's graph")
@@ -237,12 +122,28 @@ impl Display for Remedy {
                 Unheld::Unseen => {
                     "find what keeps this line's result: no walk of the heap saw it. empty_cache() will not help"
                 }
+                Unheld::PythonHeap => {
+                    "look for a list, dict or cache that keeps this line's result; if there is none, the native code \
+                     that it calls is leaking. gc.collect() will not help"
+                }
+                Unheld::RustHeap => "look for a collection that only grows, an Rc cycle, mem::forget or Box::leak",
+                Unheld::Heap => "free each step's block, or bound the container that keeps it",
+                Unheld::Joined => {
+                    "each step replaces it with a larger block; bound what it gathers, or move that to the host"
+                }
+                Unheld::MadeBy(library) => library.advice,
+                Unheld::RustBuffers => {
+                    "drop each step's buffer, or copy what you need to the host; look for a collection that only \
+                     grows, an Rc cycle or mem::forget. Trimming the pool will not help"
+                }
+                Unheld::Blocks => "free each step's block, or allocate once before the loop and reuse it",
             }),
             Self::BreakNativeCycle => {
                 out.write_str("break the cycle: set one of its links to None when you are done, or make it a weakref")
             }
-            Self::Collect { link } => {
-                out.write_str("add `gc.collect()` at the end of each step, which takes time; del and empty_cache() will not help")?;
+            Self::Collect { at, link } => {
+                let collect = added(at.as_ref(), &"gc.collect()");
+                write!(out, "{collect}, and import gc. It takes time, but del and empty_cache() will not help")?;
                 match link {
                     Some(link) => write!(out, ". Better, break the cycle: set {link} to None when you are done with it"),
                     None => Ok(()),
@@ -257,6 +158,42 @@ impl Display for Remedy {
                 "free it before the program ends. It did not grow, and the driver takes it back at exit, so it \
                  matters if this code is to run more than once in a process",
             ),
+            Self::OneStream => out.write_str(
+                "PyTorch keeps freed memory for the stream that allocated it; make one stream and reuse it, in place \
+                 of a new stream for each call",
+            ),
+            Self::OneGraphPool => out.write_str(
+                "each CUDA graph has a pool of its own; capture once and replay, pass one pool= to all graphs, or \
+                 delete the old graphs and call empty_cache()",
+            ),
+            Self::ShareArrays => out.write_str(
+                "reading a Python object writes its reference count, so a forked worker copies each page that it \
+                 reads; keep the data set in NumPy arrays, tensors or Arrow tables, and not in lists or dictionaries",
+            ),
+            Self::AllocateEarly { is_torch: true } => out.write_str(
+                "these long-lived blocks sit in larger segments and pin the rest; allocate them before the \
+                 temporaries, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. empty_cache() will not help",
+            ),
+            Self::AllocateEarly { is_torch: false } => out.write_str(
+                "these long-lived blocks sit among freed ones and pin their pages; allocate them before the \
+                 temporaries. Trimming the pool will not help",
+            ),
+            Self::ReleasePages { switch, is_python } => write!(
+                out,
+                "small blocks that outlive each step lie between large ones that were freed; stop keeping them, or \
+                 {switch}{}",
+                if *is_python { ". gc.collect() will not help" } else { "" }
+            ),
+            Self::Offload { place, changes } => write!(
+                out,
+                "at {place}, store {} to gather it in host memory. Code that then mixes it with tensors on the \
+                 device must move it back",
+                listed(changes)
+            ),
+            Self::UseInParts => out.write_str("it is no leak; to lower the peak, gather and use it in smaller parts"),
+            Self::LowerBound => out.write_str("it is no leak; a lower bound makes it smaller"),
+            Self::Shorten => out.write_str("it is no leak; shorter sequences or a smaller batch make it smaller"),
+            Self::Release { name } => write!(out, "add `{name} = None` after its last use, or keep it on the CPU until it is needed"),
             Self::Shrink(role) => out.write_str(match role {
                 Role::Parameter => "needed while the model is in use; a narrower dtype makes it smaller",
                 Role::Gradient => "zero_grad() frees them between steps; frozen parameters have none",
@@ -290,22 +227,26 @@ impl Display for Change {
     }
 }
 
-impl Bound {
-    /// The statement may be a `return`, and the entry that it stores must stay.
-    fn goes_before(&self) -> bool {
-        !matches!(self, Self::List(_))
+fn listed(changes: &[Change]) -> String {
+    changes.iter().map(Change::to_string).collect::<Vec<_>>().join(", and ")
+}
+
+fn added(at: Option<&Insertion>, code: &impl Display) -> String {
+    match at {
+        Some(Insertion { place, is_before: true }) => format!("at {place}, add `{code}` before that line"),
+        Some(Insertion { place, is_before: false }) => format!("at {place}, add `{code}` after that line"),
+        None => format!("add `{code}` at the end of each step"),
     }
 }
 
 impl Display for Bound {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
-            Self::List(name) => write!(out, "add `del {name}[:-N]`"),
-            Self::Dict(name) => write!(out, "add `if len({name}) >= N: del {name}[next(iter({name}))]`"),
-            Self::Deque(name) => write!(out, "add `if len({name}) >= N: {name}.popleft()`"),
-            Self::Set(name) => write!(out, "add `if len({name}) >= N: {name}.pop()`"),
-        }?;
-        out.write_str(if self.goes_before() { " before that line" } else { " after that line" })
+            Self::List(name) => write!(out, "del {name}[:-N]"),
+            Self::Dict(name) => write!(out, "while len({name}) > N: del {name}[next(iter({name}))]"),
+            Self::Deque(name) => write!(out, "while len({name}) > N: {name}.popleft()"),
+            Self::Set(name) => write!(out, "while len({name}) > N: {name}.pop()"),
+        }
     }
 }
 
