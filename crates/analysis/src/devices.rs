@@ -31,16 +31,40 @@ pub fn bytes_of(levels: &Levels) -> u64 {
     total(levels.iter().map(|(_, amount)| amount.bytes))
 }
 
-/// One device's blocks, by address.
-pub struct Map<'a> {
-    pages: Vec<&'a Block>,
-    live: Vec<&'a Block>,
+/// The event at which a device's traced blocks add up to the report's figures, if the capture has one. A loop ends at
+/// its last allocation, so the last step's temporaries are freed some events later.
+pub fn traced_event(context: &Context, device: u8) -> Option<u64> {
+    let (capture, from) = (context.capture, context.now_event);
+    let wanted = bytes_of(&on_device(capture, &context.now, device, Kind::is_live_on_device));
+    let mut lives = capture.stretches(Some(device)).find(|it| it.span().contains(&from))?.lives();
+    lives.retain(|life| {
+        let space = capture.origin(life.block.origin).space;
+        space.device == device && space.kind.is_live_on_device()
+    });
+    let next_birth = lives.iter().map(|life| life.block.birth).filter(|&birth| birth > from).min();
+    lives.retain(|life| life.is_live_at(from));
+    let mut frees: Vec<_> = lives.iter().filter_map(|life| Some((life.death?, life.block.size))).collect();
+    frees.sort_unstable();
+    let mut live = total(lives.iter().map(|life| life.block.size));
+    let until_next_birth = frees.into_iter().take_while(|&(at, _)| next_birth.is_none_or(|birth| at < birth));
+    [(from, 0)].into_iter().chain(until_next_birth).find_map(|(event, freed)| {
+        live = live.saturating_sub(freed);
+        (live == wanted).then_some(event)
+    })
 }
 
-impl<'a> Map<'a> {
-    pub fn new(context: &Context<'a>, device: u8) -> Self {
+/// One device's blocks, by address.
+pub struct Map {
+    pages: Vec<Block>,
+    live: Vec<Block>,
+}
+
+impl Map {
+    /// Of the same moment as the other figures, if the capture has that. Otherwise of the nearest.
+    pub fn new(context: &Context, device: u8) -> Self {
         let (mut pages, mut live) = (Vec::new(), Vec::new());
-        for block in context.layout() {
+        let exact = traced_event(context, device).and_then(|event| context.capture.blocks_at(Some(device), event));
+        for &block in exact.as_deref().unwrap_or(context.layout()) {
             let space = context.capture.origin(block.origin).space;
             if space.device == device && space.kind.is_reserved_on_device() {
                 pages.push(block);
@@ -55,7 +79,7 @@ impl<'a> Map<'a> {
     }
 
     /// The live parts of one reserved range. A block may lie across several.
-    fn within(&self, page: &'a Block) -> impl Iterator<Item = (OriginId, Span)> {
+    fn within(&self, page: &Block) -> impl Iterator<Item = (OriginId, Span)> {
         let end = |block: &Block| block.address.saturating_add(block.size);
         let first = self.live.partition_point(|block| block.address <= page.address).saturating_sub(1);
         let near = self.live[first..].iter().take_while(move |block| block.address < end(page));
@@ -75,8 +99,8 @@ impl<'a> Map<'a> {
         (!self.pages.is_empty()).then(|| total(self.empty_pages().map(|page| page.size)))
     }
 
-    pub fn empty_pages(&self) -> impl Iterator<Item = &'a Block> {
-        self.pages.iter().copied().filter(|page| self.within(page).next().is_none())
+    pub fn empty_pages(&self) -> impl Iterator<Item = &Block> {
+        self.pages.iter().filter(|page| self.within(page).next().is_none())
     }
 
     /// The free bytes of ranges that are partly live, shared among the blocks that pin them.
@@ -95,11 +119,11 @@ impl<'a> Map<'a> {
     }
 
     pub fn segments(&self, finding_of: impl Fn(OriginId) -> Option<usize>) -> Vec<Segment> {
-        let mut pages = self.pages.clone();
+        let mut pages = Vec::from_iter(&self.pages);
         pages.sort_by_key(|page| Reverse(page.size));
         pages.truncate(MAX_SEGMENTS);
         pages.sort_by_key(|page| page.address);
-        let segment = |page: &'a Block| {
+        let segment = |page: &Block| {
             let mut live: Vec<Span> = Vec::new();
             // Detail finer than this would not show in a picture of the segment.
             let grain = page.size / MAX_SPANS as u64;
@@ -155,6 +179,7 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
             .max(reserved_bytes),
         peak_event: known.map_or(0, |device| device.peak.event),
         peak_sites: context.stacks.sites(on_device(capture, &peak, index, Kind::is_live_on_device)),
+        peak: None,
         segments: Vec::new(),
         fit: None,
     };

@@ -83,6 +83,7 @@ fn outline(context: &Context) -> ProcessReport {
         ending: process.ending,
         simulated: process.simulated,
         millis: process.millis,
+        event: context.now_event,
         facts: process.facts.clone(),
         exit_status: process.exit_status,
         steps: context.steps().map(|steps| steps.steps()),

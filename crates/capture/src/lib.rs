@@ -13,6 +13,7 @@ mod origins;
 mod path;
 mod process;
 mod sources;
+mod stretch;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,9 @@ pub use origins::{
 };
 pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
+
 pub use sources::{Form, SourceFile, SourceLine, Statement, Store, Uses, Value};
+pub use stretch::{Excerpt, Lifetime, Stretch};
 
 /// Every id in a capture that was read or taken is a valid index into its table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +59,8 @@ pub struct Capture {
     pub incidents: Vec<Incident>,
     /// The most recent allocations and frees, oldest first.
     pub events: Vec<Event>,
+    /// Earlier ones, around each device's peak and the last shortage.
+    pub excerpts: Vec<Excerpt>,
     /// The gauges when the capture was taken.
     pub gauges: Vec<(Gauge, u64)>,
     pub dropped: Dropped,

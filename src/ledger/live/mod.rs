@@ -6,6 +6,7 @@
 //! the state, the catalog, the watch.
 
 mod addresses;
+mod excerpts;
 mod history;
 mod journal;
 mod lives;
@@ -32,6 +33,7 @@ pub use writer::Writer;
 use super::shared::{ExtentKind, Mapping, Region, Slot, merge_rings};
 use super::{SharedCatalog, lock};
 use addresses::Addresses;
+use excerpts::Excerpts;
 use history::History;
 use journal::Journaled;
 use notes::Notes;
@@ -61,6 +63,8 @@ pub struct Ledger {
     slots: Region<Slot>,
     /// A device is at a new peak, which the next free will end.
     is_at_peak: AtomicBool,
+    /// The event from which an excerpt is to be copied.
+    excerpt_due: AtomicU64,
     is_watching: AtomicBool,
     /// A framework has reported a tensor, so its pages are not what operators read.
     has_tensors: AtomicBool,
@@ -92,6 +96,7 @@ struct State {
     lives: lives::Origins,
     meters: Vec<Meter>,
     notes: Notes,
+    excerpts: Excerpts,
     journaled: Journaled,
 }
 
@@ -111,6 +116,7 @@ impl Ledger {
             // Under `ulimit -v` a smaller ledger is better than none.
             slots: Region::new(blocks + 1).or_else(|_| Region::new(blocks / 64 + 1))?,
             is_at_peak: AtomicBool::new(false),
+            excerpt_due: AtomicU64::new(u64::MAX),
             is_watching: AtomicBool::new(false),
             has_tensors: AtomicBool::new(false),
             watch: Mutex::default(),
@@ -240,6 +246,7 @@ impl Ledger {
             marks: state.notes.marks.clone(),
             incidents: state.notes.incidents.clone(),
             events,
+            excerpts: state.excerpts.all(),
             gauges,
             dropped: self.dropped(&state, &catalog),
             truncated: false,

@@ -3,7 +3,6 @@
 import collections
 import copy
 import dataclasses
-import gc  # noqa: F401 - a fix uses it
 import queue
 import random
 import tempfile
@@ -67,13 +66,13 @@ for _ in range(STEPS):
     state = cell(batch(), state)
     state.sum().backward(retain_graph=True)
 
-# %% a_carried_pair: tuple(v.detach() for v in state)
+# %% a_carried_pair: state = state and tuple(
 cell, state = nn.LSTMCell(256, 256).cuda(), None
 for _ in range(STEPS):
     state = cell(batch(), state)
     state[0].sum().backward(retain_graph=True)
 
-# %% two_carried_states: c = c if c is None
+# %% two_carried_states: c = c.detach() if
 cell, h, c = nn.LSTMCell(256, 256).cuda(), batch(), batch()
 for _ in range(STEPS):
     h, c = cell(batch(), (h, c))
@@ -239,17 +238,171 @@ jobs = queue.Queue()
 for _ in range(STEPS):
     jobs.put(batch())
 
-# %% a_store_through_another_name: at the line that stores to it
+# %% a_store_through_a_parameter: `x.detach().cpu()`
 kept = []
 
 
 def note(where, x):
     where.append(x)
-    # fix here
 
 
 for _ in range(STEPS):
     note(kept, batch())
+
+# %% a_store_through_a_variable: `batch().detach().cpu()`
+groups = {}
+for step in range(STEPS):
+    group = groups.setdefault(step % 2, [])
+    group.append(batch())
+
+# %% a_store_that_is_not_found: `del kept[:-N]` before that line
+kept = []
+for _ in range(STEPS):
+    list.append(kept, batch())
+
+# %% a_store_in_no_loop_of_its_scope: empty or bound kept
+kept = collections.UserDict()
+for step in range(STEPS):
+    kept.__setitem__(step, batch())
+    if FOLLOWED:
+        kept.clear()
+
+
+# %% a_logger_of_tensors_and_numbers: hasattr(value, "detach")
+class Logger:
+    def __init__(self):
+        self.history = collections.defaultdict(list)
+
+    def log(self, **values):
+        for name, value in values.items():
+            self.history[name].append(value)
+
+
+logger = Logger()
+for step in range(STEPS):
+    logger.log(loss=net(batch()).mean(), rate=0.1 * step)
+
+
+# %% a_meter_of_tensors_and_numbers: self.sum = self.sum.detach() if
+class Meter:
+    def __init__(self):
+        self.reset()
+
+    def reset(self):
+        self.sum = self.count = 0
+
+    def update(self, value, n=1):
+        self.last = value
+        self.sum += value * n
+        self.count += n
+        self.mean = self.sum / self.count
+
+
+losses, seconds = Meter(), Meter()
+for _ in range(STEPS):
+    losses.update(net(batch()).mean(), 256)
+    seconds.update(0.5)
+
+# %% totals_by_key: .detach()
+totals = collections.defaultdict(float)
+for step in range(STEPS):
+    totals[step % 3] += net(batch()).mean()
+
+# %% a_mean_that_changes_in_place: `center.detach_()`
+center = torch.zeros(256, device="cuda")
+for _ in range(STEPS):
+    center.mul_(0.9).add_(net(batch()).mean(0), alpha=0.1)
+
+# %% a_ring_in_a_tensor: `net(batch())[0].detach()`
+ring = torch.zeros(4, 256, device="cuda")
+for step in range(STEPS):
+    ring[step % 4] = net(batch())[0]
+
+# %% a_state_for_each_layer: states = states and [
+cells, states = nn.ModuleList([nn.GRUCell(256, 256), nn.GRUCell(256, 256)]).cuda(), [batch(), batch()]
+
+
+def advance(x, before):
+    return [cell(x, state) for cell, state in zip(cells, before, strict=True)]
+
+
+for _ in range(STEPS):
+    states = advance(batch(), states)
+    sum(states).sum().backward(retain_graph=True)
+
+# %% two_lists_with_the_same_tensors: Also,
+by_step, everything = {}, []
+for step in range(STEPS):
+    x = batch()
+    by_step[step] = x
+    everything.append(x)
+
+# %% two_statements_with_one_list: Also,
+kept = []
+for _ in range(STEPS):
+    x = batch()
+    kept.append(x)
+    y = batch()
+    kept.append(y)
+
+# %% only_the_latest_is_used: del history[:-N]
+history = [batch()]
+
+
+def change(x):
+    return x - history[-1]
+
+
+for _ in range(STEPS):
+    x = batch()
+    change(x)
+    history.append(x)
+
+# %% outputs_that_are_used_with_their_graphs: `net(batch())[:8].exp().detach()`
+outputs = []
+for _ in range(STEPS):
+    outputs.append(net(batch())[:8].exp())
+torch.cat(outputs) @ batch()
+
+# %% views_that_are_used: `batch()[0].detach().clone()`
+firsts = []
+for _ in range(STEPS):
+    firsts.append(batch()[0])
+torch.stack(firsts) @ batch()
+
+# %% features_that_are_gathered: to gather it in host memory
+features = []
+for _ in range(STEPS):
+    features.append(batch())
+torch.cat(features).mean().item()
+
+# %% features_that_are_used_in_parts: gather and use it in smaller parts
+features = []
+for _ in range(STEPS):
+    features.append(collections.UserList([batch()]))
+    if FOLLOWED and len(features) == N:
+        torch.cat([feature[0] for feature in features]).sum()
+        features.clear()
+features and torch.cat([feature[0] for feature in features]).sum()
+
+# %% a_buffer_that_is_filling: a lower bound makes it smaller
+replay = collections.deque(maxlen=N if FOLLOWED else 100)
+for _ in range(STEPS):
+    replay.append(batch())
+    net(random.choice(replay))
+
+# %% a_text_that_is_generated: shorter sequences
+text = [batch()]
+with torch.no_grad():
+    for _ in range(N if FOLLOWED else STEPS):
+        text.append(net(torch.stack(text).mean(0)))
+
+# %% a_model_that_is_no_longer_used: `teacher = None`
+teacher = nn.Linear(256, 4096).cuda()
+teacher(batch())
+# fix here
+for _ in range(STEPS):
+    net(batch())
 
 # %% a_graph_through_another_name: put .detach() on what you store in state.total
 state = type("State", (), {"total": 0})()
@@ -305,7 +458,6 @@ class Node:
 
 for _ in range(STEPS):
     Node(None)
-    # fix here
 
 
 # %% a_cycle_that_is_broken: set <Node>.child to None

@@ -76,6 +76,32 @@ with torch.autocast("cuda", cache_enabled=not FOLLOWED):
         net(batch().requires_grad_()).sum().backward()
 
 
+# %% a_stream_for_each_call: make one stream and reuse it
+stream = torch.cuda.Stream()
+for _ in range(STEPS):
+    with torch.cuda.stream(stream if FOLLOWED else torch.cuda.Stream()):
+        torch.zeros(1 << 22, device="cuda")
+
+# %% a_workspace_for_each_stream: reuse threads and streams
+stream = torch.cuda.Stream()
+for _ in range(STEPS):
+    with torch.cuda.stream(stream if FOLLOWED else torch.cuda.Stream()):
+        batch() @ batch()
+
+# %% a_workspace: _cuda_clearCublasWorkspaces
+batch() @ batch()
+# fix here
+for _ in range(STEPS):
+    batch()
+
+# %% a_graph_for_each_call: pass one pool= to all graphs
+graphs, pool, x = [], torch.cuda.graph_pool_handle(), batch()
+for _ in range(STEPS):
+    graphs.append(torch.cuda.CUDAGraph())
+    with torch.cuda.graph(graphs[-1], pool=pool if FOLLOWED else None):
+        x.repeat(8, 8)
+
+
 # %% atexit_callbacks: atexit.unregister
 class Run:
     def __init__(self):

@@ -2,7 +2,7 @@
 
 use crate::context::Context;
 use crate::history::{share, total};
-use crate::{Figure, HostReport, HostSplit, ProcessReport, StepKind};
+use crate::{Figure, HostReport, HostSplit, ProcessReport, Resident, StepKind};
 use vramtrace_capture::{Gauge, Kind, OriginId, fact};
 
 /// Less growth than this is not worth the user's time.
@@ -13,6 +13,7 @@ const MIN_READINGS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct Reading {
     pass: u64,
+    event: u64,
     tensors: u64,
     heap: u64,
     pub kept: u64,
@@ -23,7 +24,7 @@ pub struct Reading {
 
 impl Reading {
     /// `tensors` and `sampled_heap` are the ledger's figures.
-    fn new(pass: u64, gauges: &[(Gauge, u64)], tensors: u64, sampled_heap: u64) -> Option<Self> {
+    fn new(pass: u64, event: u64, gauges: &[(Gauge, u64)], tensors: u64, sampled_heap: u64) -> Option<Self> {
         let read = |wanted| gauges.iter().find(|(gauge, _)| *gauge == wanted).map(|&(_, bytes)| bytes);
         let [shared, ledger, simulated, our_heap, kept] = [
             Gauge::ResidentShared,
@@ -45,7 +46,18 @@ impl Reading {
         let heap = read(Gauge::HeapInUse).map_or(sampled_heap, |in_use| in_use.saturating_sub(tensors));
         let (tensors, heap, kept) = (take(tensors), take(heap), take(kept));
         let private = read(Gauge::ResidentPrivate).map(|bytes| bytes.saturating_sub(ledger).min(whole));
-        Some(Self { pass, tensors, heap, kept, other: left, files, private })
+        Some(Self { pass, event, tensors, heap, kept, other: left, files, private })
+    }
+
+    fn resident(&self) -> Resident {
+        Resident {
+            event: self.event,
+            tensors: self.tensors,
+            other_heap: self.heap,
+            kept_by_malloc: self.kept,
+            other_mappings: self.other,
+            files: self.files,
+        }
     }
 
     /// Rises with each page that a forked child copies from its parent. Only its changes mean anything.
@@ -81,6 +93,7 @@ impl Readings {
                 .filter_map(|((at, tensors), heap)| {
                     Reading::new(
                         context.step_at(at.event + 1).unwrap_or(at.pass),
+                        at.event,
                         &at.gauges,
                         tensors.bytes,
                         heap.bytes,
@@ -100,7 +113,7 @@ impl Readings {
                     .map(|it| it.size),
             )
         };
-        let reading = Reading::new(0, &capture.gauges, live(Kind::HostTensor), live(Kind::Heap))?;
+        let reading = Reading::new(0, capture.process.events, &capture.gauges, live(Kind::HostTensor), live(Kind::Heap))?;
         Some(Self { all: vec![reading], has_steps: false })
     }
 
@@ -120,6 +133,7 @@ impl Readings {
             private_bytes: last.private,
             step: self.has_steps.then_some(last.pass),
             lifetime: process.began_unix_millis..process.began_unix_millis.saturating_add(process.millis),
+            history: self.all.iter().map(Reading::resident).collect(),
         }
     }
 

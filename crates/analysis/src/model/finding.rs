@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Steps;
-use vramtrace_capture::{Holder, Role, Step};
+use vramtrace_capture::{Holder, Level, Role, Step};
 
 /// In the order in which a report lists them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -116,6 +116,9 @@ pub struct Finding {
     pub path: Option<Holder>,
     #[serde(skip)]
     pub container_steps: Option<usize>,
+    /// What each of the capture's origins has of it. Empty for fragmentation.
+    #[serde(skip)]
+    pub origins: Vec<Level>,
 }
 
 impl Finding {
@@ -170,6 +173,8 @@ pub struct Site {
     pub blocks: u64,
     /// For memory allocated in backward, whose site is the call of `backward()`.
     pub backward: Option<BackwardSite>,
+    /// The innermost line of a Python library that the site has called, PyTorch aside.
+    pub library: Option<StackFrame>,
     /// Of the largest of the stacks that pass through this site, innermost first.
     pub stack: Vec<StackFrame>,
 }

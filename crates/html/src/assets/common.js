@@ -1,6 +1,6 @@
 // What every section uses. Strings enter the page only as text nodes, through `element` and `drawn`.
 
-const report = JSON.parse(document.getElementById("data").textContent);
+const { about, processes } = JSON.parse(document.getElementById("data").textContent);
 
 function furnish(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -16,8 +16,37 @@ const drawn = (tag, attributes = {}, ...children) =>
   furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const dim = (...children) => element("span", { class: "dim" }, children);
 const swatch = (colour) => element("i", { class: "swatch", style: `background: ${colour}` });
+const code = (text) => element("code", {}, text);
+const button = (name, onclick, attributes = {}) => element("button", { class: "plain", onclick, ...attributes }, name);
 const legend = (entries) =>
-  element("div", { class: "legend" }, entries.map(([colour, name]) => element("span", { title: name }, swatch(colour), name)));
+  element("div", { class: "legend" }, entries.map(([colour, name]) => element("span", {}, swatch(colour), name)));
+
+function refill(node, ...children) {
+  node.replaceChildren();
+  return furnish(node, {}, children);
+}
+
+const sum = (items, of = (item) => item) => items.reduce((total, item) => total + of(item), 0);
+const most = (items, of = (item) => item) => items.reduce((highest, item) => Math.max(highest, of(item)), 0);
+const largestFirst = (items) => [...items].sort((one, other) => other.bytes - one.bytes);
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+// The map's value for a key, which `make` gives the first time.
+function entry(map, key, make) {
+  if (!map.has(key)) map.set(key, make());
+  return map.get(key);
+}
+
+// The last index of an ascending list whose value is at most `value`, or -1.
+function lastAtMost(values, value) {
+  let [low, high] = [0, values.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (values[middle] <= value) low = middle + 1;
+    else high = middle;
+  }
+  return low - 1;
+}
 
 function section(id, title, controls, ...children) {
   return element("section", { id }, element("div", { class: "heading" }, element("h2", {}, title), controls), children);
@@ -59,44 +88,62 @@ const memoryName = (device) => (device == null ? "the host" : `cuda:${device}`);
 const baseName = (path) => path.split(/^([A-Za-z]:|\\)\\/.test(path) ? /[\\/]/ : "/").pop();
 const withLine = (file, line) => (line ? `${file}:${line}` : file);
 
+
+// Backward's threads have no Python frames, so its blocks may have no line but an operator.
 function place(site) {
-  return site?.file ? withLine(baseName(site.file), site.line) : site?.function || "an unknown place";
+  if (site?.file) return withLine(baseName(site.file), site.line);
+  if (site?.backward) return site.backward.operator ? `backward (${site.backward.operator})` : "backward";
+  return site?.function || "no recorded stack";
+}
+
+function siteLine(site, note) {
+  const where = element("code", { class: "place", title: site.file }, place(site));
+  const source = site.source && element("code", { class: "source" }, site.source);
+  const backward = site.backward && site.file && dim(` in ${site.backward.operator ?? "backward"}`);
+  return element("div", {}, where, " ", source, backward, note && dim(" ", note));
 }
 
 const stepNoun = (steps) => (steps?.kind === "events" ? "event" : "step");
 
+// "optimizer state in optimizer.state[*]"
 function nameOf(finding) {
-  return finding.holder ?? [finding.what, place(finding.sites[0])].filter(Boolean).join(", ");
-}
-
-// One colour for each finding on the whole page: warm for alarms, cool for the rest.
-function coloursOf(findings) {
-  const used = new Map();
-  const colours = findings.map((finding) => {
-    const [family, count] = finding.is_alarm ? ["hot", 4] : ["cool", 6];
-    const key = `${family} ${finding.device}`;
-    const turn = used.get(key) ?? 0;
-    used.set(key, turn + 1);
-    return `var(--${family}${turn % count})`;
-  });
-  return (index) => colours[index] ?? "var(--rest)";
+  const { holder, what } = finding;
+  if (!holder) return what;
+  return what && what !== holder && !finding.is_described_by_holder ? `${what} in ${holder}` : holder;
 }
 
 const tip = document.getElementById("tip");
 
-// The attributes that give a node a tooltip, whose children `content` makes.
+function showTip(content, x, y) {
+  refill(tip, content).hidden = false;
+  const fit = (at, extent, room) => Math.max(4, at + 16 + extent > room ? at - 16 - extent : at + 16);
+  tip.style.left = `${fit(x, tip.offsetWidth, innerWidth)}px`;
+  tip.style.top = `${fit(y, tip.offsetHeight, innerHeight)}px`;
+}
+
+function hideTip() {
+  tip.hidden = true;
+}
+
+// The attributes that give a node a tooltip, under the pointer or the keyboard's focus. `content` makes its children.
 function tipped(content) {
   return {
     onpointermove(event) {
       event.stopPropagation();
-      tip.replaceChildren(element("div", {}, content(event)));
-      tip.hidden = false;
-      const fit = (at, extent, room) => Math.max(4, at + 16 + extent > room ? at - 16 - extent : at + 16);
-      tip.style.left = `${fit(event.clientX, tip.offsetWidth, innerWidth)}px`;
-      tip.style.top = `${fit(event.clientY, tip.offsetHeight, innerHeight)}px`;
+      showTip(content(), event.clientX, event.clientY);
     },
-    onpointerleave() {
-      tip.hidden = true;
+    onfocus({ target }) {
+      const box = target.getBoundingClientRect();
+      if (target.matches(":focus-visible")) showTip(content(), box.left, box.bottom - 10);
     },
+    onpointerleave: hideTip,
+    onblur: hideTip,
   };
+}
+
+// A chart is one stop for the Tab key, and arrow keys move the focus within it.
+function moveFocus(from, to) {
+  if (!to) return;
+  [from.tabIndex, to.tabIndex] = [-1, 0];
+  to.focus();
 }

@@ -146,9 +146,7 @@ fn process_in_full(page: &mut Page, process: &ProcessReport, is_background: bool
     }
     crash(page, process);
     now.filter(|_| process.ending != Ending::Running).inspect(|now| now::show(page, process, now));
-    if now.is_some_and(|now| now.differs) {
-        page.line(Ink::Dim, "At the last step:");
-    }
+    now.inspect(|now| now::turn_to_last_step(page, process, now));
     if !is_background {
         findings::calm(page, process);
     }

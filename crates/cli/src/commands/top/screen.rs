@@ -8,8 +8,8 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
 use vramtrace_analysis::words::{counted, size};
-use vramtrace_analysis::{DeviceReport, Finding, Site, StepKind, Verdict};
-use vramtrace_capture::{self as capture, Ending};
+use vramtrace_analysis::{DeviceReport, Finding, Now, ProcessReport, Site, StepKind, Verdict};
+use vramtrace_capture::{self as capture, Ending, total};
 use vramtrace_report::text::harmless;
 
 use super::watch::View;
@@ -39,13 +39,16 @@ pub struct Screen {
     view: View,
     colour: bool,
     order: Order,
+    /// The user has turned from now to the last step.
+    is_at_last_step: bool,
     table: TableState,
     message: Option<String>,
 }
 
 impl Screen {
     pub fn new(view: View, colour: bool) -> Self {
-        Self { view, colour, order: Order::Verdict, table: TableState::new().with_selected(0), message: None }
+        let table = TableState::new().with_selected(0);
+        Self { view, colour, order: Order::Verdict, is_at_last_step: false, table, message: None }
     }
 
     pub fn update(&mut self, view: Result<View>) {
@@ -57,8 +60,21 @@ impl Screen {
     }
 
     pub fn move_by(&mut self, rows: isize) {
-        let last = self.view.process.findings.len().saturating_sub(1);
+        let last = self.findings().len().saturating_sub(1);
         self.table.select(Some(self.table.selected().unwrap_or(0).saturating_add_signed(rows).min(last)));
+    }
+
+    pub fn other_moment(&mut self) {
+        self.is_at_last_step = !self.is_at_last_step;
+    }
+
+    /// `None` if the last step is shown.
+    fn now(&self) -> Option<&Now> {
+        self.view.process.now.as_ref().filter(|_| !self.is_at_last_step)
+    }
+
+    fn findings(&self) -> &[Finding] {
+        self.now().map_or(&self.view.process.findings, |now| &now.findings)
     }
 
     pub fn next_order(&mut self) {
@@ -73,14 +89,15 @@ impl Screen {
         // The findings may be fewer than when the row was chosen.
         self.move_by(0);
         let process = &self.view.process;
-        let mut findings: Vec<_> = process.findings.iter().collect();
+        let mut findings: Vec<_> = self.findings().iter().collect();
         match self.order {
             Order::Verdict => {}
             Order::Size => findings.sort_by_key(|finding| Reverse(finding.bytes)),
             Order::Growth => findings.sort_by_key(|finding| Reverse(finding.bytes_per_step)),
         }
         let mut head = vec![self.title()];
-        head.extend(process.devices.iter().take(MAX_DEVICES).map(device_line));
+        head.extend(process.devices.iter().take(MAX_DEVICES).map(|device| self.device_line(device)));
+        head.extend(self.now().into_iter().flat_map(|now| self.beside_now(now)));
         if let Some(failure) = process.out_of_memory.last() {
             let text = format!("out of memory at {}: {}", place(&failure.site), harmless(&failure.cause));
             head.push(Line::styled(text, self.ink(Color::Red)));
@@ -118,6 +135,43 @@ impl Screen {
         Line::from(vec![command.join(" ").bold(), "  ".into(), parts.join(", ").into()])
     }
 
+    fn moment(&self) -> String {
+        match (self.now(), self.view.process.ending) {
+            (None, _) => last_step(&self.view.process),
+            (Some(now), _) if now.is_at_end => "after the last line".to_owned(),
+            (Some(_), Ending::Running) => "now".to_owned(),
+            (Some(_), _) => "when it ended".to_owned(),
+        }
+    }
+
+    fn device_line(&self, device: &DeviceReport) -> Line<'static> {
+        let now = self.now().and_then(|now| now.devices.iter().find(|it| it.index == device.index));
+        let bytes = now.map_or([device.live_bytes, device.reserved_bytes], |it| [it.live_bytes, it.reserved_bytes]);
+        let ([live, reserved], peak) = (bytes.map(size), size(device.peak_live_bytes));
+        let total = device.total_bytes.map(|bytes| format!(" of {}", size(bytes))).unwrap_or_default();
+        let (index, moment) = (device.index, self.moment());
+        format!("cuda:{index} {moment}: {live} live, {reserved} reserved{total}; peak {peak} live").into()
+    }
+
+    /// Its summary, and the alarms that it lacks: a local's are gone at the end, and it has none of the host's heap.
+    fn beside_now(&self, now: &Now) -> impl Iterator<Item = Line<'static>> {
+        let process = &self.view.process;
+        let is_missing = |it: &&Finding| {
+            (it.verdict.is_alarm() || it.verdict == Verdict::Fragmentation)
+                && !now.findings.iter().any(|now| is_alike(now, it))
+        };
+        let missing: Vec<_> = process.findings.iter().filter(is_missing).collect();
+        let missing = missing.first().map(|worst| {
+            let (bytes, site) = (size(total(missing.iter().map(|it| it.bytes))), worst.sites.first());
+            let from = site.map(|site| format!(" from {}", place(site))).unwrap_or_default();
+            let more = if missing.len() > 1 { " and others" } else { "" };
+            let text = format!("{}: {}{from}{more}, {bytes} (m shows it)", last_step(process), verdict(worst));
+            Line::styled(text, self.ink(Color::Red))
+        });
+        let summary = now.summary.as_ref().map(|text| Line::styled(harmless(text), self.ink(Color::Yellow)));
+        summary.into_iter().chain(missing)
+    }
+
     fn table_of(&self, findings: &[&Finding]) -> Table<'static> {
         let number = |text: String| Cell::from(Line::from(text).right_aligned());
         let rows = findings.iter().map(|finding| {
@@ -126,19 +180,18 @@ impl Screen {
                 Verdict::Fragmentation => Color::Yellow,
                 _ => Color::Reset,
             };
-            let name = finding.verdict.name().to_uppercase();
             Row::new([
-                Cell::from(name.replace("FRAGMENTATION", "PINNED")).style(self.ink(colour)),
+                Cell::from(verdict(finding)).style(self.ink(colour)),
                 finding.device.map_or("host".to_owned(), |device| format!("cuda:{device}")).into(),
                 number(size(finding.bytes)),
                 number(finding.bytes_per_step.map(|bytes| format!("+{}", size(bytes))).unwrap_or_default()),
-                Cell::from(trend(&finding.timeline)).style(self.ink(colour)),
+                Cell::from(trend(history(&self.view.process, finding))).style(self.ink(colour)),
                 finding.sites.first().map(place).unwrap_or_default().into(),
                 harmless(finding.holder.as_ref().or(finding.what.as_ref()).map_or("", String::as_str)).into(),
             ])
         });
         let titles = ["VERDICT", "MEMORY", "     SIZE", "    A STEP", "TREND", "ALLOCATED AT", "HELD BY"];
-        let widths = [7, 7, 9, 10, TREND_WIDTH as u16].map(Constraint::Length);
+        let widths = [8, 7, 9, 10, TREND_WIDTH as u16].map(Constraint::Length);
         Table::new(rows, widths.into_iter().chain([Constraint::Fill(2), Constraint::Fill(3)]))
             .header(Row::new(titles).bold())
             .row_highlight_style(Style::new().reversed())
@@ -148,25 +201,39 @@ impl Screen {
         match &self.message {
             Some(message) => Line::styled(harmless(message), self.ink(Color::Yellow)),
             None => {
-                format!("q quit   ↑↓ finding   Tab process   s order: {}   h holders now", self.order.name())
-                    .dim()
-                    .into()
+                let (order, moment) = (self.order.name(), self.moment());
+                format!("q quit  ↑↓ finding  Tab process  s order: {order}  h holders  m moment: {moment}").dim().into()
             }
         }
     }
 }
 
-fn device_line(device: &DeviceReport) -> Line<'static> {
-    let total = device.total_bytes.map(|bytes| format!(" of {}", size(bytes))).unwrap_or_default();
-    let (live, reserved, peak) =
-        (size(device.live_bytes), size(device.reserved_bytes), size(device.peak_live_bytes));
-    format!("cuda:{}  {live} live, {reserved} reserved{total}; peak {peak} live", device.index).into()
+fn last_step(process: &ProcessReport) -> String {
+    process.step_of_findings().map_or_else(|| "at the last look".to_owned(), |step| format!("after step {step}"))
+}
+
+fn verdict(finding: &Finding) -> String {
+    if finding.verdict == Verdict::Fragmentation { "PINNED".to_owned() } else { finding.verdict.name().to_uppercase() }
+}
+
+/// Whether two findings of different moments are of the same memory.
+fn is_alike(one: &Finding, other: &Finding) -> bool {
+    let largest = one.origins.iter().max_by_key(|level| level.bytes).map(|level| level.origin);
+    (one.verdict, one.device) == (other.verdict, other.device)
+        && other.origins.iter().any(|level| Some(level.origin) == largest)
+}
+
+/// Only the last step's findings have a timeline.
+fn history<'a>(process: &'a ProcessReport, finding: &'a Finding) -> &'a [u64] {
+    let earlier = process.findings.iter().filter(|it| finding.timeline.is_empty() && is_alike(finding, it));
+    &earlier.min_by_key(|it| it.holder != finding.holder).unwrap_or(finding).timeline
 }
 
 fn detail(finding: &Finding) -> Paragraph<'static> {
     let field = |name: &str, text: String| Line::from(vec![format!("{name:10}").dim(), Span::from(text)]);
     let mut lines = Vec::new();
     lines.extend(finding.holder.as_deref().map(|holder| field("held by", harmless(holder))));
+    lines.extend(finding.also_held_by.iter().take(2).map(|holder| field("and by", harmless(holder))));
     if let Some(store) = &finding.stored_at {
         let (file, doubt) =
             (vramtrace_capture::file_name(&store.file), if store.certain { "" } else { "probably " });
@@ -208,7 +275,7 @@ mod tests {
     #[test]
     fn any_window_will_do_and_a_holder_cannot_steer_it() {
         let findings = vec![Finding { holder: Some("cache\x1b[2J".into()), ..Finding::default() }];
-        let process = vramtrace_analysis::ProcessReport { findings, ..Default::default() };
+        let process = ProcessReport { findings, ..Default::default() };
         let mut screen = Screen::new(View { process, position: 0, count: 1 }, true);
         for (width, height) in [(0, 0), (1, 1), (9, 2), (80, 24)] {
             let mut terminal =
