@@ -17,6 +17,8 @@ pytestmark = pytest.mark.xdist_group("remedies")
 
 # Heavy imports come last, as they slow every later fork.
 FILES = [PROGRAMS / "remedies" / name for name in ("own_code.py", "torch_and_standard.py", "frameworks.py")]
+# Some libraries look for a GPU as they are imported, and a child cannot use CUDA once its parent has.
+NO_EARLY_CUDA = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 MARK = re.compile(r"# fix (here|argument|instead\n.*|method of (\w+))")
 
 
@@ -74,10 +76,12 @@ def run_all(folder, sources):
         for name in names:
             (folder / f"{name}.py").write_text(sources[name])
         jobs = json.dumps([[str(folder / f"{name}.py")] for name in names])
-        done = vramtrace("run", "--sim", *flags, "-o", out, "--", PYTHON, PROGRAMS / "fork_cases.py", input=jobs)
+        program = [PYTHON, PROGRAMS / "fork_cases.py"]
+        done = vramtrace("run", "--sim", *flags, "-o", out, "--", *program, input=jobs, env=NO_EARLY_CUDA)
         processes = {process["pid"]: process for process in report_of(out)["processes"]}
         for name, line in zip(names, done.stdout.splitlines(), strict=True):
-            run = runs[name] = SimpleNamespace(**json.loads(line), errors=done.stderr)
+            run = runs[name] = SimpleNamespace(**json.loads(line))
+            run.errors = "".join(re.findall(rf"File .*/{name}.py.*\n(?: .*\n)*.*", done.stderr))
             run.findings = processes[run.pid]["findings"] if run.pid in processes else []
     return runs
 
@@ -110,7 +114,7 @@ def after(tmp_path_factory, before):
 def test_the_remedy_as_worded_removes_the_finding(before, after, name):
     assert before[name].status == 0, before[name].errors
     finding = subject(name, before[name])
-    assert finding, [(f["verdict"], f["holder"], f["reason"], f["advice"]) for f in before[name].findings[:3]]
+    assert finding, "\n".join(f"{f['verdict']} {f['holder']}: {f['advice']}" for f in before[name].findings[:3])
     assert after[name].status == 0, f"{finding['advice']}\n{after[name].errors}"
     left = [f for f in after[name].findings if f["verdict"] in ALARMS or f["holder"] == finding["holder"]]
     assert not [(f["holder"], f["reason"]) for f in left if f["verdict"] in ALARMS], finding["advice"]

@@ -17,7 +17,7 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
     let kind = context.capture.origin(claims[0].origin).space.kind;
     let holdings: Vec<&Holding> =
         claims.iter().filter_map(|claim| claim.holding).filter(|holding| holding.holder.is_some()).collect();
-    let own = || libraries::remedy(holdings.first()?, finding);
+    let own = || libraries::remedy(holdings.first()?, finding, false);
     let remedies = match (finding.verdict, claims[0].library) {
         (verdict, Some(library)) => {
             vec![Remedy::Library { library, is_leak: verdict == Verdict::Leak, owner: String::new() }]
@@ -27,7 +27,7 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         }
         (Verdict::Leak, _) if !context.is_python => vec![Remedy::Unheld(native(context, claims, finding))],
         (Verdict::Leak, _) => leaking(context, claims, &holdings, finding),
-        (Verdict::Gathered, _) => own().map_or_else(|| gathered(claims, &holdings, finding), |own| vec![own]),
+        (Verdict::Gathered, _) => gathered(context, claims, &holdings, finding),
         (Verdict::Unfreed, _) => vec![Remedy::FreeBeforeExit],
         (Verdict::Garbage, _) => vec![own().unwrap_or_else(|| garbage(finding))],
         _ => vec![own().unwrap_or_else(|| steady(context, holdings.first().copied(), finding))],
@@ -37,10 +37,9 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
 }
 
 /// The containers that all have to let go, largest first.
-fn containers<'a>(claims: &[&Claim], holdings: &[&'a Holding], finding: &'a Finding) -> Vec<Container<'a>> {
+fn containers<'a>(context: &'a Context, holdings: &[&'a Holding], finding: &'a Finding) -> Vec<Container<'a>> {
     let (Some(path), Some(&first)) = (&finding.path, holdings.first()) else { return Vec::new() };
-    let reason = claims[0].growing.map(|growing| growing.reason);
-    let container = |path, holding| Container { path, holdings: vec![holding], finding, reason };
+    let container = |path, holding| Container { path, holdings: vec![holding], finding, context };
     let mut found = vec![container(path.prefix(finding.container_steps.unwrap_or(path.steps.len())), first)];
     let rivals = holdings.iter().flat_map(|holding| &holding.rivals);
     for holding in holdings.iter().copied().skip(1).chain(rivals) {
@@ -62,7 +61,7 @@ fn leaking(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding:
     // With no walk, the holder was read from the source.
     let from_source = Holding { holder: Some(path.clone()), ..Holding::default() };
     let holdings = if holdings.is_empty() { &[&from_source] } else { holdings };
-    most_needed(containers(claims, holdings, finding).iter().flat_map(for_container))
+    most_needed(containers(context, holdings, finding).iter().flat_map(for_container))
 }
 
 /// Past the first, a remedy counts only if it says exactly what to change.
@@ -82,7 +81,7 @@ fn for_container(container: &Container) -> Vec<Remedy> {
     let default = path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
     let edits = container.edits();
     let local = first.holder.as_ref().and_then(function_of_plain_local);
-    vec![if let Some(remedy) = libraries::remedy(first, finding) {
+    vec![if let Some(remedy) = libraries::remedy(first, finding, !edits.is_empty()) {
         remedy
     } else if let Some(argument) = default {
         Remedy::FreshDefault { argument: argument.clone() }
@@ -94,7 +93,7 @@ fn for_container(container: &Container) -> Vec<Remedy> {
         return edits;
     } else if path.steps.last() == Some(&Step::Parameters) && !path.passes(&Step::Item) {
         Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
-    } else if first.is_foreign {
+    } else if first.is_foreign || !first.stores.is_empty() && first.stores.iter().all(|it| it.statement.is_none() && !it.is_direct) {
         Remedy::Foreign { container: paths::in_its_scope(path) }
     } else if let Some(function) = local.filter(|_| finding.blocks >= MIN_RISES) {
         Remedy::LetCallsReturn { function: function.into() }
@@ -104,13 +103,16 @@ fn for_container(container: &Container) -> Vec<Remedy> {
 }
 
 /// It is no leak, so no entry may be dropped.
-fn gathered(claims: &[&Claim], holdings: &[&Holding], finding: &Finding) -> Vec<Remedy> {
-    let edits = || most_needed(containers(claims, holdings, finding).iter().flat_map(Container::edits));
-    match claims[0].growing.map(|growing| growing.reason) {
-        Some(Reason::Bounded) => vec![Remedy::LowerBound],
-        Some(Reason::FedBack) => vec![Remedy::Shorten],
-        _ => Some(edits()).filter(|edits| !edits.is_empty()).unwrap_or_else(|| vec![Remedy::UseInParts]),
-    }
+fn gathered(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding: &Finding) -> Vec<Remedy> {
+    let edits = most_needed(containers(context, holdings, finding).iter().flat_map(Container::edits));
+    let own = holdings.first().and_then(|holding| libraries::remedy(holding, finding, !edits.is_empty()));
+    vec![match (own, claims[0].growing.map(|growing| growing.reason)) {
+        (Some(own), _) => own,
+        (_, Some(Reason::Bounded)) => Remedy::LowerBound,
+        (_, Some(Reason::FedBack)) => Remedy::Shorten,
+        _ if edits.is_empty() => Remedy::UseInParts,
+        _ => return edits,
+    }]
 }
 
 /// Such a variable holds one block for each running call.
@@ -171,8 +173,11 @@ fn is_in_rust(finding: &Finding) -> bool {
 
 fn steady(context: &Context, holding: Option<&Holding>, finding: &Finding) -> Remedy {
     let name = finding.path.as_ref().map(paths::expression);
+    // The user may let go of a variable, or of an attribute of one of the script's own classes.
     let is_users = |path: &&Holder| {
-        matches!(path.root, Root::Global { .. } | Root::Local { .. }) && holding.is_some_and(|it| !it.is_foreign)
+        let is_own_class = holding.and_then(|it| it.owner.first()).is_some_and(|class| class.starts_with("__main__."));
+        matches!(path.root, Root::Global { module: None, .. } | Root::Local { .. })
+            && (paths::whole(path).steps.is_empty() || is_own_class)
     };
     match (finding.role, &finding.path) {
         (Some(Role::Activation), Some(path)) => Remedy::DropGraph { name: paths::expression(path) },

@@ -3,30 +3,30 @@
 //! A value is converted only where the holder's path shows that it is a tensor, and only into what the rest of the
 //! program can still use.
 
+use super::context::Context;
 use super::remedies::{Cause, Change, Conversion, Shape};
 use super::verdicts::Reason;
-use super::{Memory, paths};
-use vramtrace_capture::{Form, Holding, Statement, Step, Uses, Value};
+use super::{Finding, Memory, Verdict, paths};
+use vramtrace_capture::{Form, Holder, Holding, Statement, Step, Uses, Value};
 
 /// A storing statement, and what is known of the memory that it stores.
 pub struct Stored<'a> {
+    pub context: &'a Context<'a>,
+    pub finding: &'a Finding,
+    /// What is in the container, largest first.
+    pub holdings: &'a [&'a Holding],
     pub statement: &'a Statement,
     pub cause: Cause,
-    pub memory: Memory,
-    pub reason: Option<Reason>,
     /// False if another statement may be the one that stored the tensors, and this one stores something else.
     pub is_sure: bool,
 }
 
 impl Stored<'_> {
-    /// The changes that free every one of `holdings`, and what the first of them does.
-    pub fn changes(&self, holdings: &[&Holding]) -> Option<(Conversion, Vec<Change>)> {
-        let is_scalar_at = |steps: &[Step]| {
-            holdings.iter().all(|it| it.is_scalar || !is_same_place(tensor_of(self.after_name(it)), steps))
-        };
+    /// The changes that free all of the memory, and what the first of them does.
+    pub fn changes(&self) -> Option<(Conversion, Vec<Change>)> {
         let (mut first, mut changes) = (None, Vec::<Change>::new());
-        for holding in holdings {
-            let (conversion, change) = self.convert(holding, is_scalar_at(tensor_of(self.after_name(holding))))?;
+        for holding in self.holdings {
+            let (conversion, change) = self.convert(holding)?;
             first.get_or_insert(conversion);
             changes.extend(changes.iter().all(|known| known.old != change.old).then_some(change));
         }
@@ -49,7 +49,7 @@ impl Stored<'_> {
         found.filter(|value| self.is_sure || !value.has_call)
     }
 
-    fn convert(&self, holding: &Holding, is_scalar: bool) -> Option<(Conversion, Change)> {
+    fn convert(&self, holding: &Holding) -> Option<(Conversion, Change)> {
         let (steps, is_unused) = (self.after_name(holding), self.statement.uses == Uses::Never);
         if let Some(at) = steps.iter().position(|step| step.is_attribute("__traceback__")) {
             let error = self.value_at(&steps[..at]).filter(|_| self.is_sure || is_unused)?;
@@ -62,9 +62,9 @@ impl Stored<'_> {
         if let Some(at) = steps.iter().position(|step| matches!(step, Step::Parameters | Step::Buffers)) {
             // A model moves in place, so it has to be a copy that nothing else uses.
             let copy = self.value_at(&steps[..at]).filter(|value| value.text.contains("deepcopy("))?;
-            return (is_unused && self.memory == Memory::Device).then(|| (Conversion::Host, change(copy, ".cpu()")));
+            return (is_unused && self.finding.memory == Memory::Device).then(|| (Conversion::Host, change(copy, ".cpu()")));
         }
-        let (tensor, conversion) = (tensor_of(steps), self.conversion(holding, is_scalar)?);
+        let (tensor, conversion) = (tensor_of(steps), self.conversion(holding)?);
         let Some(value) = self.value_at(tensor) else { return self.convert_entries(holding, tensor, conversion) };
         if self.is_sure && !value.is_mixed {
             let suffix = conversion.methods();
@@ -78,17 +78,31 @@ impl Stored<'_> {
         value.is_primary.then(|| (conversion, Change { old: value.text.clone(), new }))
     }
 
-    fn conversion(&self, holding: &Holding, is_scalar: bool) -> Option<Conversion> {
-        let (uses, is_device) = (self.statement.uses, self.memory == Memory::Device);
-        let is_gathered = self.reason.is_some_and(|reason| reason.verdict() == super::Verdict::Gathered);
-        let is_needed = uses == Uses::Meanwhile || self.reason == Some(Reason::ReadAsItGrew);
-        Some(match self.reason {
-            _ if is_gathered => (is_device && !holding.has_graph && !is_needed).then_some(Conversion::Host)?,
+    /// The evidence on the stored tensors themselves. What their graphs have saved is never read, even if they are.
+    fn reason(&self, holding: &Holding) -> Option<Reason> {
+        let place = |path: &Holder| paths::shape(path.prefix(tensor_of(&path.steps).len()));
+        let own = place(holding.holder.as_ref()?);
+        let is_there = |path: &Holder| !path.passes(&Step::Graph) && place(path) == own;
+        let piles = self.context.growing.iter().filter(|&(&origin, _)| {
+            self.context.holders.fullest(origin).and_then(|it| it.holder.as_ref()).is_some_and(is_there)
+        });
+        piles.map(|(_, pile)| pile).max_by_key(|pile| (pile.reason != Reason::NeverRead, pile.amount.bytes)).map(|pile| pile.reason)
+    }
+
+    fn conversion(&self, holding: &Holding) -> Option<Conversion> {
+        let (uses, is_device) = (self.statement.uses, self.finding.memory == Memory::Device);
+        let place = tensor_of(self.after_name(holding));
+        let alike = || self.holdings.iter().filter(|it| is_same_place(tensor_of(self.after_name(it)), place));
+        let passes = |step| alike().any(|it| it.holder.as_ref().is_some_and(|path| path.passes(step)));
+        let (is_scalar, reason) = (alike().all(|it| it.is_scalar), self.reason(holding));
+        let is_needed = uses == Uses::Meanwhile || matches!(reason, Some(Reason::ReadAsItGrew | Reason::FedBack));
+        Some(match reason {
+            _ if self.finding.verdict == Verdict::Gathered => (is_device && !holding.has_graph && !is_needed).then_some(Conversion::Host)?,
             _ if is_scalar && uses == Uses::Never => Conversion::Number,
             _ if !self.is_one_of_many(holding) => (self.cause == Cause::Graphs).then_some(Conversion::Detached { is_scalar })?,
             // The program uses these values, on the device. Only what comes with them is waste.
-            Some(Reason::UnusedGraphs) => Conversion::Detached { is_scalar },
-            Some(Reason::PartlyRead) if self.cause == Cause::Views => Conversion::Cloned,
+            Some(Reason::PartlyRead | Reason::UnusedGraphs | Reason::Used(_)) if passes(&Step::View) => Conversion::Cloned,
+            Some(Reason::UnusedGraphs | Reason::Used(_)) if holding.has_graph || passes(&Step::Graph) => Conversion::Detached { is_scalar },
             _ if is_scalar && is_device => Conversion::HostScalar,
             _ if is_scalar => Conversion::Number,
             _ => (is_device && !is_needed).then_some(Conversion::Host)?,
@@ -98,7 +112,7 @@ impl Stored<'_> {
     /// In place of a conversion that is only for a tensor of one element.
     fn for_any_size(&self, holding: &Holding) -> Option<Conversion> {
         match self.is_one_of_many(holding) {
-            true => (self.memory == Memory::Device).then_some(Conversion::Host),
+            true => (self.finding.memory == Memory::Device).then_some(Conversion::Host),
             false => Some(Conversion::Detached { is_scalar: true }),
         }
     }

@@ -2,9 +2,9 @@
 //!
 //! A value is converted where `conversions` finds that safe. Otherwise the container is bounded.
 
+use super::context::Context;
 use super::conversions::{self, Stored};
 use super::remedies::{Bound, Cause, Conversion, Insertion, Place, Remedy, Shape};
-use super::verdicts::Reason;
 use super::{Finding, Memory, Verdict, naming, paths};
 use vramtrace_capture::{Form, Holder, Holding, Role, Root, Statement, Step, Store, file_name};
 
@@ -14,7 +14,7 @@ pub struct Container<'a> {
     /// What is in it, largest first.
     pub holdings: Vec<&'a Holding>,
     pub finding: &'a Finding,
-    pub reason: Option<Reason>,
+    pub context: &'a Context<'a>,
 }
 
 impl Container<'_> {
@@ -30,11 +30,11 @@ impl Container<'_> {
         let place = |line| Place { file: file_name(&store.file).into(), line };
         let before = || Insertion { place: place(store.line), is_before: true };
         let after = || Insertion { place: place(statement.last_line), is_before: false };
-        let (container, cause, memory) = (paths::in_its_scope(&self.path), self.cause(), self.finding.memory);
-        let stored = Stored { statement, cause, memory, reason: self.reason, is_sure };
+        let (container, cause) = (paths::in_its_scope(&self.path), self.cause());
+        let stored = Stored { context: self.context, finding: self.finding, holdings: &self.holdings, statement, cause, is_sure };
         let place = place(store.line);
         if self.finding.verdict == Verdict::Gathered {
-            let (conversion, changes) = stored.changes(&self.holdings)?;
+            let (conversion, changes) = stored.changes()?;
             return (conversion == Conversion::Host).then_some(Remedy::Offload { place, changes });
         }
         let is_chain = cause == Cause::Graphs && !stored.is_one_of_many(first);
@@ -50,7 +50,7 @@ impl Container<'_> {
             _ => {}
         }
         let bound = statement.container.clone().filter(|_| !is_chain).and_then(|written| bound(written, first));
-        if let Some((conversion, changes)) = stored.changes(&self.holdings) {
+        if let Some((conversion, changes)) = stored.changes() {
             return Some(Remedy::Convert { place, container, changes, conversion, cause, bound });
         }
         if is_chain {

@@ -69,21 +69,22 @@ impl<'a> Mention<'a> {
         python::class_around(self.text.1, self.index).filter(|_| !before.ends_with(is_letter))
     }
 
-    /// The names whose type may differ from one run of this statement to the next. `is_keyed` says that it stores
+    /// Whether a value's type may differ from one run of this statement to the next. `is_keyed` says that it stores
     /// under a key, as a logger of named values does.
-    pub fn varying_names(&self, is_keyed: bool, texts: &[Text]) -> Vec<String> {
+    pub fn may_vary(&self, value: &str, is_keyed: bool, texts: &[Text]) -> bool {
         let (lines, index) = (self.text.1, self.index);
-        let targets = python::loop_targets(lines, index).filter(|_| is_keyed);
-        let mut names: Vec<String> = targets.flat_map(|it| it.split(|c| !is_letter(c))).map(str::to_owned).collect();
-        if let Some((at, function)) = python::definition_around(lines, index).zip(python::function_around(lines, index)) {
+        let has = |word: &str| !word.is_empty() && word != "self" && python::places(value, word).next().is_some();
+        let parameters = python::definition_around(lines, index).map_or_else(Vec::new, |at| python::parameters(lines, at));
+        // The function's definition is one mention, and a single caller is another.
+        let is_shared = python::function_around(lines, index).is_some_and(|function| {
             let all = texts.iter().flat_map(|(_, lines)| *lines);
-            // Its definition is one, and one caller is another.
-            let is_shared = all.flat_map(|line| python::places(line, function)).nth(2).is_some();
-            let is_called_unnamed = function == "__call__" || function == "forward";
-            names.extend(python::parameters(lines, at).into_iter().filter(|_| is_keyed || is_shared || is_called_unnamed));
-        }
-        names.retain(|name| !name.is_empty() && name != "self");
-        names
+            function == "__call__" || all.flat_map(|line| python::places(line, function)).nth(2).is_some()
+        });
+        let mut targets = python::loop_targets(lines, index).flat_map(|it| it.split(|c| !is_letter(c)));
+        is_shared && parameters.iter().any(|name| name != "self")
+            || is_keyed && (parameters.iter().any(|name| has(name)) || targets.any(has))
+            || has("max")
+            || has("min")
     }
 
     /// If the container is given to a variable or a parameter: that name, its scope, and the subscripts on the way.

@@ -42,10 +42,14 @@ pub fn stores(container: &Holder, is_collection: bool, owner: &[String], texts: 
     let names = names(container);
     let Some(inner) = names.first() else { return Some(Vec::new()) };
     let classes: Vec<&str> = owner.iter().filter_map(|owner| owner.rsplit('.').next()).filter(|_| inner.is_attribute).collect();
-    let mut own = mentions::of(inner, texts);
-    // In another class, `self` is another object.
-    own.retain(|mention| classes.is_empty() || mention.class_of_self().is_none_or(|class| classes.contains(&class)));
+    let is_librarys = !classes.is_empty() && !classes.iter().any(|class| python::defines(texts, class));
     let search = Search { container, is_collection, texts };
+    // In another class `self` is another object, unless that class is a mixin.
+    let is_own = |mention: &Mention| classes.is_empty() || mention.class_of_self().is_none_or(|it| classes.contains(&it));
+    let mut own = mentions::of(inner, texts);
+    if is_librarys || own.iter().any(|mention| mention.class_of_self().is_some() && is_own(mention)) {
+        own.retain(is_own);
+    }
     let mut found = search.storing(inner, &own);
     if found.is_empty() {
         for alias in mentions::aliases(inner, container.steps.len(), &own, texts) {
@@ -56,7 +60,6 @@ pub fn stores(container: &Holder, is_collection: bool, owner: &[String], texts: 
         found.dedup();
         found.truncate(MOST_STORES);
     }
-    let is_librarys = !classes.is_empty() && !classes.iter().any(|class| python::defines(texts, class));
     if !found.is_empty() || !own.is_empty() && !is_librarys {
         return Some(found);
     }
@@ -117,9 +120,8 @@ impl Search<'_> {
             if let Some(statement) = &mut store.statement {
                 statement.uses = mentions::uses(place, name.word, mentions);
                 let is_keyed = is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
-                let varying = place.varying_names(is_keyed, self.texts);
                 for value in statement.values.iter_mut().filter(|value| !value.has_call) {
-                    value.is_mixed = varying.iter().any(|word| python::places(&value.text, word).next().is_some());
+                    value.is_mixed = place.may_vary(&value.text, is_keyed, self.texts);
                 }
             }
             store

@@ -8,6 +8,8 @@ use crate::python::{self, Code, brackets, depth, is_letter, items, split_once};
 const ADDING: [&str; 8] = ["append", "appendleft", "insert", "add", "put", "put_nowait", "setdefault", "push"];
 const EXTENDING: [&str; 3] = ["extend", "extendleft", "update"];
 const JOINING: [&str; 4] = ["cat(", "concat(", "concatenate(", "vstack("];
+/// Built-in functions that take numbers and tensors alike, and may be called twice.
+const PURE: [&str; 5] = ["max", "min", "sum", "abs", "len"];
 const MOST_VALUES: usize = 24;
 const LONGEST_VALUE: usize = 240;
 
@@ -174,7 +176,11 @@ impl Parts<'_> {
         }
         if value.len() <= LONGEST_VALUE {
             let is_primary = python::outside(value).all(|(_, c)| is_letter(c) || ".()[]{}".contains(c));
-            let has_call = value.match_indices('(').any(|(at, _)| value[..at].ends_with(|c| is_letter(c) || ")]".contains(c)));
+            let is_call = |(at, _)| {
+                let callee = &value[python::start_of_chain(value, at)..at];
+                !callee.is_empty() && !PURE.contains(&callee)
+            };
+            let has_call = value.match_indices('(').any(is_call);
             let (steps, text) = (self.steps.clone(), self.code.text(value).into());
             self.values.push(Value { steps, text, is_primary, has_call, is_mixed: false });
         }

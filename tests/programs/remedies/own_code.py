@@ -260,8 +260,8 @@ kept = []
 for _ in range(STEPS):
     list.append(kept, batch())
 
-# %% a_store_in_no_loop_of_its_scope: empty or bound kept
-kept = collections.UserDict()
+# %% a_collection_of_ones_own: empty or bound kept
+kept = type("Kept", (dict,), {})()
 for step in range(STEPS):
     kept.__setitem__(step, batch())
     if FOLLOWED:
@@ -303,10 +303,11 @@ for _ in range(STEPS):
     losses.update(net(batch()).mean(), 256)
     seconds.update(0.5)
 
-# %% totals_by_key: .detach()
+# %% totals_by_key: `net(batch()).mean().detach()`
 totals = collections.defaultdict(float)
 for step in range(STEPS):
     totals[step % 3] += net(batch()).mean()
+print(totals[0].item())
 
 # %% a_mean_that_changes_in_place: `center.detach_()`
 center = torch.zeros(256, device="cuda")
@@ -392,10 +393,11 @@ for _ in range(STEPS):
     net(random.choice(replay))
 
 # %% a_text_that_is_generated: shorter sequences
-text = [batch()]
+keys, text = batch(), batch()
 with torch.no_grad():
     for _ in range(N if FOLLOWED else STEPS):
-        text.append(net(torch.stack(text).mean(0)))
+        keys = torch.cat([keys, net(text[-256:])])
+        text = torch.cat([text, batch() * keys.mean(0)])
 
 # %% a_model_that_is_no_longer_used: `teacher = None`
 teacher = nn.Linear(256, 4096).cuda()
@@ -405,7 +407,11 @@ for _ in range(STEPS):
     net(batch())
 
 # %% a_graph_through_another_name: put .detach() on what you store in state.total
-state = type("State", (), {"total": 0})()
+class State:
+    total = 0
+
+
+state = State()
 for _ in range(STEPS):
     loss = net(batch()).mean()
     vars(state).update(total=state.total + (loss.detach() if FOLLOWED else loss))

@@ -133,16 +133,15 @@ pub fn is_library_module(file_name: &str) -> bool {
     })
 }
 
-/// The library's own remedy, for a holder that is inside one.
-pub fn remedy(holding: &Holding, finding: &Finding) -> Option<Remedy> {
+/// The library's own remedy, for a holder that is inside one. `is_edited` says that a statement of the user's stores the
+/// memory and can be changed.
+pub fn remedy(holding: &Holding, finding: &Finding, is_edited: bool) -> Option<Remedy> {
     let whole = holding.holder.as_ref()?;
     let grows = finding.verdict != Verdict::Steady;
     let container = paths::container(holding).filter(|_| grows).map_or(whole.steps.len(), |it| it.steps.len());
     let path = whole.prefix(container + 1);
-    let is_edited = holding.stores.iter().any(|store| store.statement.is_some());
     LIBRARIES.iter().find_map(|library| {
         let Sign::Holder(clues) = library.sign else { return None };
-        // Where the user's own statement stores the memory, that is the line to change.
         let may_apply = !is_edited || clues.contains(&Clue::MovedInPlace);
         let applies = may_apply && clues.iter().all(|clue| clue.fits(&path, holding, finding));
         applies.then(|| Remedy::Library { library, is_leak: finding.verdict == Verdict::Leak, owner: owner(clues, &path.prefix(container)) })

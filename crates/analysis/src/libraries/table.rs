@@ -370,7 +370,7 @@ pub static LIBRARIES: &[Library] = &[
         advice: "itertools.tee keeps each item until all its iterators have had it; del the one that lags, or \
                  read them in step",
         if_growing: None,
-        sign: Holder(&[Inside(&["_tee", "_tee_dataobject"])]),
+        sign: Holder(&[Grows, Inside(&["_tee", "_tee_dataobject"])]),
     },
     Library {
         name: "a functools cache",
@@ -396,6 +396,6 @@ pub static LIBRARIES: &[Library] = &[
         name: "a mock's calls",
         advice: "a mock keeps the arguments of every call; add `{}.reset_mock()` after each",
         if_growing: None,
-        sign: Holder(&[Owner("unittest.NonCallableMock")]),
+        sign: Holder(&[Attribute(&["_mock_call_args_list", "_mock_mock_calls"])]),
     },
 ];
