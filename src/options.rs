@@ -7,8 +7,6 @@ use std::sync::OnceLock;
 
 /// The folder for captures when the shim is given none.
 pub const DEFAULT_OUTPUT: &str = "vramtrace-out";
-/// The exit status of a run that leaked under `VRAMTRACE_FAIL_ON_LEAK`.
-pub const LEAK_STATUS: i32 = 23;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name}={value:?}: {problem}")]

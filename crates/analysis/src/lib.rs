@@ -13,6 +13,7 @@ mod context;
 mod devices;
 mod diff;
 mod findings;
+mod gate;
 mod growth;
 mod history;
 mod holders;
@@ -43,6 +44,7 @@ mod verdicts;
 pub mod words;
 
 pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_moments};
+pub use gate::{Gate, reaches_threshold};
 pub use loops::MIN_STEPS;
 pub use merge::merge;
 pub use model::*;

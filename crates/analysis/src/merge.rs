@@ -41,6 +41,7 @@ pub fn merge(parts: impl IntoIterator<Item = ProcessReport>, settings: &Settings
         processes,
         leak_threshold: settings.leak_threshold,
         unused_suppressions: settings.suppressions.unused(&used),
+        unreadable_captures: 0,
     }
 }
 
@@ -107,6 +108,8 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
         }
     }
     process.simulated |= other.simulated;
+    process.is_truncated |= other.is_truncated;
+    process.unexplained_bytes = process.unexplained_bytes.max(other.unexplained_bytes);
     process.facts.append(&mut other.facts);
     process.out_of_memory.append(&mut other.out_of_memory);
     super::devices::judge_fit(process);

@@ -81,6 +81,7 @@ fn outline(context: &Context) -> ProcessReport {
         start_ticks: process.start_ticks,
         way: process.way,
         ending: process.ending,
+        is_truncated: context.capture.truncated,
         simulated: process.simulated,
         millis: process.millis,
         event: context.now_event,

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 
-use vramtrace::options::{LEAK_STATUS, Options};
+use vramtrace::options::Options;
 use vramtrace_analysis::{self as analysis, ProcessReport, Report, Settings};
 use vramtrace_capture::Capture;
 use vramtrace_capture::Way;
 use vramtrace_snapshot::Events;
 
-use crate::failure::{Failure, Result, TROUBLE};
+use crate::failure::{Failure, Result};
 use crate::inputs::{Selection, ask_running, open};
 use crate::snapshots;
 use crate::terminal::{Progress, say};
@@ -19,10 +19,10 @@ use crate::terminal::{Progress, say};
 const MAX_READERS: usize = 16;
 const MAX_FAILURES_SHOWN: usize = 5;
 
-/// With whether the file is truncated. A fault of ours on one file costs neither the others nor a program's status.
-fn analyse(file: &Path) -> Result<(ProcessReport, bool)> {
+/// Catches a panic, so that a bug on one file loses neither the other files nor the program's exit status.
+fn analyse(file: &Path) -> Result<ProcessReport> {
     std::panic::catch_unwind(|| {
-        open(file, Events::Recent).map(|capture| (analysis::analyse_process(&capture), capture.truncated))
+        open(file, Events::Recent).map(|capture| analysis::analyse_process(&capture))
     })
     .unwrap_or_else(|_| Err(Failure::new(format_args!("{}: vramtrace failed on this file", file.display()))))
 }
@@ -35,7 +35,6 @@ pub fn analysis_settings(options: &Options) -> Result<Settings> {
 pub struct Analysed {
     pub report: Report,
     failures: Vec<Failure>,
-    is_truncated: bool,
     files: HashMap<ProcessKey, PathBuf>,
 }
 
@@ -51,8 +50,8 @@ impl Analysed {
         let readers =
             thread::available_parallelism().map_or(1, usize::from).min(MAX_READERS).min(files.len());
         let mut progress = Progress::new("reading capture", files.len());
-        let (mut failures, mut sources, mut is_truncated) = (Vec::new(), HashMap::new(), false);
-        let report = thread::scope(|scope| {
+        let (mut failures, mut sources) = (Vec::new(), HashMap::new());
+        let mut report = thread::scope(|scope| {
             let start_reader = |first| {
                 let (sender, receiver) = mpsc::sync_channel(2);
                 scope.spawn(move || {
@@ -63,9 +62,8 @@ impl Analysed {
             };
             let queues: Vec<_> = (0..readers).map(start_reader).collect();
             let processes = files.iter().zip(queues.iter().cycle()).filter_map(|(file, queue)| {
-                let (mut process, is_cut) =
+                let mut process =
                     progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
-                is_truncated |= is_cut;
                 // Only processes with the same command are compared as ranks.
                 if process.way == Way::Snapshot && process.rank.is_some() && files.len() > 1 {
                     process.command = vec![snapshots::name_for_every_rank(file)];
@@ -75,7 +73,8 @@ impl Analysed {
             });
             analysis::merge(processes, settings)
         });
-        Self { report, failures, is_truncated, files: sources }
+        report.unreadable_captures = failures.len();
+        Self { report, failures, files: sources }
     }
 
     /// Like `new`, for the files that a user named. Having read none of them is a failure.
@@ -106,23 +105,10 @@ impl Analysed {
         }
     }
 
-    /// The status under `--fail-on-leak`. A gate that could not see everything does not pass.
+    /// Returns the exit status under `--fail-on-leak`.
     pub fn gate(&self) -> u8 {
-        if self.report.fails_gate() {
-            return LEAK_STATUS as u8;
-        }
-        let blind_spot = if !self.failures.is_empty() {
-            "a capture could not be read"
-        } else if self.report.processes.is_empty() {
-            "nothing was recorded"
-        } else if self.is_truncated {
-            "a capture is truncated"
-        } else if let Some(doubt) = self.report.doubt() {
-            doubt
-        } else {
-            return 0;
-        };
-        say(format_args!("--fail-on-leak cannot pass, as {blind_spot}"));
-        TROUBLE
+        let gate = self.report.gate();
+        gate.message().into_iter().for_each(say);
+        gate.status()
     }
 }

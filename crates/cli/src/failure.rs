@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-/// Bad input, or a gate that had nothing to judge.
-pub const TROUBLE: u8 = 2;
+/// The exit status for bad input.
+const TROUBLE: u8 = 2;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 

@@ -10,7 +10,7 @@ use vramtrace_analysis::{
     ProcessReport, Report, Site, TensorReport,
 };
 use vramtrace_capture::Capture;
-use vramtrace_report::text::harmless;
+use vramtrace_report::text::{failure, findings, harmless};
 
 /// The findings, of the first few, whose sites come with a stack. Others' stacks are found through a moment.
 const STACKED_FINDINGS: usize = 8;
@@ -32,7 +32,7 @@ pub fn process(
         "pid": process.pid, "host": process.host, "command": first(&process.command, 8),
         "directory": process.directory, "way": process.way, "ending": process.ending,
         "millis": process.millis, "steps": process.steps, "judged": process.judged,
-        "unexplained_bytes": process.unexplained_bytes, "exit_status": process.exit_status,
+        "unexplained_bytes": process.unexplained_bytes, "failure": failure(process),
         "event": process.event, "step": process.step_of_findings(),
         "points": evenly(&process.timeline, detail.rows * 4).collect::<Vec<_>>(),
         "facts": process.facts.iter().take(detail.few() * 2).collect::<Vec<_>>(),
@@ -87,9 +87,9 @@ impl Builder {
         json!({
             "verdict": finding.verdict, "is_alarm": finding.is_alarm(), "device": finding.device,
             "bytes": finding.bytes, "blocks": finding.blocks, "bytes_per_step": finding.bytes_per_step,
-            "rise": finding.rise, "steps_until_full": finding.steps_until_full, "reason": finding.reason,
+            "pace": findings::pace(finding), "why": findings::why(finding),
             "share_of_peak": finding.share_of_peak, "is_idle": finding.is_idle, "is_apart": finding.is_apart,
-            "stored_at": finding.stored_at, "growing": finding.growing, "holder": finding.holder,
+            "has_blocks": !finding.origins.is_empty(), "stored_at": finding.stored_at, "growing": finding.growing, "holder": finding.holder,
             "what": finding.what, "role": finding.role, "is_described_by_holder": finding.is_described_by_holder(),
             "also_held_by": first(&finding.also_held_by, self.detail.few()), "advice": finding.advice,
             "suppressed_by": finding.suppressed_by, "site_count": finding.sites.len(), "sites": sites,

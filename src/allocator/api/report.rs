@@ -42,7 +42,7 @@ pub fn dump(path: impl AsRef<Path>) -> Result<()> {
 /// For tests: panics with the report if the process has a leak, or has misused memory.
 ///
 /// A leak is memory that keeps growing, so call this after a loop. It also panics when it cannot tell,
-/// because the run was too short or nothing was recorded. It judges the whole process; to check one piece of
+/// because the run was too short, growth is unexplained or nothing was recorded. It judges the whole process; to check one piece of
 /// code among tests that run side by side, use [`Scope::close`](super::Scope::close).
 ///
 /// ```no_run
@@ -62,7 +62,9 @@ pub fn assert_no_leaks() {
     };
     assert!(!report.has_leak(), "memory leaks\n{report}");
     assert!(!report.has_misuse(), "memory was misused\n{report}");
-    assert!(report.is_judged(), "cannot tell whether memory leaks: the run was too short\n{report}");
+    if let analysis::Gate::Unsure(reason) = report.0.gate() {
+        panic!("cannot tell whether memory leaks: {reason}\n{report}");
+    }
 }
 
 pub(super) fn unresolved() -> Result<Capture> {

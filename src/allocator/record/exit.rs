@@ -10,13 +10,10 @@ use super::recording::{self, Recording};
 use super::thread;
 use crate::cuda::loader;
 use crate::ledger::{self, lock};
-use crate::options::{LEAK_STATUS, Options, say, write_to_stderr};
-use vramtrace_analysis::{self as analysis, Settings};
+use crate::options::{Options, say, write_to_stderr};
+use vramtrace_analysis::{self as analysis, Gate, Settings};
 use vramtrace_capture::{Ending, Way};
 use vramtrace_report::text::{self, Style};
-
-/// The command's status for "could not judge".
-const UNSURE_STATUS: c_int = 2;
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -97,10 +94,12 @@ fn finish(recording: &Recording, status: c_int) -> Option<c_int> {
             Settings { leak_threshold: options.leak_threshold, ..Settings::default() }
         });
     let report = analysis::analyse(&[capture], &settings);
-    let verdict = if report.fails_gate() { Some(LEAK_STATUS) } else { report.doubt().map(|_| UNSURE_STATUS) };
-    let failure = verdict.filter(|_| options.fail_on_leak);
+    let failure = Some(report.gate()).filter(|&gate| options.fail_on_leak && gate != Gate::Pass);
     if prints || failure.is_some() {
         write_to_stderr(&text::render(&report, &Style::for_stderr()));
     }
-    failure
+    if let Some(message) = failure.and_then(Gate::message) {
+        say(format_args!("{message}"));
+    }
+    failure.map(|gate| gate.status().into())
 }

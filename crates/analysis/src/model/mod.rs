@@ -35,26 +35,12 @@ pub struct Report {
     /// A process passes the gate while its alarms together hold less than this.
     pub leak_threshold: u64,
     pub unused_suppressions: Vec<String>,
+    /// How many files were left out because they could not be read.
+    #[serde(skip)]
+    pub unreadable_captures: usize,
 }
 
 impl Report {
-    /// Whether `--fail-on-leak` fails the run.
-    pub fn fails_gate(&self) -> bool {
-        self.processes.iter().map(ProcessReport::leaked_bytes).any(|b| b > 0 && b >= self.leak_threshold)
-    }
-
-    /// Why "no leak" cannot be claimed although there is no alarm, if it cannot.
-    pub fn doubt(&self) -> Option<&'static str> {
-        if self
-            .processes
-            .iter()
-            .any(|it| it.unexplained_bytes > 0 && it.unexplained_bytes >= self.leak_threshold)
-        {
-            return Some("something grew that could not be explained");
-        }
-        (!self.processes.iter().any(|process| process.judged)).then_some("the run was too short to judge")
-    }
-
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.processes.iter().flat_map(|process| &process.findings)
     }
@@ -83,6 +69,9 @@ pub struct ProcessReport {
     pub ending: Ending,
     /// `None` if it is running, was killed, or is not known.
     pub exit_status: Option<i32>,
+    /// The capture file was cut short.
+    #[serde(skip)]
+    pub is_truncated: bool,
     pub simulated: bool,
     pub millis: u64,
     /// Versions, thread counts and allocator settings.

@@ -19,20 +19,21 @@ const toneOf = (finding) =>
 const verdictTags = (finding) => [finding.verdict !== "steady" && finding.verdict, finding.is_idle && "idle"].filter(Boolean)
   .map((word) => [element("span", { class: `verdict ${toneOf(finding)}` }, word), " "]);
 
-// What gets a card. In RAM a small leak can pin far more than it holds, so the host's go by size alone.
+// Returns the findings that get a card. In RAM a small leak can pin far more than it holds, so the host's go by size.
 function notableOf(process) {
-  const isNotable = (it) => toneOf(it) !== "tone-quiet" || it.verdict === "gathered" || it.is_idle ||
-    (it.device == null && it.bytes_per_step && !it.suppressed_by);
-  const notable = process.findings.filter(isNotable);
+  const least = sum(process.findings, (it) => it.bytes) / 200;
+  const isWorthKnowing = (it) => it.verdict === "gathered" || it.is_idle || (it.device == null && it.bytes_per_step && !it.suppressed_by);
+  const notable = process.findings.filter((it) => toneOf(it) !== "tone-quiet" || (isWorthKnowing(it) && it.bytes >= least));
   const onHost = largestFirst(notable.filter((it) => it.device == null));
   return notable.map((it) => (it.device == null ? onHost.shift() : it));
 }
 
-// Whether the run's story is in host memory.
+// Whether the page opens on host memory.
 function isAboutHost(process) {
   if (process.shortage) return false;
   const [first] = notableOf(process);
-  return first ? first.device == null : process.ram != null && !process.devices.some((device) => device.peak_live_bytes);
+  if (!process.devices.some((device) => device.peak_live_bytes)) return first != null || process.ram != null;
+  return first != null && first.device == null && (toneOf(first) !== "tone-quiet" || process.ram != null);
 }
 
 function rateWords({ bytes_per_step: rate }) {
@@ -44,6 +45,7 @@ function trouble(finding) {
     leak: "is leaking from", garbage: "is waiting for the cycle collector from", unfreed: "was never freed from",
     library: "is kept by a library for", gathered: "was gathered at",
   };
+  if (finding.is_apart && finding.verdict === "leak" && !finding.has_blocks) return `${size(finding.bytes)} of ${finding.what} is piling up from ${place(finding.sites[0])}`;
   if (finding.verdict === "fragmentation") return `${size(finding.bytes)} is freed, but kept by malloc`;
   return `${size(finding.bytes)} ${words[finding.verdict] ?? "is held from"} ${place(finding.sites[0])}`;
 }
@@ -65,8 +67,12 @@ function headline(process) {
   if (process.misuse.length) return "Memory was misused";
   if (process.now?.summary) return process.now.summary;
   if (process.findings.some((finding) => finding.suppressed_by)) return "No leak but those suppressed";
-  if (process.unexplained_bytes) return "Unsure: no leak showed, but something grew";
-  return process.judged ? "No leak found" : "Too short a run to tell a leak from warm-up";
+  if (process.unexplained_bytes) return `Unsure: no leak showed, but ${size(process.unexplained_bytes)} of growth is not explained`;
+  if (process.failure) return `The program ${process.failure}, with ${process.judged ? "no leak until then" : "too few steps to judge"}`;
+  if (!process.judged) return "Too short a run to tell a leak from warm-up";
+  const where = cause && (cause.holder ? `in ${cause.holder}` : `at ${place(cause.sites[0])}`);
+  if (cause?.verdict === "gathered") return `No leak: ${size(cause.bytes)} was gathered on purpose ${where}`;
+  return cause?.is_idle ? `No leak, but ${size(cause.bytes)} is idle ${where}` : "No leak found";
 }
 
 function siteWithStack(process, site, note) {
@@ -80,11 +86,21 @@ function card(tone, label, title, aside, link, ...children) {
   return element("article", { class: `card toned ${tone}` }, heading, children);
 }
 
-function growth(finding) {
-  if (!finding.bytes_per_step) return "";
-  const noun = stepNoun(finding.growing);
-  const length = finding.growing ? ` for ${counted(finding.growing.count, noun)}` : "";
-  return `growing ${size(finding.bytes_per_step)} ${noun === "event" ? "an" : "a"} ${noun}${length}`;
+function growth(process, { pace, growing, verdict }) {
+  if (!pace) return "";
+  const words = `${verdict === "gathered" ? "grew" : "growing"} ${pace}`;
+  if (!growing || growing.kind === "events") return words;
+  const isMainLoop = growing.kind === "marked" || (growing.line === process.steps?.line && growing.file === process.steps?.file);
+  return `${words} for ${counted(growing.count, "step")}${isMainLoop ? "" : ` of the loop at ${place(growing)}`}`;
+}
+
+// Says which moment a finding's size is from. Most are from the end of the last step.
+function whenFound(process, finding) {
+  if (finding.verdict === "unfreed") return "at exit";
+  if (finding.verdict === "garbage") return "between collections";
+  if (finding.is_apart && finding.has_blocks) return `at its largest, not ${findingsWords(process)}`;
+  // Resident memory is not read at every step.
+  return finding.device == null && !finding.has_blocks && process.ram ? ramWords(process) : findingsWords(process);
 }
 
 function explanation(finding) {
@@ -95,6 +111,7 @@ function explanation(finding) {
     ["is", finding.what !== finding.holder && finding.what],
     ["held by", finding.holder && path(finding.holder)],
     ["and by", finding.also_held_by?.map(path)],
+    ["why", finding.why],
     [finding.is_alarm ? "fix" : "advice", finding.advice],
     ["suppressed by", finding.suppressed_by],
   ];
@@ -106,14 +123,16 @@ function findingCard(process, finding, show) {
   const isGap = finding.verdict === "fragmentation";
   const title = `${size(finding.bytes)} ${isGap ? "of gaps " : ""}on ${memoryName(finding.device)}`;
   const label = finding.is_idle && finding.verdict === "steady" ? "idle" : finding.verdict;
-  // Garbage is the most that any step left, a leak may be in an earlier loop, and malloc is not asked at every step.
-  const isOwnLoop = !finding.growing || (finding.growing.line === process.steps?.line && finding.growing.file === process.steps?.file);
-  const when = finding.verdict === "unfreed" ? "at exit"
-    : finding.verdict === "garbage" ? "between collections"
-    : isGap && finding.device == null && process.ram ? ramWords(process)
-    : isOwnLoop ? findingsWords(process) : `at the end of the loop at ${place(finding.growing)}`;
-  const aside = [when, growth(finding), finding.blocks && counted(finding.blocks, "block"), finding.is_idle && "not being read"];
-  return card(toneOf(finding), label, title, aside.filter(Boolean).join(", "), isOwnLoop && show(finding.device, "findings"),
+  const aside = [
+    whenFound(process, finding),
+    finding.is_apart && !finding.has_blocks && "no part of live memory",
+    finding.share_of_peak != null && `${Math.round(100 * finding.share_of_peak)}% of the peak`,
+    growth(process, finding),
+    finding.has_blocks && counted(finding.blocks, "block"),
+    finding.is_idle && "unread for most of the run",
+  ];
+  const link = show(finding.device, finding.is_apart && finding.has_blocks ? finding : "findings");
+  return card(toneOf(finding), label, title, aside.filter(Boolean).join(", "), link,
     fields([[isGap ? "pinned by" : "allocated", sites], ...explanation(finding)]));
 }
 
@@ -183,6 +202,7 @@ function findingsSection(process, bands, show) {
   const leadsWithNow = !(isTroubled || isAboutHost(process)) || (process.ending === "running" && process.way !== "snapshot");
   return element("section", { id: "findings" },
     process.shortage && shortageCard(process, show),
+    process.failure && !process.shortage && card("tone-warning", "stopped", `The program ${process.failure}`, "this page shows the run up to then"),
     process.misuse.slice(0, MAX_CARDS).map((misuse) => misuseCard(process, misuse)),
     leadsWithNow ? [now, cards] : [cards, now],
     peaks.map((device) => peakCard(process, device, show, !isTroubled && !process.now?.summary && peaks.length === 1)),

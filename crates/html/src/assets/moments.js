@@ -117,7 +117,19 @@ function momentAt(process, memory, event, named) {
 function holdersAt(process, memory, named) {
   if (named?.reason === "shortage") return { holders: named.holders, parts: named.parts, areHoldersOwn: true };
   if (named?.reason === "now") return { holders: process.now.findings, parts: named.parts, areHoldersOwn: true };
-  return { holders: process.findings, parts: memory.parts, areHoldersOwn: named?.reason === "findings" };
+  if (named?.reason !== "findings") return { holders: process.findings, parts: memory.parts, areHoldersOwn: false };
+  // A finding that is apart was measured at another moment, so it holds nothing at this one.
+  const parts = memory.parts.map((rows, index) => (process.findings[index].is_apart ? [] : rows));
+  return { holders: process.findings, parts, areHoldersOwn: true };
+}
+
+// Returns the first named moment at which most of a finding's memory was live, if there is one.
+function momentWith(process, memory, finding) {
+  const parts = memory.parts[process.findings.indexOf(finding)] ?? [];
+  return memory.moments.find((named) => {
+    const levels = levelsOf(named.levels);
+    return sum(parts, ([stack, bytes]) => Math.min(bytes, levels.get(stack)?.bytes ?? 0)) > finding.bytes / 2;
+  });
 }
 
 // By stack: each holder's part of it.

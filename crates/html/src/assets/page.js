@@ -20,7 +20,7 @@ function groupName(process) {
 function subtitle(process) {
   const { steps } = process;
   const loop = steps?.kind === "loop" && steps.file ? ` of the loop at ${place(steps)}` : "";
-  const state = { running: "still running", cut: "ended abruptly" }[process.ending];
+  const state = process.ending === "running" ? "still running" : process.failure;
   return [
     process.command.map(baseName).join(" "),
     process.way === "snapshot" ? "PyTorch snapshot" : [groupName(process), state],
@@ -43,13 +43,15 @@ function aboutSection(process) {
   return section("about", "About this run", null, element("div", { class: "card" }, fields(pairs)));
 }
 
-// A run that ran out opens there. Otherwise it is now, unless what is wrong was gone by then.
+// A run that ran out of memory opens on that moment. Any other opens on now, unless its alarm's memory was gone by then.
 function openingMoment(process, memory) {
-  const named = (reason) => memory.moments.find((moment) => moment.reason === reason);
-  const isWrong = (findings) => findings.some((finding) => finding.is_alarm && finding.device === memory.device);
-  const isNowTelling = named("now")?.levels.length && memory.device != null && isWrong(process.now.findings) >= isWrong(process.findings);
-  const atStep = named("findings")?.levels.length ? named("findings") : null;
-  return named("shortage") ?? (isNowTelling ? named("now") : atStep) ?? named("peak") ?? memory.moments[0];
+  const named = (reason) => memory.moments.find((moment) => moment.reason === reason && moment.levels.length);
+  const alarmIn = (findings) => findings.find((finding) => finding.is_alarm && finding.device === memory.device);
+  const alarm = alarmIn(process.findings);
+  const isNowTelling = named("now") && memory.device != null && (!alarm || alarmIn(process.now.findings));
+  const withAlarm = alarm?.is_apart ? momentWith(process, memory, alarm) : null;
+  const shortage = memory.moments.find((moment) => moment.reason === "shortage");
+  return shortage ?? (isNowTelling ? named("now") : withAlarm) ?? named("findings") ?? named("peak") ?? memory.moments[0];
 }
 
 // The sections that are all of one memory at one moment, under a bar that names both.
@@ -88,9 +90,13 @@ function showProcess(index) {
     refill(body, explorer(process, bands, memory, named, choice));
     linkSections();
   };
-  const link = (device, reason) => {
+  // `target` is a moment's reason, or a finding whose memory is to be shown.
+  const link = (device, target) => {
     const memory = memories.find((it) => it.device === device);
-    const named = memory?.moments.find((it) => it.reason === reason || (reason === "findings" && it.event === process.event));
+    const withReason = (reason) => memory.moments.find((it) => it.reason === reason);
+    // The findings have no moment of their own if they are of now.
+    const named = memory && (typeof target === "object" ? momentWith(process, memory, target)
+      : withReason(target) ?? (target === "findings" && withReason("now")));
     return named && button("Show this moment", () => (open(memory, named), body.scrollIntoView()));
   };
   document.title = `${headline(process)} · vramtrace`;

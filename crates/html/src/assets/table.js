@@ -76,7 +76,7 @@ function siteRow({ process, bands }, row, words) {
     element("div", { class: "swatched" }, swatch(bands.of(shares[0].stack).colour), siteLine(site)),
     element("span", {}, finding && verdictTags(finding),
       holders.map((holder, index) => (index ? element("div", {}, dim("and "), code(holder)) : code(holder))), !holders.length && dim(row.role)));
-  const whole = finding?.verdict && [`${size(finding.bytes)} from ${counted(finding.site_count, "site")}`, growth(finding)].filter(Boolean).join(", ");
+  const whole = finding?.verdict && [`${size(finding.bytes)} from ${counted(finding.site_count, "site")}`, growth(process, finding)].filter(Boolean).join(", ");
   const pairs = finding ? [["finding", whole], ...explanation(finding)] : [];
   return folder(summary, () => element("div", { class: "detail" }, fields(pairs), stackChoices(process, shares, words)));
 }

@@ -88,10 +88,35 @@ fn heading(finding: &Finding) -> (Ink, String) {
     (ink, finding.verdict.name().to_uppercase())
 }
 
+/// How fast a finding grows: "1.00 MiB a step", or "8.00 MiB every 10 steps".
+pub fn pace(finding: &Finding) -> Option<String> {
+    let rate = finding.bytes_per_step?;
+    if finding.growing.as_ref().is_some_and(|steps| steps.kind == StepKind::Events) {
+        return Some(format!("{} every 1,000 allocations and frees", size(rate.saturating_mul(1000))));
+    }
+    Some(match &finding.rise {
+        Some(Rise { bytes, every_steps, function: Some(function) }) => {
+            format!("{} a call of {}(), every {every_steps} steps", size(*bytes), clipped(function))
+        }
+        Some(Rise { bytes, every_steps, .. }) => format!("{} every {every_steps} steps", size(*bytes)),
+        None => format!("{} a step", size(rate)),
+    })
+}
+
+/// The evidence for a finding's verdict, and how soon a leak fills its device.
+pub fn why(finding: &Finding) -> Option<String> {
+    let counts_steps = finding.growing.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
+    let until_full = finding.steps_until_full.filter(|_| counts_steps);
+    let until_full =
+        until_full.map(|steps| format!("the device is full in about {}", counted(roughly(steps), "step")));
+    let parts: Vec<String> = finding.reason.iter().cloned().chain(until_full).collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
 fn growth(page: &Page, process: &ProcessReport, finding: &Finding) -> String {
-    let (Some(rate), Some(steps)) = (finding.bytes_per_step, &finding.growing) else { return String::new() };
+    let (Some(pace), Some(steps)) = (pace(finding), &finding.growing) else { return String::new() };
     if steps.kind == StepKind::Events {
-        return format!(", growing {} every 1,000 allocations and frees", size(rate.saturating_mul(1000)));
+        return format!(", growing {pace}");
     }
     let is_main =
         process.steps.as_ref().is_some_and(|main| (&main.file, main.line) == (&steps.file, steps.line));
@@ -101,14 +126,8 @@ fn growth(page: &Page, process: &ProcessReport, finding: &Finding) -> String {
     } else {
         format!(" of the loop at {place}")
     };
-    let pace = match &finding.rise {
-        Some(Rise { bytes, every_steps, function: Some(function) }) => {
-            format!("{} a call of {}(), every {every_steps} steps,", size(*bytes), clipped(function))
-        }
-        Some(Rise { bytes, every_steps, .. }) => format!("{} every {every_steps} steps", size(*bytes)),
-        None => format!("{} a step", size(rate)),
-    };
-    format!(", growing {pace} for {}{other}", counted(steps.count, "step"))
+    let comma = if finding.rise.as_ref().is_some_and(|rise| rise.function.is_some()) { "," } else { "" };
+    format!(", growing {pace}{comma} for {}{other}", counted(steps.count, "step"))
 }
 
 /// To two figures, since the rate is only roughly known.
@@ -176,13 +195,8 @@ fn in_full(page: &mut Page, process: &ProcessReport, finding: &Finding) {
     if let Some(entry) = &finding.suppressed_by {
         page.labelled("suppressed", entry);
     }
-    let counts_steps = finding.growing.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
-    let until_full = finding.steps_until_full.filter(|_| counts_steps);
-    let until_full =
-        until_full.map(|steps| format!("the device is full in about {}", counted(roughly(steps), "step")));
-    let why: Vec<String> = finding.reason.iter().cloned().chain(until_full).collect();
-    if !why.is_empty() {
-        page.wrapped("why", &why.join("; "));
+    if let Some(why) = why(finding) {
+        page.wrapped("why", &why);
     }
     page.wrapped(if is_urgent(finding) { "fix" } else { "note" }, &finding.advice);
 }

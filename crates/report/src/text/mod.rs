@@ -197,16 +197,21 @@ fn all_clear(page: &mut Page, process: &ProcessReport) {
     page.gap();
 }
 
+/// Says how a program ended, unless it succeeded or is still running.
+pub fn failure(process: &ProcessReport) -> Option<String> {
+    match (process.exit_status, process.ending) {
+        (Some(0), _) => None,
+        (Some(status), _) => Some(format!("failed with exit status {status}")),
+        (None, Ending::Cut) if process.way != Way::Snapshot => {
+            Some("was killed, or ended without its exit handlers".into())
+        }
+        (None, _) => None,
+    }
+}
+
 /// A verdict on a run that was cut short says nothing of the rest.
 fn crash(page: &mut Page, process: &ProcessReport) {
-    let how = match (process.exit_status, process.ending) {
-        (Some(0), _) => return,
-        (Some(status), _) => format!("failed with exit status {status}"),
-        (None, Ending::Cut) if process.way != Way::Snapshot => {
-            "was killed, or ended without its exit handlers".into()
-        }
-        (None, _) => return,
-    };
+    let Some(how) = failure(process) else { return };
     page.headed(Ink::Yellow, "STOPPED", &format!("the program {how}; this is the run up to then"));
     page.gap();
 }

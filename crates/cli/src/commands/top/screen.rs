@@ -10,7 +10,7 @@ use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, 
 use vramtrace_analysis::words::{counted, size};
 use vramtrace_analysis::{DeviceReport, Finding, Now, ProcessReport, Site, StepKind, Verdict};
 use vramtrace_capture::{self as capture, Ending, total};
-use vramtrace_report::text::harmless;
+use vramtrace_report::text::{failure, findings, harmless};
 
 use super::watch::View;
 use crate::failure::Result;
@@ -98,11 +98,17 @@ impl Screen {
         let mut head = vec![self.title()];
         head.extend(process.devices.iter().take(MAX_DEVICES).map(|device| self.device_line(device)));
         head.extend(self.now().into_iter().flat_map(|now| self.beside_now(now)));
-        if let Some(failure) = process.out_of_memory.last() {
-            let text = format!("out of memory at {}: {}", place(&failure.site), harmless(&failure.cause));
+        if let Some(shortage) = process.out_of_memory.last() {
+            let text = format!("out of memory at {}: {}", place(&shortage.site), harmless(&shortage.cause));
             head.push(Line::styled(text, self.ink(Color::Red)));
         }
-        let detail_height = if frame.area().height < 16 { 0 } else { 7 };
+        if let Some(how) = failure(process) {
+            head.push(Line::styled(format!("the program {how}"), self.ink(Color::Yellow)));
+        }
+        let detail_height = match frame.area().height {
+            ..16 => 0,
+            height => (height * 2 / 5).clamp(7, 14),
+        };
         let heights = [head.len() as u16 + 1, detail_height, 1].map(Constraint::Length);
         let [top, middle, bottom, foot] =
             Layout::vertical([heights[0], Constraint::Fill(1), heights[1], heights[2]]).areas(frame.area());
@@ -153,7 +159,8 @@ impl Screen {
         format!("cuda:{index} {moment}: {live} live, {reserved} reserved{total}; peak {peak} live").into()
     }
 
-    /// Its summary, and the alarms that it lacks: a local's are gone at the end, and it has none of the host's heap.
+    /// The summary of `now`, and a line for the last step's alarms that `now` lacks. A leak in a local variable is gone
+    /// when the program ends, and `now` does not cover the host's heap.
     fn beside_now(&self, now: &Now) -> impl Iterator<Item = Line<'static>> {
         let process = &self.view.process;
         let is_missing = |it: &&Finding| {
@@ -178,20 +185,21 @@ impl Screen {
             let colour = match finding.verdict {
                 verdict if verdict.is_alarm() => Color::Red,
                 Verdict::Fragmentation => Color::Yellow,
+                _ if finding.is_idle => Color::Yellow,
                 _ => Color::Reset,
             };
             Row::new([
                 Cell::from(verdict(finding)).style(self.ink(colour)),
                 finding.device.map_or("host".to_owned(), |device| format!("cuda:{device}")).into(),
-                number(size(finding.bytes)),
-                number(finding.bytes_per_step.map(|bytes| format!("+{}", size(bytes))).unwrap_or_default()),
+                number(if is_live(finding) { size(finding.bytes) } else { format!("({})", size(finding.bytes)) }),
+                number(per_step(finding).map(|bytes| format!("+{}", size(bytes))).unwrap_or_default()),
                 Cell::from(trend(history(&self.view.process, finding))).style(self.ink(colour)),
                 finding.sites.first().map(place).unwrap_or_default().into(),
                 harmless(finding.holder.as_ref().or(finding.what.as_ref()).map_or("", String::as_str)).into(),
             ])
         });
-        let titles = ["VERDICT", "MEMORY", "     SIZE", "    A STEP", "TREND", "ALLOCATED AT", "HELD BY"];
-        let widths = [8, 7, 9, 10, TREND_WIDTH as u16].map(Constraint::Length);
+        let titles = ["VERDICT", "MEMORY", "       SIZE", "    A STEP", "TREND", "ALLOCATED AT", "HELD BY"];
+        let widths = [8, 7, 11, 10, TREND_WIDTH as u16].map(Constraint::Length);
         Table::new(rows, widths.into_iter().chain([Constraint::Fill(2), Constraint::Fill(3)]))
             .header(Row::new(titles).bold())
             .row_highlight_style(Style::new().reversed())
@@ -213,7 +221,34 @@ fn last_step(process: &ProcessReport) -> String {
 }
 
 fn verdict(finding: &Finding) -> String {
-    if finding.verdict == Verdict::Fragmentation { "PINNED".to_owned() } else { finding.verdict.name().to_uppercase() }
+    match finding.verdict {
+        Verdict::Fragmentation => "PINNED".to_owned(),
+        Verdict::Steady if finding.is_idle => "IDLE".to_owned(),
+        verdict => verdict.name().to_uppercase(),
+    }
+}
+
+/// Whether a finding is part of the live bytes that the screen shows. The sizes of the others are in brackets.
+fn is_live(finding: &Finding) -> bool {
+    !finding.is_apart && finding.verdict != Verdict::Fragmentation
+}
+
+/// A run with no loop has no steps, so only the details give its rate.
+fn per_step(finding: &Finding) -> Option<u64> {
+    finding.bytes_per_step.filter(|_| finding.growing.as_ref().is_none_or(|steps| steps.kind != StepKind::Events))
+}
+
+/// What the columns cannot say of a finding's size and growth.
+fn remarks(finding: &Finding) -> Vec<String> {
+    let pace = findings::pace(finding).filter(|_| finding.rise.is_some() || per_step(finding).is_none());
+    let apart = if finding.origins.is_empty() { "not in live blocks" } else { "at its largest, not at this moment" };
+    let remarks = [
+        (!is_live(finding)).then(|| apart.to_owned()),
+        finding.share_of_peak.map(|share| format!("{:.0}% of the peak", 100.0 * share)),
+        pace.map(|pace| format!("grows {pace}")),
+        finding.is_idle.then(|| "unread for most of the run".to_owned()),
+    ];
+    remarks.into_iter().flatten().collect()
 }
 
 /// Whether two findings of different moments are of the same memory.
@@ -239,10 +274,15 @@ fn detail(finding: &Finding) -> Paragraph<'static> {
             (vramtrace_capture::file_name(&store.file), if store.certain { "" } else { "probably " });
         lines.push(field("stored", harmless(&format!("{doubt}{file}:{}  {}", store.line, store.source))));
     }
-    for site in finding.sites.iter().take(3) {
+    for site in finding.sites.iter().take(2) {
         let source = harmless(site.source.as_deref().unwrap_or_default());
         lines.push(field("allocated", format!("{} at {}  {source}", size(site.bytes), place(site))));
     }
+    let remarks = remarks(finding);
+    if !remarks.is_empty() {
+        lines.push(field("size", harmless(&format!("{}, {}", size(finding.bytes), remarks.join(", ")))));
+    }
+    lines.extend(findings::why(finding).map(|why| field("why", harmless(&why))));
     lines.extend((!finding.advice.is_empty()).then(|| field("advice", harmless(&finding.advice))));
     Paragraph::new(lines).wrap(Wrap { trim: false }).block(Block::new().borders(Borders::TOP))
 }
@@ -271,6 +311,13 @@ fn trend(levels: &[u64]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use vramtrace_analysis::{Rise, Steps};
+
+    fn drawn(screen: &mut Screen, width: u16, height: u16) -> String {
+        let mut terminal = ratatui::Terminal::new(ratatui::backend::TestBackend::new(width, height)).unwrap();
+        terminal.draw(|frame| screen.draw(frame)).unwrap();
+        terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect()
+    }
 
     #[test]
     fn any_window_will_do_and_a_holder_cannot_steer_it() {
@@ -278,12 +325,41 @@ mod tests {
         let process = ProcessReport { findings, ..Default::default() };
         let mut screen = Screen::new(View { process, position: 0, count: 1 }, true);
         for (width, height) in [(0, 0), (1, 1), (9, 2), (80, 24)] {
-            let mut terminal =
-                ratatui::Terminal::new(ratatui::backend::TestBackend::new(width, height)).unwrap();
-            terminal.draw(|frame| screen.draw(frame)).unwrap();
-            let shown: String =
-                terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect();
+            let shown = drawn(&mut screen, width, height);
             assert_eq!(shown.contains(r"cache\u{1b}[2J"), width == 80);
+        }
+    }
+
+    #[test]
+    fn each_verdict_shows_its_evidence() {
+        let growing = Some(Steps { count: 40, ..Steps::default() });
+        let pile = Finding { bytes: 8 << 20, bytes_per_step: Some(1 << 18), growing, ..Finding::default() };
+        let leak = Finding {
+            verdict: Verdict::Leak,
+            rise: Some(Rise { bytes: 1 << 20, every_steps: 4, function: None }),
+            reason: Some("it was never read again".into()),
+            steps_until_full: Some(1234),
+            ..pile.clone()
+        };
+        let gathered = Finding {
+            verdict: Verdict::Gathered,
+            share_of_peak: Some(0.5),
+            is_apart: true,
+            origins: vec![capture::Level::default()],
+            ..pile
+        };
+        let findings = vec![leak, gathered, Finding { is_idle: true, ..Finding::default() }];
+        let process = ProcessReport { findings, exit_status: Some(3), ..Default::default() };
+        let mut screen = Screen::new(View { process, position: 0, count: 1 }, false);
+        let expected = [
+            ["failed with exit status 3", "1.00 MiB every 4 steps", "read again; the device is full in about 1,200"],
+            ["GATHERED", "(8.00 MiB)", "at its largest, not at this moment, 50% of the peak"],
+            ["IDLE", "LEAK", "unread for most of the run"],
+        ];
+        for parts in expected {
+            let shown = drawn(&mut screen, 80, 24);
+            assert!(parts.iter().all(|part| shown.contains(part)), "{shown}");
+            screen.move_by(1);
         }
     }
 
