@@ -66,7 +66,7 @@ fn main() {
     let stream = new_stream();
     measure(&mut group, "install", &stream);
     measure(&mut group, "buffer", &Allocator::on(&stream).expect("the driver is there"));
-    // Last, since vramtrace leaves more to PyTorch once its libraries are loaded.
+    // PyTorch is measured last, because vramtrace behaves differently once PyTorch's libraries are loaded.
     measure(&mut group, "pytorch", &Torch::load(&torch));
     group.finish();
 }

@@ -8,7 +8,7 @@ use vramtrace::{Allocator, Buffer};
 
 vramtrace::install!();
 
-/// With the program's own and the runtime's, a stack has at least 30.
+/// The frames to add. With the program's own and the runtime's, a stack then has at least 30.
 pub const FRAMES: u32 = 24;
 
 pub trait Lane {

@@ -1,4 +1,4 @@
-//! Builds the shared libraries and has the command carry them, since `cargo install` installs only binaries.
+//! Builds the shared libraries and embeds them in the command, since `cargo install` installs only binaries.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -30,14 +30,14 @@ fn main() {
     }
     let digest = hasher.finish();
     let source =
-        format!("static CARRIED: &[(&str, &[u8])] = &[{entries}];\nconst DIGEST: u64 = {digest:#x};\n");
-    fs::write(out.join("carried.rs"), source).expect("OUT_DIR is writable");
+        format!("static EMBEDDED: &[(&str, &[u8])] = &[{entries}];\nconst DIGEST: u64 = {digest:#x};\n");
+    fs::write(out.join("embedded.rs"), source).expect("OUT_DIR is writable");
 }
 
 fn build_libraries(out: &Path) -> Vec<PathBuf> {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
-    // Not the outer build's folder, whose lock is held. Not in OUT_DIR either, which differs between
-    // `cargo build` and `cargo test` and would have each compile the libraries anew.
+    // The libraries need a target folder of their own, because the outer build holds the lock on its folder. OUT_DIR
+    // would not do: it differs between `cargo build` and `cargo test`, so each would compile them again.
     let folder = out.ancestors().nth(2).unwrap_or(out).join("vramtrace-libraries");
     let target = variable("TARGET");
     let (profile, profile_folder) =
@@ -47,7 +47,7 @@ fn build_libraries(out: &Path) -> Vec<PathBuf> {
     cargo.current_dir(&root).args(["build", "--lib", "--profile", profile, "--target", &target]);
     cargo.env("CARGO_TARGET_DIR", &folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     cargo.env("CARGO_PROFILE_DEV_STRIP", "debuginfo");
-    // Under clippy these would lint the libraries a second time.
+    // Under clippy, these variables would have the libraries linted a second time.
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CLIPPY_ARGS");
     for (package, _) in PACKAGES {
         cargo.args(["--package", package]);
@@ -70,7 +70,7 @@ fn build_libraries(out: &Path) -> Vec<PathBuf> {
     libraries
 }
 
-/// From cargo's dependency file, which also names included Python files and kernels.
+/// Reads a library's source files from cargo's dependency file, which also names included Python files and kernels.
 fn sources_of(library: &Path) -> Vec<PathBuf> {
     let rule = fs::read_to_string(library.with_extension("d")).expect("cargo wrote a dependency file");
     let rule = rule.replace("\\ ", "\0");

@@ -1,7 +1,6 @@
-//! The calls that we make for ourselves, without raw pointers.
+//! Safe wrappers for the driver calls that we make ourselves.
 //!
-//! Handles and device addresses are the driver's to check. We pass only ones that it gave us, or that the
-//! program has given us for it.
+//! The driver validates handles and device addresses. We pass only those that came from the driver or the program.
 
 use std::ffi::{CStr, c_uint};
 
@@ -16,7 +15,7 @@ macro_rules! call {
     };
 }
 
-/// The value that a call writes through its pointer.
+/// Makes a call, and returns the value that it writes through its out pointer.
 #[inline]
 fn written<T: Default>(call: impl FnOnce(&mut T) -> Result<(), Status>) -> Result<T, Status> {
     let mut value = T::default();
@@ -100,7 +99,7 @@ impl Driver {
     /// Makes the current context's synchronous copies and fills wait until they are done. Needs CUDA 12.1.
     pub fn synchronize_memory_operations(&self) -> Result<(), Status> {
         const SYNC_MEMOPS: c_uint = 0x80;
-        // Every context behaves as if it had this one, and it is not among those that can be set.
+        // Every context reports this flag, but the driver refuses it in a call that sets flags.
         const MAP_HOST: c_uint = 0x08;
         let flags = written(|flags| call!(self.cuCtxGetFlags(flags)))?;
         if flags & SYNC_MEMOPS != 0 {
@@ -115,7 +114,8 @@ impl Driver {
             .is_ok_and(|active| active != 0)
     }
 
-    /// The primary context, if it is active. Only a retain tells its handle, so one is made and undone.
+    /// Returns the primary context, if it is active. Only a retain reveals its handle, so this retains and releases
+    /// it.
     pub fn active_primary(&self, device: Ordinal) -> Option<ContextHandle> {
         if !self.primary_is_active(device) {
             return None;
@@ -146,7 +146,8 @@ impl Driver {
         written(|status| call!(self.cuStreamIsCapturing(stream, status))).map(|status| status != 0)
     }
 
-    /// Runs `work` so that a capture of some other stream neither bars it nor is spoilt by it.
+    /// Runs `work` in relaxed capture mode, so that another stream's graph capture neither forbids it nor is
+    /// invalidated by it.
     pub fn despite_captures<T>(&self, work: impl FnOnce() -> T) -> T {
         const RELAXED: c_uint = 2;
         let mut mode = RELAXED;
@@ -175,7 +176,8 @@ impl Driver {
         call!(self.cuEventRecord(event, stream))
     }
 
-    /// Not while any stream of the context is capturing. Drivers before 12.5 lack it.
+    /// Records an event that covers all of a context's work. No stream of the context may be capturing. Needs CUDA
+    /// 12.5.
     pub fn record_context(&self, event: EventHandle, context: ContextHandle) -> Result<(), Status> {
         call!(self.cuCtxRecordEvent(context, event))
     }
@@ -214,7 +216,7 @@ impl Driver {
         (device >= 0).then_some(device)
     }
 
-    /// Free and total bytes. The driver tells them only of the current context's device.
+    /// Returns a device's free and total bytes. The driver reports them only for the current context's device.
     pub fn memory_of(&self, device: Ordinal) -> Option<(u64, u64)> {
         (self.current_device() == Ok(device)).then(|| self.despite_captures(|| self.memory_info()).ok())?
     }

@@ -1,6 +1,8 @@
-//! The calls in which the driver takes device memory for itself. One that runs out has had no effect.
+//! The calls in which the driver allocates device memory for itself. If one runs out of memory it has had no effect,
+//! so it can be retried.
 
-/// Gives a macro the signature of each, after `$before`. A pointer that we never follow is an integer.
+/// Invokes a macro with `$before` and then the signature of each call. Pointers that we never follow are declared as
+/// integers.
 macro_rules! with_memory_consumers {
     ($then:ident { $($before:tt)* }) => {
         $then! {

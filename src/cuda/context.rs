@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use super::types::{ContextHandle, EventHandle, Ordinal, StreamHandle};
 use super::{Driver, Status, Waits};
 
-/// One life of a context. A primary context that is reset comes back as another, perhaps with the same handle.
+/// One lifetime of a context. A primary context that is reset becomes a new `Context`, perhaps with the same handle.
 pub struct Context {
     pub handle: ContextHandle,
     pub id: u64,
@@ -18,9 +18,9 @@ pub struct Context {
     /// For a green context, the primary context that it is part of.
     primary: Option<Arc<Context>>,
     driver: &'static Driver,
-    /// Read-locked for each use of the context or its events, so that none overlaps its destruction.
+    /// This is read-locked for each use of the context or its events, so that no use overlaps its destruction.
     alive: RwLock<bool>,
-    /// Uses that may block on the GPU, and so cannot keep that lock.
+    /// Counts the uses that may block on the GPU, which cannot hold `alive` for that long.
     waits: Waits,
     spare_events: Mutex<Vec<EventHandle>>,
 }
@@ -65,8 +65,8 @@ impl Context {
         alive.then(|| self.driver.in_context(self.handle, work))
     }
 
-    /// As [`enter`](Self::enter), for work that may block on the GPU, and succeeds if the context is gone. It
-    /// keeps no lock: a kernel may be waiting for a thread that is about to release its retain.
+    /// Like [`enter`](Self::enter), for work that may block on the GPU. It succeeds if the context is gone. It holds
+    /// no lock while it waits, since a kernel may depend on a thread that is about to release the context.
     pub fn enter_to_wait(&self, work: impl FnOnce() -> Result<(), Status>) -> Result<(), Status> {
         let alive = self.alive.read_recursive();
         let Some(waiting) = alive.then(|| self.waits.begin()) else { return Ok(()) };
@@ -76,7 +76,7 @@ impl Context {
         if result.is_err() && !*self.alive.read_recursive() { Ok(()) } else { result }
     }
 
-    /// Runs `destroy`, which says whether the context is then gone, while nothing of ours is using it.
+    /// Runs `destroy` while no thread of ours is using the context. `destroy` returns whether the context is gone.
     pub fn end(&self, destroy: impl FnOnce() -> bool) -> bool {
         let mut alive = self.alive.write();
         self.waits.let_end();
@@ -103,7 +103,7 @@ impl Context {
             self.driver.record_context(event.handle, self.handle)?;
             let start = Instant::now();
             loop {
-                // Read first, so that a thread that was descheduled still asks once more.
+                // The clock is read before the query, so that a thread that was descheduled queries once more.
                 let is_late = start.elapsed() >= time;
                 let is_complete = self.driver.event_is_complete(event.handle)?;
                 if is_complete || is_late {
@@ -111,12 +111,12 @@ impl Context {
                 }
             }
         };
-        // One that is being destroyed may be waiting for its work.
+        // Don't wait for the lock: a thread that is destroying the context may hold it until the context's work ends.
         let Some(_alive) = self.alive.try_read_recursive() else { return Ok(false) };
         self.enter(query).unwrap_or(Ok(true))
     }
 
-    /// The caller has entered the context.
+    /// Takes a spare event, or creates one. The caller must have entered the context.
     fn event(self: &Arc<Self>) -> Result<Event, Status> {
         let spare = self.spare_events.lock().pop();
         let handle = spare.map_or_else(|| self.driver.create_event(), Ok)?;
@@ -145,7 +145,7 @@ impl Queue {
         Self { context, handle, id, thread: Self::thread_of(handle) }
     }
 
-    /// The calling thread, if what `handle` names depends on it.
+    /// Identifies the calling thread, if `handle` means a different stream on each thread.
     pub fn thread_of(handle: StreamHandle) -> Option<usize> {
         // SAFETY: no preconditions. Unlike Rust's thread id, it also works in a thread's last destructors.
         (handle == StreamHandle::PER_THREAD).then(|| unsafe { libc::pthread_self() } as usize)
@@ -179,7 +179,7 @@ impl Queue {
     }
 }
 
-/// An event of ours. It goes back to its context's spares when dropped, and dies with the context.
+/// An event that we created. Dropping it returns it to its context's spares, and it is destroyed with the context.
 pub struct Event {
     pub(super) context: Arc<Context>,
     pub(super) handle: EventHandle,

@@ -1,4 +1,4 @@
-//! Loads the driver, and routes each of our calls to it through whatever interposer stands in front of it.
+//! Loads the driver. Each of our calls goes through any interposer, a preloaded library that wraps the driver.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
@@ -19,9 +19,9 @@ pub struct NoDriver(String);
 /// An entry point that this driver lacks answers `NOT_SUPPORTED`.
 pub struct Driver {
     library: usize,
-    /// By [`Entry`]: the driver's function, or 0 where a call takes the slow way.
+    /// For each [`Entry`]: the driver's function, or 0 if the call must take the slow path.
     direct: [AtomicUsize; SYMBOLS.len()],
-    /// The driver's function, and the interposer's in front of it. Each is 0 if there is none.
+    /// For each [`Entry`]: the driver's function in `own`, and the interposer's in `interposed`. 0 means none.
     own: [usize; SYMBOLS.len()],
     interposed: [AtomicUsize; SYMBOLS.len()],
     has_interposer: AtomicBool,
@@ -66,7 +66,7 @@ impl Driver {
             return Err(NoDriver(loader::take_error()));
         }
         let driver = DRIVER.get_or_init(|| Box::new(Self::bind(library)));
-        // Another library's `dlsym` may call us back, so it is asked only once the table can be found.
+        // Another library's `dlsym` may call back into us, so we use it only after `DRIVER` has been set.
         if DLSYM.is_interposed() {
             for symbol in SYMBOLS {
                 // SAFETY: the handle is from `dlopen`.
@@ -81,7 +81,7 @@ impl Driver {
     fn bind(library: *mut c_void) -> Self {
         // SAFETY: the handle is from `dlopen`.
         let own = SYMBOLS.map(|symbol| unsafe { loader::symbol(library, symbol) }.unwrap_or(0));
-        // A library ahead of us may take a free, or the end of a context, straight to the driver.
+        // A library that is loaded ahead of us may pass a free, or a context's destruction, straight to the driver.
         let is_preceded = interposers::ahead().any(Self::is_interposed_by);
         let driver = Self {
             library: library as usize,
@@ -105,11 +105,11 @@ impl Driver {
         SYMBOLS.iter().chain([&c"dlsym"]).any(|symbol| object.function(symbol).is_some())
     }
 
-    /// From now on, calls `function` for `symbol`, if it is an interposer's. The first one found stays.
-    /// Returns whether that changed anything.
+    /// Routes later calls of `symbol` to `function`, if that belongs to an interposer and none was found before.
+    /// Returns whether the route changed.
     pub fn route_through(&self, symbol: &CStr, function: usize) -> bool {
         let Some(index) = SYMBOLS.iter().position(|known| *known == symbol) else { return false };
-        // An interposer that takes the address of its own export gets ours, which the loader prefers.
+        // An interposer that takes the address of its own export gets our hook, because the loader finds ours first.
         if function == self.own[index]
             || Object::containing(function).is_some_and(interposers::is_ours)
             || self.interposed[index].compare_exchange(0, function, SeqCst, SeqCst).is_err()
@@ -147,7 +147,8 @@ impl Driver {
     #[inline(never)]
     fn dispatch_slowly(&self, entry: Entry, call: impl Fn(usize) -> Status) -> Status {
         let interposer = self.interposed[entry as usize].load(SeqCst);
-        // An interposer that calls this very function again has taken our hook for the driver's.
+        // If the interposer calls the same function again, it has mistaken our hook for the driver's, so call the
+        // driver.
         if interposer == 0 || in_interposer() == Some(entry) {
             return self.own(entry).map_or(Status::NOT_SUPPORTED, call);
         }
@@ -169,10 +170,10 @@ impl Driver {
 
     /// What the driver's own `cuGetProcAddress` answers.
     pub fn own_answer(&self, name: &CStr, version: c_int, flags: u64) -> Option<usize> {
-        type Ask = unsafe extern "C" fn(*const std::ffi::c_char, *mut usize, c_int, u64) -> Status;
+        type GetProcAddress = unsafe extern "C" fn(*const std::ffi::c_char, *mut usize, c_int, u64) -> Status;
         let (ask, mut function) = (self.own(Entry::cuGetProcAddress)?, 0);
         // SAFETY: that is its signature, the name is terminated, and the answer goes to a local.
-        unsafe { std::mem::transmute::<usize, Ask>(ask)(name.as_ptr(), &mut function, version, flags) };
+        unsafe { std::mem::transmute::<usize, GetProcAddress>(ask)(name.as_ptr(), &mut function, version, flags) };
         (function != 0).then_some(function)
     }
 
@@ -181,7 +182,7 @@ impl Driver {
     }
 }
 
-/// Out of line, so that a hook finds the thread's storage only when there is an interposer.
+/// This is not inlined, so that a hook looks up thread-local storage only when there is an interposer.
 #[inline(never)]
 fn in_interposer() -> Option<Entry> {
     IN_INTERPOSER.get()

@@ -9,13 +9,13 @@ use super::types::*;
 use super::{Context, Driver, Queue, Status};
 use crate::pool::Device;
 
-/// Who is told of the physical memory that the pool takes and gives back.
+/// Callbacks for the physical memory that the pool takes from the driver and gives back.
 #[derive(Clone, Copy)]
 pub struct PageLog {
-    /// Given the device, address and size; returns a ticket for `returned`.
+    /// Called with the device, address and size. It returns a ticket to pass to `returned`.
     pub taken: fn(Ordinal, u64, u64) -> u32,
     pub returned: fn(u32),
-    /// Follows all the pages of one growth.
+    /// Called after `taken` has been called for all the pages of one growth.
     pub grown: fn(Ordinal),
 }
 
@@ -30,14 +30,15 @@ pub struct Gpu {
     whole_contexts: WholeContexts,
 }
 
-/// Calls that cover whole contexts. They are left to whoever knows when one would spoil a capture.
+/// Callbacks for operations on whole contexts. The engine provides them, since only it knows when one would
+/// invalidate a graph capture.
 #[derive(Clone, Copy)]
 pub struct WholeContexts {
     pub synchronize: fn(&Context) -> Result<(), Status>,
     pub device_is_busy: fn(Ordinal) -> bool,
 }
 
-/// Under one lock, so that no mapping misses a change of access.
+/// The mappings and their access rights share one lock, so that no mapping misses a change of access.
 struct Mappings {
     sizes: BTreeMap<u64, u64>,
     /// This device first, then its peers.
@@ -146,7 +147,7 @@ impl Device for Gpu {
     }
 
     fn has_room(&self, bytes: u64) -> bool {
-        // A GPU that shares the host's memory can have more than it calls free, such as the page cache.
+        // A GPU that shares the host's memory can allocate more than it reports free, by evicting the page cache.
         self.driver.memory_of(self.ordinal).is_none_or(|(free, _)| bytes <= free)
             || self.driver.device_supports(self.ordinal, device_attribute::INTEGRATED)
     }
@@ -181,8 +182,9 @@ impl Device for Gpu {
     }
 
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Pages), Status> {
-        // A segment dies with its context, which stream-ordered memory must outlive. Only the library, which
-        // keeps its contexts alive, uses a pool on a device with no virtual memory.
+        // A plain segment is freed with its context, but stream-ordered memory must outlive contexts. So plain
+        // segments are allowed only on a device with no virtual memory, where the pool's only user is the Rust
+        // library, which keeps its contexts alive.
         if self.page_size.is_some() {
             return Err(Status::NOT_SUPPORTED);
         }

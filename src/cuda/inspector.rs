@@ -17,14 +17,15 @@ const SLOTS_PER_CHUNK: u64 = 4096;
 /// What a slot holds until a kernel finds a bad byte.
 const NOTHING_FOUND: u64 = u64::MAX;
 
-/// Where one check's answer goes: a word on the device, and its copy in pinned memory.
+/// The place for one check's result: a word on the device, and its copy in pinned memory.
 #[derive(Clone, Copy)]
 struct Slot {
     device: u64,
     host: u64,
 }
 
-/// All it holds dies with its context. `Subject` is whatever the caller needs to make sense of an answer.
+/// Its resources are destroyed with its context. `Subject` is the caller's data for a check, returned with its
+/// result.
 pub struct Inspector<Subject> {
     driver: &'static Driver,
     context: Arc<Context>,
@@ -69,7 +70,8 @@ impl<Subject> Inspector<Subject> {
         within(self.driver, &self.context, || self.launch(self.fill, queue, &range, 0))
     }
 
-    /// Has `queue` look for a byte that is no longer poison. [`answers`](Self::answers) tells of it later.
+    /// Queues a check for bytes that no longer hold the poison value. [`answers`](Self::answers) returns the result
+    /// later.
     pub fn inspect(&mut self, queue: &Queue, range: Range<u64>, subject: Subject) -> Result<(), Status> {
         if self.spare.is_empty() {
             self.add_slots()?;

@@ -1,6 +1,7 @@
-//! Other libraries that stand between the program and the driver, such as a cluster's quota layer.
+//! Interposers: other libraries that wrap the driver's functions, such as a cluster's quota layer.
 //!
-//! Only a library that is loaded ahead of the C library can be one. Those are all loaded at the start, and stay.
+//! Only a library that is loaded ahead of the C library can interpose. All such libraries are loaded at start-up and
+//! are never unloaded.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,13 +12,15 @@ fn candidates() -> impl Iterator<Item = Object> {
     Object::in_load_order().take_while(|object| !object.is_named("libc.so"))
 }
 
-/// How many candidates the loader searches before it has searched us. None, if we were loaded later.
+/// How many of the possible interposers the loader has searched once it has searched us. It is 0 if we were loaded
+/// later.
 fn own_rank() -> usize {
     let own = Object::own();
     candidates().position(|object| Some(object) == own).map_or(0, |index| index + 1)
 }
 
-/// This copy of vramtrace, or another of its libraries. Two copies never chain: each would record every block.
+/// Whether an object is this copy of vramtrace or another of its libraries. One copy never calls through another,
+/// since both would record every block.
 pub fn is_ours(object: Object) -> bool {
     object.is_named("libvramtrace_") || Some(object) == Object::own()
 }

@@ -1,4 +1,4 @@
-//! The C library's own `dlsym`, which our hook of that name hides, and what else we ask of the loader.
+//! Access to the C library's own `dlsym`, which our hook of that name hides, and other queries to the dynamic loader.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -66,15 +66,15 @@ fn forget_error() {
     unsafe { libc::dlerror() };
 }
 
-/// The loader's last complaint on this thread, which it then forgets.
+/// Returns and clears this thread's `dlerror`.
 pub fn take_error() -> String {
     // SAFETY: `dlerror` gives null or a string that lasts until this thread's next call to the loader.
     unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()) }
         .unwrap_or_default()
 }
 
-/// Shows `visit` each loaded object and its path, which is empty for the executable, until it returns true.
-/// Returns whether it did. The loader's lock is held meanwhile.
+/// Calls `visit` with each loaded object and its path until it returns true, and returns whether it did. The
+/// executable's path is empty. The loader's lock is held throughout.
 pub fn any_object(mut visit: impl FnMut(&libc::dl_phdr_info, &CStr) -> bool) -> bool {
     type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &CStr) -> bool;
 
@@ -99,7 +99,7 @@ pub fn is_named(path: &CStr, prefix: &str) -> bool {
         .is_some_and(|file| file.starts_with(prefix.as_bytes()))
 }
 
-/// Whether PyTorch's CUDA allocator has been loaded. It looks again only when some library has been.
+/// Whether PyTorch's CUDA allocator has been loaded. The search is repeated only after another library is loaded.
 pub fn pytorch_is_loaded() -> bool {
     static FOUND: AtomicBool = AtomicBool::new(false);
     static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
@@ -121,8 +121,9 @@ pub fn pytorch_is_loaded() -> bool {
 /// Runs `look` while no fork is under way. glibc leaves the lock of `dl_iterate_phdr` held in a child, whose
 /// next `dlopen` would then hang.
 fn between_forks<T>(look: impl FnOnce() -> T) -> T {
-    /// A fork that lasts longer may be waiting for a lock that the caller holds, or be the caller's own.
-    const PATIENCE: Duration = Duration::from_millis(200);
+    /// How long to wait for a fork. One that takes longer may be waiting for a lock that the caller holds, or be the
+    /// caller's own.
+    const TIMEOUT: Duration = Duration::from_millis(200);
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     static FORKS: AtomicUsize = AtomicUsize::new(0);
     static LOOKS: Waits = Waits::new();
@@ -146,7 +147,7 @@ fn between_forks<T>(look: impl FnOnce() -> T) -> T {
     let mut began = None;
     loop {
         let looking = LOOKS.begin();
-        if FORKS.load(SeqCst) == 0 || began.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if FORKS.load(SeqCst) == 0 || began.get_or_insert_with(Instant::now).elapsed() > TIMEOUT {
             return look();
         }
         drop(looking);

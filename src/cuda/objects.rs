@@ -1,7 +1,7 @@
 //! The loaded objects and the functions that each defines, read from the loader's own tables.
 //!
-//! `dlsym` and `dlvsym` cannot find each other once both are hooked. Nothing here allocates, since allocators
-//! look themselves up as they start.
+//! Once `dlsym` and `dlvsym` are both hooked, neither can be used to find the other. Nothing here allocates, since a
+//! malloc replacement may call `dlsym` while it initialises.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
@@ -40,7 +40,7 @@ const DT_GNU_HASH: usize = 0x6fff_fef5;
 pub struct Object(*const LinkMap);
 
 impl Object {
-    /// In the order in which the loader searches them. Stop before those that `dlopen` loaded: they can go.
+    /// The objects in the loader's search order. Callers must stop before those from `dlopen`, which can be unloaded.
     pub fn in_load_order() -> impl Iterator<Item = Self> {
         let object = |map: *const LinkMap| (!map.is_null()).then_some(Self(map));
         // SAFETY: the loader sets this before any other code runs.
@@ -55,7 +55,7 @@ impl Object {
         (found != 0 && !map.is_null()).then_some(Self(map.cast()))
     }
 
-    /// The one that this code is in.
+    /// The object that contains this code.
     pub fn own() -> Option<Self> {
         Self::containing(Self::own as *const () as usize)
     }
@@ -103,7 +103,7 @@ impl Object {
         // SAFETY: the section ends with tag 0, and nothing after that is read.
         let entries = (0..).map_while(|at| unsafe { dynamic.wrapping_add(at).as_ref() });
         let &[_, address] = entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?;
-        // The loader adds the base itself, unless the section is read-only.
+        // The loader has already added the base address, unless the dynamic section is read-only.
         Some((if address < base { base + address } else { address }) as *const T)
     }
 }

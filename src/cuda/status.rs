@@ -8,7 +8,7 @@ use cudarc::driver::sys::CUresult;
 
 use super::Driver;
 
-/// A `CUresult`. It is no enum, since a newer driver may return a code that we have never heard of.
+/// A `CUresult`. It is not an enum, since a newer driver may return a code that we do not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Status(pub u32);

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use super::types::*;
 use super::{Driver, Status, with_memory_consumers};
 
-/// For a symbol that a macro has put a zero after.
+/// Converts a symbol's name, which must end in a NUL, to a C string.
 pub const fn terminated(symbol: &str) -> &CStr {
     match CStr::from_bytes_with_nul(symbol.as_bytes()) {
         Ok(symbol) => symbol,

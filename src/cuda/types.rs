@@ -27,7 +27,7 @@ impl StreamHandle {
     pub const LEGACY: Self = Self(1);
     pub const PER_THREAD: Self = Self(2);
 
-    /// What stream 0 means depends on the entry point that it was given to.
+    /// Replaces stream 0 with `default`. Which stream 0 means depends on the entry point that received it.
     #[inline]
     pub fn or(self, default: Self) -> Self {
         if self.0 == 0 { default } else { self }

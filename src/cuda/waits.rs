@@ -1,13 +1,13 @@
-//! Keeps a call that may block apart from something that must not overtake it, without a lock.
+//! Lets an operation, such as destroying a context, wait for the blocking calls in progress, without a lock.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-/// A call that lasts longer than this is by then blocked inside the driver, where it can be overtaken. It may
-/// be waiting for a kernel that waits for the very thread that would wait for it.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for those calls. One that takes longer is blocked inside the driver, where overtaking it is safe.
+/// Waiting without a limit could deadlock, since its kernel may depend on the waiting thread.
+const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How many such calls are under way.
+/// Counts the blocking calls in progress.
 #[derive(Default)]
 pub struct Waits(AtomicUsize);
 
@@ -18,21 +18,21 @@ impl Waits {
         Self(AtomicUsize::new(0))
     }
 
-    /// Call before checking that the call may be made.
+    /// Counts a call until the result is dropped. Call this before checking that the call is allowed.
     pub fn begin(&self) -> Waiting<'_> {
         self.0.fetch_add(1, SeqCst);
         Waiting(self)
     }
 
-    /// Call after making that check fail.
+    /// Waits for the calls in progress. Call this after disallowing new ones.
     pub fn let_end(&self) {
         let start = Instant::now();
-        while self.0.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
+        while self.0.load(SeqCst) > 0 && start.elapsed() < TIMEOUT {
             std::thread::sleep(Duration::from_micros(50));
         }
     }
 
-    /// For a forked child, which has none of the waiting threads.
+    /// Resets the count in a forked child, which has none of the calling threads.
     pub fn forget(&self) {
         self.0.store(0, SeqCst);
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 /// The exit status for bad input.
-const TROUBLE: u8 = 2;
+const BAD_INPUT: u8 = 2;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
@@ -19,7 +19,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), status: TROUBLE }
+        Self { message: message.to_string(), status: BAD_INPUT }
     }
 
     /// "cannot read PATH: no such file or directory"

@@ -18,7 +18,8 @@ const OLD_TORCH_SAVE: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8
 const FROM_TORCH_SAVE: &str = "this file is from torch.save; write a memory snapshot with \
                                torch.cuda.memory._dump_snapshot(FILE), or torch.load this one and pickle.dump it";
 
-/// Files that may well hold a snapshot or a capture: a signature, its offset, and what to tell the user.
+/// Archives and other wrappers that may hold a snapshot or a capture. Each has a signature, the signature's offset,
+/// and the advice to give the user.
 const WRAPPERS: &[(&[u8], usize, &str)] = &[
     (OLD_TORCH_SAVE, 0, FROM_TORCH_SAVE),
     (ZIP, 0, "this is a zip archive; unzip it, and name the file or folder that it holds"),
@@ -35,9 +36,9 @@ const WRAPPERS: &[(&[u8], usize, &str)] = &[
 
 pub enum FileType {
     Snapshot(Encoding),
-    /// What it is, and what to do.
+    /// A known format that we cannot read. The text says what it is and what to do.
     Unreadable(&'static str),
-    /// A capture, or nothing that is known.
+    /// A capture, or a file of unknown type.
     Other,
 }
 
@@ -59,7 +60,7 @@ impl Encoding {
     fn start_of(self, path: &Path) -> io::Result<Vec<u8>> {
         let mut start = Vec::new();
         match self.open(path)?.take(START_BYTES).read_to_end(&mut start) {
-            // What is there still tells the type, whose reader then names the fault.
+            // A partial read is enough to tell the type, and that type's reader will report the error.
             Err(error) if start.is_empty() => Err(error),
             _ => Ok(start),
         }

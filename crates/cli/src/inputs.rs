@@ -1,4 +1,4 @@
-//! From the paths that the user names to captures.
+//! Finds and opens the captures that the user's paths name.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -16,19 +16,19 @@ use crate::runs::{Choice, Runs};
 use crate::snapshots;
 use crate::terminal::{Progress, say};
 
-/// Longer than a walk of a Python heap of tens of millions of objects takes.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+/// How long to wait for a process to find its holders. A heap of tens of millions of Python objects takes less.
+pub const HOLDERS_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The files that the user's paths stand for.
 pub struct Selection {
-    /// At least one.
+    /// Never empty.
     pub files: Vec<PathBuf>,
     /// A sentence for each folder that has runs which were left out.
     pub notes: Vec<String>,
 }
 
 impl Selection {
-    /// A file that is named is always read. Of a folder, only the chosen run is.
+    /// A file that is named is always read. From a folder, only the chosen run is read.
     pub fn new(paths: &[PathBuf], run: Choice) -> Result<Self> {
         let mut selection = Self { files: Vec::new(), notes: Vec::new() };
         for path in paths {
@@ -88,12 +88,12 @@ impl Selection {
         Ok(())
     }
 
-    /// For output that has no place for the notes.
+    /// Prints the notes on standard error, for output formats that have no place for them.
     pub fn say_notes(&self) {
         self.notes.iter().for_each(say);
     }
 
-    /// The only file. `why` says why there may be no more.
+    /// Returns the only file, or an error that begins with `why` if there are several.
     pub fn single(&self, why: &str) -> Result<&Path> {
         match self.files.as_slice() {
             [file] => Ok(file),
@@ -124,7 +124,7 @@ pub fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
-/// Has each process that is still running find its holders now.
+/// Asks each process that is still running to find its holders now.
 pub fn ask_running(files: &[PathBuf]) {
     let named: HashSet<_> = files.iter().map(|file| identity(file)).collect();
     let mut running = ledger::running();
@@ -133,7 +133,7 @@ pub fn ask_running(files: &[PathBuf]) {
     let silent: Vec<_> = thread::scope(|scope| {
         for (pid, path) in &running {
             let sender = sender.clone();
-            scope.spawn(move || sender.send((!ledger::ask(path, PATIENCE)).then_some(*pid)));
+            scope.spawn(move || sender.send((!ledger::ask(path, HOLDERS_TIMEOUT)).then_some(*pid)));
         }
         drop(sender);
         let mut progress = Progress::new("asking for the holders of process", running.len());

@@ -1,8 +1,8 @@
 //! Tells apart the runs whose captures share a folder.
 //!
-//! A launch is the processes of one `vramtrace run`, or one process that was traced without it. A job that
-//! `srun` starts has a launch for each task, so launches are one run if they were going at the same time, or
-//! if they follow each other and are different ranks.
+//! A *launch* is the processes of one `vramtrace run`, or one process that was traced without it. A job that `srun`
+//! starts has a launch for each task. So several launches form one *run* if they overlap in time, or if they follow
+//! each other and have different ranks.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -76,7 +76,7 @@ struct Run {
     began: u64,
     ended: u64,
     ranks: BTreeSet<u32>,
-    /// Host, pid and start. A process has a capture from before an `exec`, and one from after it.
+    /// Each process's host, pid and start time. A process that calls `exec` has two captures but one entry here.
     processes: BTreeSet<(String, u32, u64)>,
 }
 
@@ -95,7 +95,7 @@ impl Default for Run {
 impl Run {
     fn of(process: &Process) -> Self {
         let began = process.began_unix_millis;
-        // Of a process on another host, all that is known is when it last wrote its capture.
+        // For a process on another host, we know only when it last wrote its capture.
         let is_running = process.ending == Ending::Running && process::is_from_this_host(process);
         let ended = if is_running { u64::MAX } else { began.saturating_add(process.millis) };
         let processes = [(process.host.clone(), process.pid, process.start_ticks)].into();
@@ -125,7 +125,8 @@ fn join_neighbours(parts: Vec<Run>, belongs: impl Fn(&Run, &Run) -> bool) -> Vec
     joined
 }
 
-/// Without `vramtrace run`, a name ends in a number of the process's own, which serves as well.
+/// The id at the end of a capture's name. Without `vramtrace run` the name ends in a number that is unique to the
+/// process, which then counts as a launch of its own.
 fn launch_id(file: &Path) -> Option<&str> {
     let (_, id) = file.file_stem()?.to_str()?.rsplit_once('-')?;
     (id.len() == LAUNCH_ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)

@@ -1,4 +1,4 @@
-//! Standard output and error: messages, progress, and files that stand in for them.
+//! Writes to standard output, standard error and output files, and shows progress.
 
 use std::fmt::Display;
 use std::fs::OpenOptions;
@@ -22,7 +22,7 @@ pub fn say(message: impl Display) {
     vramtrace::options::say(harmless(&message.to_string()));
 }
 
-/// A reader that has gone away, as `head` does, is no error.
+/// Writes to standard output. A closed pipe, as after `| head`, is not an error.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
@@ -39,7 +39,7 @@ pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
     file.and_then(|mut file| file.write_all(bytes)).map_err(|error| Failure::io("write", path, &error))
 }
 
-/// A count of pieces of work, which shows only if the work turns out to be long.
+/// A progress counter, which appears only if the work takes long.
 pub struct Progress {
     work: &'static str,
     total: usize,
@@ -56,7 +56,7 @@ impl Progress {
         Self { work, total, done: 0, redraws, began, due: began + Self::pause(redraws), is_on_screen: false }
     }
 
-    /// A log keeps every line, so it gets few.
+    /// The time between updates. It is longer for a log file, which keeps every line.
     fn pause(redraws: bool) -> Duration {
         Duration::from_millis(if redraws { 500 } else { 30_000 })
     }

@@ -1,4 +1,4 @@
-//! What the page is told of a process: its JSON report, thinned to a chosen detail.
+//! Writes the page's data for one process: its JSON report, cut down to a chosen level of detail.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use vramtrace_analysis::{
 use vramtrace_capture::Capture;
 use vramtrace_report::text::{failure, findings, harmless};
 
-/// The findings, of the first few, whose sites come with a stack. Others' stacks are found through a moment.
+/// Only this many findings have stacks with their sites. The others' stacks can be found in the table of a moment.
 const STACKED_FINDINGS: usize = 8;
 const MAX_SITES: usize = 3;
 const MAX_BUDGET_ROWS: usize = 12;

@@ -19,7 +19,7 @@ impl Detail {
         self.rows * 8
     }
 
-    /// In one trace: its moments, and the blocks that outlast it.
+    /// The most events in one trace, and the most blocks that are live throughout it.
     pub fn events(self) -> usize {
         self.rows * 8
     }

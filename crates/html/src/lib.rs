@@ -41,7 +41,8 @@ const SCRIPTS: [&str; 12] = [
     include_str!("assets/page.js"),
 ];
 
-/// `capture_of` is asked for the process that stands for each group: moments need its stacks and events.
+/// Renders the page. `capture_of` is called for the first process of each group, whose stacks and events the page
+/// needs.
 pub fn render(report: &Report, mut capture_of: impl FnMut(&ProcessReport) -> Option<Capture>) -> String {
     let groups = first(&report.groups, MAX_GROUPS);
     let (mut processes, mut room) = (Vec::new(), MAX_DATA_BYTES);
@@ -68,7 +69,7 @@ pub fn render(report: &Report, mut capture_of: impl FnMut(&ProcessReport) -> Opt
     });
     data::make_harmless(&mut about, MAX_SUPPRESSION_CHARACTERS);
     let json = format!(r#"{{"about":{},"processes":[{}]}}"#, embedded(&about), processes.join(","));
-    // The data goes in last, so that it is not searched for the other places.
+    // The data is inserted last, so that text in it is never mistaken for a placeholder.
     PAGE.replace("/* style */", STYLE)
         .replace("/* script */", &SCRIPTS.concat())
         .replace("\"data goes here\"", &json)

@@ -1,4 +1,5 @@
-//! What a page can show of one device or of the host: samples of the run, named moments, and traces around those.
+//! Collects what a page shows of one *memory*, which is a device or the host: samples over the run, named moments
+//! such as the peak, and the events around those moments.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,8 +46,8 @@ pub struct Moment {
     pub contents: Contents,
 }
 
-pub struct Known {
-    /// The samples are of steps. Otherwise a point's step is its event.
+pub struct Timeline {
+    /// Whether the samples were taken at the ends of steps. If not, each point's `step` is its event number.
     pub has_steps: bool,
     pub samples: Vec<(Point, Contents)>,
     pub moments: Vec<Moment>,
@@ -75,10 +76,10 @@ impl Memory<'_> {
         space.is_some_and(|space| space.kind.is_reserved_on_device() && Some(space.device) == self.device)
     }
 
-    pub fn known(self, process: &ProcessReport, detail: Detail) -> Known {
+    pub fn timeline(self, process: &ProcessReport, detail: Detail) -> Timeline {
         let has_steps = process.timeline.len() >= MIN_STEPS_CHARTED
             && process.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
-        // What follows is teardown, or came after the report was asked for.
+        // Later events are teardown, or came after the report was asked for.
         let end = process.now.as_ref().map_or(u64::MAX, |now| now.event.max(process.event));
         let findings = self.of_findings(process);
         let samples = if has_steps { self.at_steps(process, &findings) } else { self.at_events(end) };
@@ -97,7 +98,7 @@ impl Memory<'_> {
                 self.find_true_peak(moment, &windows);
             }
         }
-        Known { has_steps, samples, moments, windows }
+        Timeline { has_steps, samples, moments, windows }
     }
 
     fn contents(self, levels: impl IntoIterator<Item = Level>) -> Contents {
@@ -172,7 +173,7 @@ impl Memory<'_> {
 
     fn now(self, process: &ProcessReport) -> Option<Moment> {
         let now = process.now.as_ref()?;
-        // Its findings have all of a device's memory, but none of the host's heap.
+        // The findings of `now` cover all of a device's memory, but none of the host's heap.
         let contents = match now.devices.iter().find(|it| Some(it.index) == self.device) {
             Some(device) => self.held_by(&now.findings, Some(device.reserved_bytes)),
             None => self.traced_at(now.event)?,

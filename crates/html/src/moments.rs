@@ -1,4 +1,4 @@
-//! What the page is told of each memory, from which its script works out what was live at any moment that it has.
+//! Writes the page's data for each memory. From it, the page's script works out what was live at any recorded moment.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::data::place;
 use super::detail::{Detail, evenly, first};
 use super::frames::Frames;
-use super::memory::{Contents, Known, Memory, Moment, Reason};
+use super::memory::{Contents, Timeline, Memory, Moment, Reason};
 use super::window::Window;
 use vramtrace_analysis::{Finding, Origins, ProcessReport, frames_of};
 use vramtrace_capture::{Capture, Level, OriginId, total};
@@ -33,7 +33,7 @@ pub fn add(
     let devices = first(&process.devices, detail.few() * 2).iter().map(|device| Some(device.index));
     let found = &process.findings.iter().flat_map(|it| &it.origins).map(|level| level.origin).collect();
     let memories = devices.chain(has_host.then_some(None)).map(|device| Memory { capture, origins, device, found });
-    let memories: Vec<_> = memories.map(|memory| (memory, memory.known(process, detail))).collect();
+    let memories: Vec<_> = memories.map(|memory| (memory, memory.timeline(process, detail))).collect();
 
     let (mut sites, mut site_ids) = (vec![json!({"function": "smaller stacks"})], FxHashMap::default());
     let (mut stacks, mut stack_ids) = (vec![json!({"site": 0, "nodes": [0, 0]})], FxHashMap::default());
@@ -55,16 +55,16 @@ pub fn add(
         ids.insert(origin, id);
     }
     let writer = Writer { process, origins, ids, detail };
-    page["memories"] = memories.iter().map(|(memory, known)| writer.memory(*memory, known)).collect();
+    page["memories"] = memories.iter().map(|(memory, timeline)| writer.memory(*memory, timeline)).collect();
     (page["sites"], page["stacks"]) = (sites.into(), stacks.into());
 }
 
-fn largest_origins(memories: &[(Memory, Known)], limit: usize) -> impl Iterator<Item = OriginId> {
+fn largest_origins(memories: &[(Memory, Timeline)], limit: usize) -> impl Iterator<Item = OriginId> {
     let mut most = FxHashMap::<OriginId, u64>::default();
-    for (memory, known) in memories {
-        let contents = known.samples.iter().map(|(_, it)| it).chain(known.moments.iter().map(|it| &it.contents));
+    for (memory, timeline) in memories {
+        let contents = timeline.samples.iter().map(|(_, it)| it).chain(timeline.moments.iter().map(|it| &it.contents));
         let levels = contents.flat_map(|it| &it.live).map(|level| (level.origin, level.bytes));
-        let pieces = known.windows.iter().flat_map(|it| &it.pieces).map(|it| (it.origin, it.bytes));
+        let pieces = timeline.windows.iter().flat_map(|it| &it.pieces).map(|it| (it.origin, it.bytes));
         for (origin, bytes) in levels.chain(pieces.filter(|&(origin, _)| memory.is_live(origin))) {
             let most = most.entry(origin).or_default();
             *most = bytes.max(*most);
@@ -96,9 +96,9 @@ impl Writer<'_> {
         sums
     }
 
-    fn memory(&self, memory: Memory, known: &Known) -> Value {
+    fn memory(&self, memory: Memory, timeline: &Timeline) -> Value {
         let mut before = Levels::new();
-        let samples = evenly(&known.samples, self.detail.rows * 4).map(|(point, contents)| {
+        let samples = evenly(&timeline.samples, self.detail.rows * 4).map(|(point, contents)| {
             let levels = self.levels(&contents.live);
             let gone = before.keys().filter(|stack| !levels.contains_key(stack)).map(|&stack| (stack, [0, 0]));
             let changed = levels.iter().filter(|&(stack, level)| before.get(stack) != Some(level));
@@ -110,9 +110,9 @@ impl Writer<'_> {
             })
         });
         json!({
-            "device": memory.device, "has_steps": known.has_steps, "samples": samples.collect::<Vec<_>>(),
-            "moments": known.moments.iter().map(|it| self.moment(memory, it)).collect::<Vec<_>>(),
-            "traces": known.windows.iter().map(|it| self.window(memory, it)).collect::<Vec<_>>(),
+            "device": memory.device, "has_steps": timeline.has_steps, "samples": samples.collect::<Vec<_>>(),
+            "moments": timeline.moments.iter().map(|it| self.moment(memory, it)).collect::<Vec<_>>(),
+            "traces": timeline.windows.iter().map(|it| self.window(memory, it)).collect::<Vec<_>>(),
             "parts": self.parts(memory, &self.process.findings),
         })
     }
@@ -136,7 +136,7 @@ impl Writer<'_> {
         page
     }
 
-    /// For each finding, what it has of each stack.
+    /// For each finding, its bytes and blocks by stack.
     fn parts(&self, memory: Memory, findings: &[Finding]) -> Value {
         let parts = |finding: &Finding| {
             rows(self.levels(finding.origins.iter().filter(|level| memory.is_live(level.origin))))
@@ -144,7 +144,7 @@ impl Writer<'_> {
         first(findings, self.detail.rows).iter().map(parts).collect()
     }
 
-    /// The largest holders, and what each has of each stack.
+    /// Returns the largest holders, and for each its bytes and blocks by stack.
     fn holders(&self, contents: &Contents, event: u64) -> (Value, Value) {
         let mut held = BTreeMap::<String, Vec<Level>>::new();
         for (holder, level) in contents.live.iter().flat_map(|&level| self.origins.holders(level, event)) {

@@ -74,7 +74,7 @@ impl Window {
         (self.events[0]..=self.end).contains(&event)
     }
 
-    /// The most live bytes at any of its moments, and the event of the first such.
+    /// Returns the highest live bytes in the window, and the first event at which they were reached.
     pub fn highest(&self, memory: Memory) -> (u64, u64) {
         let mut changes = vec![0i128; self.events.len() + 1];
         for piece in self.pieces.iter().filter(|piece| memory.is_live(piece.origin)) {

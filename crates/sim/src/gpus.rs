@@ -47,7 +47,7 @@ pub struct Gpu {
     pub cache_mib: i32,
 }
 
-/// Also gives its attributes to the GPU that has no name.
+/// The default, unnamed GPU takes its attributes from this one too.
 pub const A100: Gpu = Gpu {
     key: "A100",
     name: "NVIDIA A100-SXM4-80GB",
@@ -138,12 +138,13 @@ impl Gpu {
         GPUS.iter().find(|gpu| plain(gpu.key) == plain(text))
     }
 
-    /// For a message that says what may be typed.
+    /// The valid names, for an error message.
     pub fn keys() -> String {
         Vec::from_iter(GPUS.iter().map(|gpu| gpu.key)).join(", ")
     }
 
-    /// With cuBLAS and cuDNN loaded. Measured contexts take about 2 KiB for each thread that the GPU can hold.
+    /// The size of a context with cuBLAS and cuDNN loaded. Measured contexts take about 2 KiB for each thread that
+    /// the GPU can hold.
     pub fn context_bytes(&self) -> u64 {
         const LIBRARIES: u64 = 30 * MIB;
         let threads = (self.multiprocessors * self.architecture.threads) as u64;
@@ -151,7 +152,7 @@ impl Gpu {
     }
 }
 
-/// Without the words that tell no two of them apart.
+/// A name without the words that many GPUs share, for comparison.
 fn plain(name: &str) -> String {
     let name = name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
     let name = ["nvidia", "tesla", "geforce", "rtx", "sxm4", "hbm3"]

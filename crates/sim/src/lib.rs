@@ -15,8 +15,8 @@ include!(concat!(env!("OUT_DIR"), "/stubs.rs"));
 
 const DRIVER: &str = "libcuda.so.1";
 const NVML: &str = "libnvidia-ml.so.1";
-/// Not the SONAME. A program's own NCCL still loads, and defines whatever newer functions the program links to;
-/// the toolkit comes first, so it gets the calls.
+/// This is deliberately not NCCL's SONAME, so a program's own NCCL still loads and defines any newer functions that
+/// the program links to. The toolkit is loaded first, so it gets the calls that it implements.
 const NCCL: &str = "libnccl.so";
 
 /// What a program's environment needs in order to run on the simulated GPU.
@@ -72,7 +72,7 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
     let draft =
         path.with_file_name(format!(".draft.{}.{}", process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
-    // A killed process with our pid may have left it.
+    // A killed process that had our pid may have left this file behind.
     let _ = fs::remove_file(&draft);
     make(&draft)?;
     fs::rename(&draft, path)

@@ -12,9 +12,10 @@ namespace sim {
 
 // The most elements of a floating-point result that is computed. It is set before the first call.
 inline double small_size;
-// Integers steer programs, so they may be this many times larger. So may a source, or the work of a product.
+// Programs branch on integers, so integer results may be this many times larger than `small_size`. So may an
+// operator's inputs, and the multiplications of a matrix product.
 constexpr double LARGE = 256;
-// A product's operands are converted at each call, so weights larger than this are left alone.
+// A product's operands are converted at each call, so it is skipped if one is more than this many times `small_size`.
 constexpr double OPERAND = 16;
 
 inline bool is_small(const Tensor& tensor) {
@@ -23,7 +24,7 @@ inline bool is_small(const Tensor& tensor) {
 
 inline bool is_finite(const Tensor& tensor) {
     if (!tensor.defined() || !tensor.is_floating_point()) return true;
-    // The second is slower, but a mask of the lowest floats does not overflow it.
+    // The element-wise test is slower, but it handles a mask of the lowest floats, whose sum overflows.
     return std::isfinite(tensor.sum().item<double>()) ||
            std::isfinite(tensor.sum(at::kDouble).item<double>());
 }
@@ -84,7 +85,7 @@ public:
         if (is_possible && values.empty() && is_affordable(outputs)) attempt([&] { compute(); });
         // Some kernels learn their size in another way than by reading a count, and so have it wrong.
         if (op.kind == Kind::Counting && !values.empty() && outputs[0].sizes() != values[0].sizes()) {
-            Unseen unseen;
+            DispatchBypass bypass;
             outputs[0].resize_(values[0].sizes());
         }
         for (size_t at = 0; at < outputs.size(); at++) {
@@ -92,10 +93,11 @@ public:
         }
     }
 
-    // For a kernel that cannot run at all. The CPU computes at any size, and its errors are the program's.
+    // Computes the results on the CPU, at any size, for a kernel that cannot run at all. Its errors reach the
+    // program.
     Stack replace_kernel() {
         TORCH_CHECK(is_possible, op.name, " cannot run on the simulated GPU, nor on the CPU in its place");
-        Unseen unseen;
+        DispatchBypass bypass;
         compute();
         for (size_t at = 0; at < written.size(); at++) written[at].resize_(values[at].sizes());
         Stack results;
@@ -129,7 +131,7 @@ private:
     // The CPU checks what a GPU would only assert, such as indices. The program must not get those errors.
     void attempt(c10::function_ref<void()> work) {
         try {
-            Unseen unseen;
+            DispatchBypass bypass;
             std::optional<OneThread> one_thread;
             if (std::isfinite(small_size)) one_thread.emplace();
             return work();
@@ -195,7 +197,7 @@ private:
                 return op.writes(at) ? host_view(tensor).clone() : host_view(tensor);
             }));
         }
-        // A row of zeros is no distribution. With this it is the uniform one.
+        // A row of zeros is not a valid distribution, so this turns it into a uniform one.
         if (op.name == "multinomial" && has_stand_in)
             host[0] = host[0].toTensor().to(at::kFloat).abs().add(1e-30);
         return host;

@@ -21,14 +21,14 @@ extern "C" __attribute__((weak)) int MKL_Set_Num_Threads_Local(int);
 
 namespace sim {
 
-struct Silence : c10::WarningHandler {
+struct IgnoreWarnings : c10::WarningHandler {
     void process(const c10::Warning&) override {}
 };
 
-// While it lives, operators reach no mode, autograd, autocast or profiler, and give no warning.
-class Unseen {
-    Silence silence;
-    c10::WarningUtils::WarningHandlerGuard warnings{&silence};
+// While this guard lives, operators bypass dispatch modes, autograd, autocast and the profiler, and give no warning.
+class DispatchBypass {
+    IgnoreWarnings ignore_warnings;
+    c10::WarningUtils::WarningHandlerGuard warnings{&ignore_warnings};
     at::DisableRecordFunctionGuard profiler;
     c10::impl::ForceDispatchKeyGuard keys{
         c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
@@ -78,7 +78,8 @@ inline std::optional<Tensor> optional_tensor(const IValue& value) {
     return value.isTensor() && value.toTensor().defined() ? std::optional(value.toTensor()) : std::nullopt;
 }
 
-// The leading results of operators whose CPU twin has another name, or would use the program's generator.
+// Computes the first results of operators whose CPU equivalent has another name, or would use the program's
+// generator.
 inline std::optional<Stack> by_equivalent(const Operator& op, const Stack& in, uint64_t seed) {
     const auto named = [&](const char* name) { return op.find(name) ? in[*op.find(name)] : IValue(); };
     if (op.name == "native_dropout") {

@@ -24,7 +24,7 @@ enum class Kind {
     Order,
     // Its CUDA kernel reads the size of its result back from the device.
     Counting,
-    // It does the same to each place of its lists.
+    // It applies one operation to each element of its lists.
     Foreach,
     // It merges a sparse tensor's duplicates, and reads back how many are left.
     Coalesce,
@@ -86,7 +86,7 @@ struct Operator {
 
     bool writes(size_t at) const {
         const auto& argument = arguments()[at];
-        // The schemas of batch normalisation do not admit to writing these.
+        // Batch normalisation writes these arguments, although its schemas do not say so.
         return (argument.alias_info() && argument.alias_info()->isWrite()) ||
                (is_among(argument.name(), {"running_mean", "running_var"}) && !has(name, "backward"));
     }
@@ -100,7 +100,7 @@ struct Operator {
     }
 };
 
-// Whether an operator's values come from a CUDA kernel. All others are made of such operators.
+// Whether an operator's values come from a CUDA kernel. Every other operator is composed of such operators.
 inline bool needs_values(const Operator& op) {
     if (op.kind == Kind::Read || op.kind == Kind::Assertion || op.kind == Kind::Coalesce) return true;
     const auto& full = op.handle.operator_name().name;

@@ -1,7 +1,7 @@
 // Keeps the CPU's temporaries out of the program's malloc.
 //
-// There the program's small, lasting blocks would land in their freed space, and its resident memory would climb
-// as it does not on a GPU.
+// Otherwise the program's small, lasting blocks would land in the temporaries' freed space, and its resident memory
+// would climb in a way that it does not on a GPU.
 #pragma once
 
 #include <c10/core/CPUAllocator.h>
@@ -46,7 +46,7 @@ public:
 private:
     static constexpr size_t RANGE = size_t{1} << 30, LARGEST = size_t{32} << 20;
 
-    // It comes before each block, whose size with it is a power of two.
+    // A header comes before each block. The two together have a size that is a power of two.
     struct alignas(64) Header {
         int size_class;
         Header* next_free;

@@ -31,7 +31,7 @@ inline void collect(const IValue& value, Tensors& tensors) {
     }
 }
 
-// Never through `data_ptr()`, which would make a lazy clone copy its storage.
+// This avoids `data_ptr()`, which would make a lazy clone copy its storage.
 inline const char* address_of(const Tensor& tensor) {
     return static_cast<const char*>(tensor.storage().data()) + tensor.storage_offset() * tensor.itemsize();
 }

@@ -93,7 +93,7 @@ private:
         run_kernel(keys, stack);
     }
 
-    // A stand-in need not be a valid probability or scale, so assertions about one hold.
+    // A stand-in need not be a valid probability or scale, so an assertion about one is made to pass.
     void assert_on(const Tensor& tensor, DispatchKeySet keys, Stack* stack) const {
         const bool is_waived = is_dense_cuda(tensor) && is_stand_in(tensor) && !vramtraceSimDefers();
         if (is_waived && op.handle.schema().returns().empty())
@@ -109,14 +109,14 @@ private:
     void coalesce(Tensor sparse, DispatchKeySet keys, Stack* stack) const {
         Tensor indices, values, merged;
         {
-            Unseen unseen;
+            DispatchBypass bypass;
             indices = sparse._indices(), values = sparse._values();
             merged = at::_sparse_coo_tensor_unsafe(host_view(indices), host_view(values), sparse.sizes())
                          .coalesce();
             vramtraceSimAnswerNextRead(merged._nnz());
         }
         Tensor result = run_kernel(keys, stack)[0].toTensor();
-        Unseen unseen;
+        DispatchBypass bypass;
         // Some releases learn the count in another way, and so have it wrong.
         if (result._nnz() != merged._nnz()) stack->back() = result = merged.to(sparse.device());
         store(result._indices(), merged._indices());
@@ -191,7 +191,7 @@ private:
         return false;
     }
 
-    // Small and large tensors share a list, so each place is a call of its own.
+    // Small and large tensors can share a list, so each element is handled as a separate call.
     void for_each(const Stack& arguments, DispatchKeySet keys, Stack* stack) const {
         const auto results = run_kernel(keys, stack, true);
         const auto place_of = [](const IValue& value, size_t place) -> IValue {
@@ -205,7 +205,7 @@ private:
             for (const IValue& argument : arguments) own_arguments.push_back(place_of(argument, place));
             for (const IValue& result : results) own_results.push_back(place_of(result, place));
             if (const auto at = op.find("scalars"); at && arguments[*at].isTensor()) {
-                Unseen unseen;
+                DispatchBypass bypass;
                 own_arguments[*at] = arguments[*at].toTensor().narrow(0, place, 1);
             }
             Call call(op, std::move(own_arguments));
@@ -228,7 +228,7 @@ private:
 void install() {
     Scratch::install();
     // Replacing a factory's kernel warns.
-    Unseen unseen;
+    DispatchBypass bypass;
     auto& dispatcher = c10::Dispatcher::singleton();
     // Never destroyed: other threads may call operators while the process exits.
     static auto* hooked = new std::unordered_map<c10::OperatorName, c10::RegistrationHandleRAII>;

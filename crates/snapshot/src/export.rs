@@ -1,4 +1,4 @@
-//! A capture as a snapshot, for PyTorch's viewer and `_memory_viz.py`.
+//! Writes a capture as a snapshot, for PyTorch's viewer and `_memory_viz.py`.
 
 use rustc_hash::FxHashMap;
 
@@ -9,7 +9,7 @@ use vramtrace_capture::{
     Block, ChainId, Event, FrameId, Holder, Holding, Incident, OriginId, OutOfMemory, Place, total,
 };
 
-/// Keys among the allocator's settings, which viewers show as they are.
+/// Our own keys in `allocator_settings`, which viewers display unchanged.
 pub(super) const SIMULATED: &str = "vramtrace_simulated_gpu";
 pub(super) const TRUNCATED: &str = "vramtrace_capture_truncated";
 
@@ -42,8 +42,8 @@ pub fn export(capture: &Capture) -> Vec<u8> {
     out.finish()
 }
 
-/// Each origin's largest holder and the others that keep the same blocks, by the last walk that saw the origin.
-/// An earlier walk may name a variable that has been deleted since.
+/// Names the holders of each origin: its largest, and any others that keep the same blocks. Only the last walk that
+/// saw the origin is used, since an earlier one may name a variable that has been deleted.
 fn holders(capture: &Capture) -> FxHashMap<OriginId, String> {
     let mut latest = FxHashMap::<OriginId, &Holding>::default();
     for walk in &capture.walks {
@@ -111,7 +111,8 @@ impl Exporter<'_> {
                 && self.capture.origin(failure.origin).space.device == device
             {
                 let place = state.trace.partition_point(|(_, event)| event.event <= failure.moment.event);
-                // One from before the trace began would be shown with some other moment's blocks.
+                // A failure from before the trace began is left out, since it would be shown with another moment's
+                // blocks.
                 if place > 0 || failure.moment.event == 0 {
                     entries.insert(place, Entry::OutOfMemory(failure));
                 }

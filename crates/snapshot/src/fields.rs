@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::records::Object;
 use super::snapshot::{Action, Block, Entry, Frame, Segment};
 
-/// A dictionary with more keys is no record of a snapshot's, and would make each look-up slow.
+/// No record in a snapshot has more keys, and a larger dictionary would make each look-up slow.
 const MAX_KEYS: usize = 128;
 /// No device is larger, and sums of such sizes are far from overflowing.
 const MAX_SIZE: u64 = 1 << 44;
@@ -18,7 +18,7 @@ type Fault = &'static str;
 /// A block before its segment is known.
 #[derive(Clone, Copy)]
 pub struct BlockRecord {
-    /// Where it is missing, the block follows the one before it.
+    /// If the address is missing, the block directly follows the previous one.
     address: Option<u64>,
     size: u64,
     /// `None` if the block is not live.
@@ -29,7 +29,7 @@ pub struct BlockRecord {
 pub struct Dict(Vec<(Rc<str>, Object)>);
 
 impl Dict {
-    /// `items` are keys and values in turn.
+    /// `items` alternate between keys and values.
     pub fn extend(&mut self, mut items: impl Iterator<Item = Object>) {
         self.0.reserve((items.size_hint().0 / 2).min(MAX_KEYS));
         while let (Some(key), Some(value)) = (items.next(), items.next()) {

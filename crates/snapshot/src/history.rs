@@ -13,12 +13,12 @@ const ROUNDING: u64 = 512;
 pub struct History<'a> {
     pub device: u8,
     pub pages: Ranges,
-    /// Each with its stream.
+    /// The blocks that were live before the trace began, each with its stream.
     pub blocks: Vec<(Block, u64)>,
     trace: Option<&'a Trace>,
-    /// By their place in the trace, the allocations whose block is not just the request rounded up.
+    /// The block sizes that differ from the rounded request, by the allocation's index in the trace.
     block_sizes: FxHashMap<usize, u64>,
-    /// Frees that the trace lacks, of blocks that the segments do not have.
+    /// Frees to add for blocks that the trace never frees but that are absent from the final segments.
     missing_frees: Vec<Entry>,
 }
 
@@ -32,10 +32,10 @@ impl<'a> History<'a> {
         let mut pages = Ranges::default();
         segments().for_each(|segment| pages.insert(span(segment.address, segment.size)));
 
-        // The addresses that need no free added: those that are live at the end, and those that have had one.
+        // These addresses need no added free: they are live at the end, or one has been added already.
         let mut settled: FxHashSet<_> = live.keys().copied().collect();
         let (mut block_sizes, mut missing_frees, mut ended) = (FxHashMap::default(), Vec::new(), 0);
-        // Backwards from the snapshot, which leaves what was there at the start.
+        // Undoing the trace from its end leaves the state at its start.
         let backwards = trace.iter().flat_map(|trace| (0..trace.len()).rev().zip(trace.entries().rev()));
         for (index, entry) in backwards {
             ended = entry.unix_micros.max(ended);

@@ -1,4 +1,4 @@
-//! A snapshot as a capture: its trace is replayed from the state in which it must have begun.
+//! Converts a snapshot to a capture, by replaying its trace from the state in which the trace must have begun.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -16,7 +16,7 @@ use vramtrace_capture::{self as capture, Event, Incident, Kind, OriginId, Proces
 /// Which of a snapshot's allocations and frees a capture lists. Its figures always come from all of them.
 #[derive(Clone, Copy)]
 pub enum Events {
-    /// More than a live ledger keeps, which is all that analysis needs.
+    /// The latest events. They are more than a live ledger keeps, and are all that analysis needs.
     Recent,
     All,
 }
@@ -35,7 +35,7 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
         Events::All => usize::MAX,
     };
     let mut player =
-        Player { replay, origins, pages: Ranges::default(), events: VecDeque::new(), max_events };
+        Replayer { replay, origins, pages: Ranges::default(), events: VecDeque::new(), max_events };
 
     let devices = snapshot.segments.iter().map(|it| it.device).chain((0..=255).take(snapshot.traces.len()));
     let devices: BTreeSet<u8> = devices.collect();
@@ -43,7 +43,7 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
     histories.iter().for_each(|history| player.begin(history));
     let mut clock = Vec::<(u64, u64)>::new();
     for (device, entry) in in_order_of_time(&histories) {
-        // A capture's times are milliseconds since it began, so only the first event of each is needed.
+        // A capture counts time in milliseconds, so only the first event of each millisecond is needed.
         let millis = |micros: u64| (micros - clock[0].1) / 1000;
         if clock.last().is_none_or(|&(_, last)| millis(last) < millis(entry.unix_micros)) {
             clock.push((player.replay.now(), entry.unix_micros));
@@ -62,7 +62,7 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
     Ok(capture)
 }
 
-/// Each device's times only rise, so this keeps its order.
+/// Merges the devices' traces by time. Times never fall within one trace, so each keeps its order.
 fn in_order_of_time(histories: &[History]) -> impl Iterator<Item = (u8, Entry)> {
     let mut traces: Vec<_> =
         histories.iter().map(|history| (history.device, history.entries().peekable())).collect();
@@ -80,7 +80,7 @@ fn in_order_of_time(histories: &[History]) -> impl Iterator<Item = (u8, Entry)> 
     })
 }
 
-struct Player<'a> {
+struct Replayer<'a> {
     replay: Replay,
     origins: Origins<'a>,
     pages: Ranges,
@@ -88,7 +88,7 @@ struct Player<'a> {
     max_events: usize,
 }
 
-impl Player<'_> {
+impl Replayer<'_> {
     fn origin(&mut self, kind: Kind, device: u8, stack: u32) -> OriginId {
         self.origins.of(&mut self.replay, Space { kind, device }, stack)
     }
@@ -162,7 +162,8 @@ impl Player<'_> {
     }
 }
 
-/// What was there before the trace came in one block at a time, which would pass for growth.
+/// Drops the samples of the set-up. Blocks from before the trace are replayed one at a time, which would look like
+/// growth.
 fn skip_setting_up(capture: &mut Capture, first_event: u64) {
     for series in &mut capture.series {
         let early = series.samples.partition_point(|sample| sample.event < first_event);
@@ -177,7 +178,7 @@ fn skip_setting_up(capture: &mut Capture, first_event: u64) {
     capture.series.retain(|series| !series.samples.is_empty());
 }
 
-/// `clock` gives the trace's time from each of its events on. The replay's own times mean nothing.
+/// Replaces the replay's times with the trace's. Each entry of `clock` gives the time from one event onwards.
 fn set_times(capture: &mut Capture, clock: &[(u64, u64)]) {
     let began = clock.first().map_or(0, |&(_, micros)| micros);
     let millis_at = |event: u64| {
@@ -219,7 +220,8 @@ fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
     })
 }
 
-/// A snapshot may come from anyone, and must not be able to have any other file of the user's quoted.
+/// Reads source lines from Python files only. A snapshot may come from anyone, and must not make the report quote the
+/// user's other files.
 fn read_python_sources(capture: &mut Capture) {
     ledger::read_sources(capture, |file| file.ends_with(".py"));
     capture.process.resolved = true;

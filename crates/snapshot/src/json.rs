@@ -9,7 +9,7 @@ use serde_json::error::Category;
 use super::SnapshotError;
 use super::records::{Container, Object, Records, Shape};
 
-/// Gives the outermost object.
+/// Parses the JSON, and returns its outermost object.
 pub fn parse(input: &mut dyn Read, records: &mut Records) -> Result<Object, SnapshotError> {
     let mut json = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, input));
     let mut reader = Reader { records, refusal: None };
@@ -23,7 +23,7 @@ pub fn parse(input: &mut dyn Read, records: &mut Records) -> Result<Object, Snap
 
 struct Reader<'a> {
     records: &'a mut Records,
-    /// Kept here because serde would turn it into text.
+    /// Our own error, which is kept here because serde would turn it into text.
     refusal: Option<SnapshotError>,
 }
 

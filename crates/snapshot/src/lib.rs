@@ -1,7 +1,7 @@
-//! PyTorch's memory snapshots, both ways.
+//! Reads and writes PyTorch's memory snapshots.
 //!
-//! Reading is a stream: `opcodes` and `unpickle`, or `json`, hand objects to `records`, which keeps only what a
-//! `Snapshot` needs. `import` replays that as a capture.
+//! A snapshot is read as a stream. `opcodes` and `unpickle`, or `json`, hand objects to `records`, which keeps only
+//! what a `Snapshot` needs. `import` then replays the `Snapshot` as a capture.
 
 #![forbid(unsafe_code)]
 

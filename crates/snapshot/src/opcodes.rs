@@ -79,7 +79,8 @@ impl<'a> Instructions<'a> {
                 MEMOIZE | BINPUT | LONG_BINPUT => {
                     let index =
                         if opcode == MEMOIZE { self.memo_length } else { self.unsigned(opcode == BINPUT)? };
-                    // Picklers count up from 0 or 1, so an index cannot be used to ask for a vast table.
+                    // Picklers number memo entries consecutively from 0 or 1. Rejecting any other index stops a small
+                    // file from demanding a huge table.
                     if index.saturating_sub(1) > self.memo_length {
                         return Err(DAMAGED);
                     }
@@ -102,13 +103,13 @@ impl<'a> Instructions<'a> {
         self.input.read_exact(&mut bytes).map(|()| bytes)
     }
 
-    /// One byte, or else four.
+    /// Reads an unsigned number of one byte if `is_short`, or else of four.
     #[inline(always)]
     fn unsigned(&mut self, is_short: bool) -> io::Result<u32> {
         if is_short { self.take().map(|[byte]| byte.into()) } else { self.take().map(u32::from_le_bytes) }
     }
 
-    /// A length, and then that many bytes.
+    /// Reads a length, and then that many bytes.
     fn counted_bytes(&mut self, is_short: bool) -> Result<&[u8], SnapshotError> {
         let length = self.unsigned(is_short)? as usize;
         self.offset += length as u64;
@@ -122,7 +123,7 @@ impl<'a> Instructions<'a> {
     }
 }
 
-/// Of a signed little-endian number. They hold any address.
+/// The low 64 bits of a signed little-endian number, which are enough for any address.
 fn low_64_bits(bytes: &[u8]) -> i64 {
     let sign = bytes.last().map_or(0, |&byte| i64::from(byte as i8 >> 7));
     bytes.iter().rev().fold(sign, |number, &byte| number << 8 | i64::from(byte))

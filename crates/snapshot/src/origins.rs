@@ -1,4 +1,4 @@
-//! From a snapshot's stacks, in which Python and native frames are mixed, to origins.
+//! Converts a snapshot's stacks, in which Python and native frames are mixed, to origins.
 
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,7 @@ const NATIVE_EXTENSIONS: [&str; 14] =
 
 pub struct Origins<'a> {
     snapshot: &'a Snapshot,
-    /// By the snapshot's frame: its id, and whether it is Python's.
+    /// For each of the snapshot's frames: its id in the capture, and whether it is a Python frame.
     frames: Vec<(FrameId, bool)>,
     known: FxHashMap<(Space, u32), OriginId>,
 }
@@ -34,7 +34,7 @@ impl<'a> Origins<'a> {
             let stack = self.snapshot.stacks[stack as usize].iter().map(|&index| index as usize);
             let stack = stack.skip_while(|&index| is_recorder(&self.snapshot.frames[index]));
             let frames = stack.map(|index| self.frames[index]).take(MAX_DEPTH);
-            // Further out than the first Python frame, native frames are the interpreter's.
+            // Native frames outside the innermost Python frame belong to the interpreter, so they are dropped.
             let native: Vec<_> =
                 frames.clone().take_while(|(_, is_python)| !is_python).map(|it| it.0).collect();
             let python: Vec<_> = frames.filter(|(_, is_python)| *is_python).map(|it| it.0).collect();
@@ -74,7 +74,7 @@ fn is_python(frame: &Frame) -> bool {
     name.ends_with(".py") || !looks_native
 }
 
-/// PyTorch's own code for taking the stack.
+/// Whether a frame is in PyTorch's own code for recording the stack.
 fn is_recorder(frame: &Frame) -> bool {
     ["torch::unwind::", "torch::CapturedTraceback::", "torch::cuda::(anonymous namespace)::gather"]
         .iter()

@@ -41,7 +41,7 @@ pub mod opcode {
     pub const LONG_BINGET: u8 = b'j';
 }
 
-/// The viewer spreads a batch over the arguments of one call.
+/// The most items in one batch. The viewer passes a batch as the arguments of one JavaScript call, which limits it.
 const BATCH: usize = 1000;
 
 /// `Key` names the objects that are written once and then referred to.
@@ -105,7 +105,7 @@ impl<Key: Eq + Hash> Writer<Key> {
         self
     }
 
-    /// `write` gives keys and values in turn.
+    /// Writes a dictionary. `write` must alternate between keys and values.
     pub fn dict(&mut self, write: impl FnOnce(&mut Self)) {
         self.bytes.extend([EMPTY_DICT, MARK]);
         write(self);

@@ -13,7 +13,7 @@ impl Ranges {
         self.ends.iter().map(|(&start, &end)| start..end)
     }
 
-    /// From the highest down.
+    /// The ranges that overlap `range`, highest first.
     pub fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let start = range.start;
         self.ends
@@ -32,7 +32,7 @@ impl Ranges {
         self.overlapping(range).next().filter(|it| it.start <= range.start && range.end <= it.end)
     }
 
-    /// Replaces whatever it overlaps.
+    /// Inserts `range`, replacing whatever it overlaps.
     pub fn insert(&mut self, range: Range<u64>) {
         if !range.is_empty() {
             self.remove(&range);
@@ -40,7 +40,7 @@ impl Ranges {
         }
     }
 
-    /// Makes one range of this one and those that it touches.
+    /// Inserts `range`, merging it with the ranges that it touches.
     pub fn join(&mut self, range: Range<u64>) {
         let wider = range.start.saturating_sub(1)..range.end.saturating_add(1);
         let joined =
@@ -48,7 +48,7 @@ impl Ranges {
         self.insert(joined);
     }
 
-    /// Cuts `range` out, and gives the ranges that it cut, as they were.
+    /// Removes `range`, and returns the ranges that it overlapped as they were before.
     pub fn remove(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
         let cut: Vec<_> = self.overlapping(range).collect();
         for whole in &cut {

@@ -1,7 +1,7 @@
-//! Reduces a snapshot's dictionaries and lists to small records, as each is finished.
+//! Reduces a snapshot's dictionaries and lists to small records, as soon as each is complete.
 //!
-//! They are finished from the inside out, so a dictionary is known by its keys and a list by its items. One that
-//! is faulty becomes `Object::Bad`, which is an error only if the snapshot turns out to need it.
+//! Inner containers complete before outer ones, so a dictionary is recognised by its keys and a list by its items. A
+//! malformed container becomes `Object::Bad`, which is an error only if the snapshot turns out to need it.
 
 use std::rc::Rc;
 
@@ -32,7 +32,8 @@ pub enum Object {
     Event(Option<Rc<Entry>>),
     Block(Rc<BlockRecord>),
     Segment(Rc<Segment>),
-    /// Before PyTorch 2.1, a block's stack was in a list of these. It also stands for that list.
+    /// Before PyTorch 2.1, a block's stack was in a list of history records. This variant is one record, or that
+    /// list.
     History {
         stack: u32,
     },
@@ -54,7 +55,7 @@ impl Object {
         Self::Text(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into())
     }
 
-    /// Why this cannot serve: its own fault, or else `problem`.
+    /// The error to report when this object is not what was expected: its own if it is `Bad`, or else `problem`.
     pub fn fault_or(&self, problem: &'static str) -> &'static str {
         if let Self::Bad(fault) = self { fault } else { problem }
     }
@@ -75,7 +76,7 @@ pub enum Container {
     Traces(Vec<Rc<Trace>>),
     Blocks(Vec<BlockRecord>),
     Segments(Vec<Rc<Segment>>),
-    /// A list that no later item can change.
+    /// A list whose result is already known, whatever items follow.
     Decided(Object),
 }
 
@@ -104,7 +105,7 @@ pub struct Records {
     frames: FxHashMap<Frame, u32>,
     stacks: FxHashMap<Rc<[u32]>, u32>,
     frames_in_stacks: usize,
-    /// How many events and blocks the file spells out, and how many have been gone over since.
+    /// How many events and blocks the file contains, and how many have been visited through references to them.
     stored: usize,
     visited: usize,
 }
@@ -147,7 +148,7 @@ impl Records {
                 self.visit(segment.blocks.len())?;
                 segments.push(segment);
             }
-            // One past the limit is enough to show that it was passed.
+            // Traces past the device limit are not stored. One extra is enough to report the error.
             (Container::Traces(traces), _) if traces.len() > MAX_DEVICES => {}
             (Container::Traces(traces), Object::EmptyList) => traces.push(Rc::default()),
             (Container::Traces(traces), Object::Trace(trace)) => {
@@ -166,7 +167,7 @@ impl Records {
         if self.stored > MAX_EVENTS_AND_BLOCKS { Err(Limit("134 million events and blocks")) } else { Ok(()) }
     }
 
-    /// A small pickle can name one long list many times over.
+    /// Counts visited records against a limit, since a small pickle can refer to one long list many times.
     fn visit(&mut self, records: usize) -> Result<(), SnapshotError> {
         self.visited += records;
         let is_too_many = self.visited > 8 * self.stored;

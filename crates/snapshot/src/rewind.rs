@@ -73,10 +73,10 @@ pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
 struct State {
     segments: Ranges,
     expandable: Ranges,
-    /// The segments that stand for one block each, which lay in no pages.
+    /// Made-up segments, one for each block that lay in no recorded pages.
     lone: Ranges,
     blocks: Ranges,
-    /// Its pages are pieces of larger segments, as with `expandable_segments`.
+    /// The framework's pages are pieces of larger segments, as with `expandable_segments`.
     framework_expands: bool,
 }
 
@@ -98,7 +98,7 @@ impl State {
         Some(())
     }
 
-    /// Whether it needed a segment of its own.
+    /// Adds a block, and returns whether it needed a segment of its own.
     fn add_block(&mut self, range: Range<u64>) -> Option<bool> {
         let is_lone = !self.segments.overlaps(&range);
         if range.is_empty()
@@ -115,7 +115,7 @@ impl State {
         Some(is_lone)
     }
 
-    /// Takes the state back to before the event, and gives the snapshot's actions for it.
+    /// Undoes an event, and returns the snapshot's actions for it.
     fn undo(&mut self, kind: Kind, event: &Event) -> Option<&'static [&'static str]> {
         let range = span(event.address, event.size);
         Some(match (event.action, kind.is_pages()) {

@@ -1,4 +1,4 @@
-//! What a snapshot says, in its own terms.
+//! The contents of a snapshot, before conversion to a capture.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -15,7 +15,7 @@ const TOO_LARGE: SnapshotError =
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// As they were when the snapshot was taken.
+    /// The segments at the moment when the snapshot was taken.
     pub(super) segments: Vec<Rc<Segment>>,
     /// By device. A trace ends at the snapshot, but may begin mid-run.
     pub(super) traces: Vec<Rc<Trace>>,
@@ -95,7 +95,7 @@ impl Snapshot {
     }
 }
 
-/// The size of a compressed file's contents shows only as they are read.
+/// Enforces the size limit while reading, since a compressed file's real size is not known in advance.
 fn within_limit<T>(
     input: impl Read,
     read: impl FnOnce(&mut dyn Read) -> Result<T, SnapshotError>,

@@ -13,12 +13,12 @@ const CHUNK_ENTRIES: usize = 4096;
 const BLANK: Entry =
     Entry { action: Action::Allocate, address: 0, size: 0, stream: 0, stack: 0, unix_micros: 0 };
 
-/// It has one free for each block, and its times never fall.
+/// A trace has one free for each block, and its times never decrease.
 #[derive(Debug, Default)]
 pub struct Trace {
     chunks: Vec<Box<[u8]>>,
     length: usize,
-    /// The first time that is known, which stands in for those before it.
+    /// The first known time, which is also used for earlier entries that have none.
     began_unix_micros: u64,
 }
 

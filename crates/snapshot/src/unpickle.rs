@@ -40,7 +40,7 @@ pub fn count_uses(input: &mut dyn Read) -> Result<Uses, SnapshotError> {
     }
 }
 
-/// Gives the pickle's outermost object. `input` is the pickle that `uses` was counted from, at its start again.
+/// Returns the pickle's outermost object. `input` must be the same pickle that `uses` was counted from, reopened.
 pub fn unpickle(input: &mut dyn Read, uses: Uses, records: &mut Records) -> Result<Object, SnapshotError> {
     let mut machine =
         Machine { records, uses, stack: Vec::new(), marks: Vec::new(), memo: FxHashMap::default() };
@@ -63,7 +63,7 @@ pub fn unpickle(input: &mut dyn Read, uses: Uses, records: &mut Records) -> Resu
 }
 
 struct Slot {
-    /// `Object::None` while `open` is there.
+    /// This is `Object::None` while the container in `open` is still being filled.
     object: Object,
     open: Option<Box<Open>>,
     /// How many levels of containers it has.
@@ -127,7 +127,7 @@ impl Machine<'_> {
     fn extend(&mut self, items: Items) -> Result<(), SnapshotError> {
         let first = self.first_of(items)?;
         let below = first.checked_sub(1).ok_or(DAMAGED)?;
-        // Only a container that holds itself is used before it is full.
+        // A container is used before it is complete only if it contains itself.
         let mut open = self.stack[below].open.take().ok_or(Malformed("the pickle is damaged or circular"))?;
         let depth = self.fill(&mut open.container, first)?;
         let slot = &mut self.stack[below];
@@ -135,7 +135,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Moves the stack's objects from `first` on into a container, and gives the depth that they make it.
+    /// Moves the stack's objects from `first` onwards into a container, and returns the nesting depth that results.
     fn fill(&mut self, container: &mut Container, first: usize) -> Result<u8, SnapshotError> {
         let mut depth = 1;
         for position in first..self.stack.len() {

@@ -94,7 +94,7 @@ pub fn main(args: &Args) -> Result<u8> {
     args.check_output()?;
     let settings = analysis_settings(&options)?;
     let selection = Selection::new(&args.captures, args.run)?;
-    // Text on standard output has the notes in sight already.
+    // A text report on standard output already shows the notes.
     if args.format() != Format::Text || args.output.is_some() {
         selection.say_notes();
     }

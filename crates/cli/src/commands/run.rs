@@ -48,12 +48,13 @@ pub fn main(args: &Args) -> Result<u8> {
     let folder = Folder::prepare(settings.options.output.take())?;
     settings.options.output = Some(folder.path.clone());
 
-    // It goes into the captures' names, which tells them from those of any other run that shares the folder.
+    // The run's id goes into its captures' names, to tell them from those of other runs in the same folder.
     let run = format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
     let name = args.program.name();
     let mut command = args.program.command();
     command.envs(environment::traced(&settings)?);
-    // The report and the gate are ours: a rank that exited with 23 would bring the others down.
+    // This command prints the report and applies the gate. If a rank exited with 23 itself, its launcher would kill
+    // the other ranks.
     command.env("VRAMTRACE_RUN", &run).env("VRAMTRACE_REPORT", "off").env_remove("VRAMTRACE_FAIL_ON_LEAK");
     let mut resident = Resident::default();
     let ending = child::supervise(command, |pid| resident.look(pid))
@@ -73,7 +74,8 @@ pub fn main(args: &Args) -> Result<u8> {
         analysed.name_failures();
         say(where_the_captures_are(&folder.path, &files));
     }
-    // A capture tells of its own process, by steps and without the simulated GPU's memory.
+    // Growth seen from outside is reported only for processes with no capture. A capture has better figures: they are
+    // by step, and leave out the simulated GPU's memory.
     let is_uncaptured = |pid| analysed.report.processes.iter().all(|process| process.pid != pid);
     if let Some(growth) =
         resident.largest_growth(is_uncaptured).filter(|_| !settings.options.host && settings.options.record)
@@ -87,12 +89,12 @@ pub fn main(args: &Args) -> Result<u8> {
 
 struct Folder {
     path: PathBuf,
-    /// The user did not ask for it, so it is not left behind empty.
+    /// The user named no folder, so the default one is removed if it stays empty.
     is_default: bool,
 }
 
 impl Folder {
-    /// Fails now, not after a day's training.
+    /// Creates the folder and checks that it is writable, so that a bad path fails before the job starts.
     fn prepare(named: Option<PathBuf>) -> Result<Self> {
         let is_default = named.is_none();
         let path = named.map_or_else(|| absolute(DEFAULT_OUTPUT), Ok)?;

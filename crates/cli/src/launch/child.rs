@@ -1,4 +1,4 @@
-//! Runs the program as if nothing stood between it and whoever started the command.
+//! Runs the program so that signals and exit statuses behave as they would without vramtrace.
 
 use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -6,8 +6,8 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 use std::{io, ptr};
 
-/// Those that people and schedulers send. Stopping and continuing reach the whole process group anyway.
-const PASSED_ON: [i32; 10] = [
+/// The signals that users and schedulers send. Stop and continue signals already reach the whole process group.
+const FORWARDED: [i32; 10] = [
     libc::SIGHUP,
     libc::SIGINT,
     libc::SIGQUIT,
@@ -20,9 +20,9 @@ const PASSED_ON: [i32; 10] = [
     libc::SIGWINCH,
 ];
 
-/// Starts the program and waits for it, passing signals on. The caller must have no other thread.
+/// Starts the program and waits for it, forwarding signals. The caller must have no other thread.
 ///
-/// `look` is given the program's pid now and then, and says how long to leave it.
+/// `look` is called periodically with the program's pid, and returns the time until its next call.
 pub fn supervise(mut command: Command, mut look: impl FnMut(u32) -> Duration) -> io::Result<ExitStatus> {
     let signals = HeldSignals::hold();
     let (mask, parent) = (signals.before, std::process::id());
@@ -31,7 +31,7 @@ pub fn supervise(mut command: Command, mut look: impl FnMut(u32) -> Duration) ->
         // An ignored SIGCHLD is inherited, and would discard the program's status.
         let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         command.pre_exec(move || {
-            // SIGKILL cannot be caught and passed on, so the kernel is asked to do it.
+            // SIGKILL cannot be caught and forwarded, so the kernel is asked to kill the program when we die.
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             if libc::getppid() as u32 != parent {
                 libc::raise(libc::SIGKILL);
@@ -47,15 +47,16 @@ pub fn supervise(mut command: Command, mut look: impl FnMut(u32) -> Duration) ->
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        if let Some(signal) = signals.next(look(child.id())).filter(|signal| is_only_ours(signal, pid)) {
+        if let Some(signal) = signals.next(look(child.id())).filter(|signal| needs_forwarding(signal, pid)) {
             // SAFETY: the child has not been waited for, so the pid is still its own.
             unsafe { libc::kill(pid, signal.si_signo) };
         }
     }
 }
 
-/// A terminal signals its whole foreground group, and a second Ctrl-C would cut the program's clean-up short.
-fn is_only_ours(signal: &libc::siginfo_t, child: libc::pid_t) -> bool {
+/// Whether a signal reached only us, and so must be forwarded. A terminal signals its whole foreground group, and a
+/// second Ctrl-C would interrupt the program's clean-up.
+fn needs_forwarding(signal: &libc::siginfo_t, child: libc::pid_t) -> bool {
     // SAFETY: these calls only read ids, and `si_pid` is set in a signal that a process sent.
     unsafe {
         match (signal.si_signo, signal.si_code) {
@@ -72,7 +73,7 @@ pub fn status_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// A shell leaves its loop or script only if the command itself died of the interrupt.
+/// Dies of SIGINT if the program did. A shell stops its loop or script only if its own child died of the interrupt.
 pub fn die_if_interrupted(status: ExitStatus) {
     if status.signal() == Some(libc::SIGINT) {
         // SAFETY: the default action ends the process, which has nothing left to do.
@@ -83,7 +84,7 @@ pub fn die_if_interrupted(status: ExitStatus) {
     }
 }
 
-/// Signals that wait to be fetched instead of acting.
+/// Blocked signals, which stay pending until we fetch them.
 struct HeldSignals {
     held: libc::sigset_t,
     before: libc::sigset_t,
@@ -95,7 +96,7 @@ impl HeldSignals {
         // SAFETY: the sets are valid for writing, and the calls fill them in.
         unsafe {
             libc::sigemptyset(held.as_mut_ptr());
-            for signal in PASSED_ON.into_iter().chain([libc::SIGCHLD]) {
+            for signal in FORWARDED.into_iter().chain([libc::SIGCHLD]) {
                 libc::sigaddset(held.as_mut_ptr(), signal);
             }
             libc::sigprocmask(libc::SIG_BLOCK, held.as_ptr(), before.as_mut_ptr());
@@ -103,19 +104,20 @@ impl HeldSignals {
         }
     }
 
-    fn next(&self, patience: Duration) -> Option<libc::siginfo_t> {
-        let patience =
-            libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
+    fn next(&self, timeout: Duration) -> Option<libc::siginfo_t> {
+        let timeout =
+            libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
         let mut signal = MaybeUninit::uninit();
         // SAFETY: the call fills in `signal` when it succeeds.
         unsafe {
-            (libc::sigtimedwait(&self.held, signal.as_mut_ptr(), &patience) > 0).then(|| signal.assume_init())
+            (libc::sigtimedwait(&self.held, signal.as_mut_ptr(), &timeout) > 0).then(|| signal.assume_init())
         }
     }
 }
 
 impl Drop for HeldSignals {
-    /// The signal that ended the program may be waiting here too, and must not cost the report.
+    /// Discards pending signals before unblocking. The one that ended the program would otherwise kill us before the
+    /// report is printed.
     fn drop(&mut self) {
         let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the sets and the time are valid, and the other arguments may be null.

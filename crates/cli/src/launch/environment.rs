@@ -66,8 +66,8 @@ fn for_loader(hooks: &[&str], sim: bool) -> Result<Variables> {
     Ok(variables)
 }
 
-/// Our hooks come before the user's libraries, such as another malloc, and all of them before the driver.
-/// Only AddressSanitizer insists on being first. Hooks from an outer run give way to ours.
+/// Builds `LD_PRELOAD`: our hooks, then the user's libraries (such as another malloc), then the driver.
+/// AddressSanitizer must be first, so it goes before our hooks. Hooks from an outer `vramtrace run` are dropped.
 fn preload_list(hooks: &[OsString], own: &OsStr, drivers: &[OsString]) -> OsString {
     let name_of =
         |entry: &OsStr| Path::new(entry).file_name().unwrap_or_default().to_string_lossy().into_owned();

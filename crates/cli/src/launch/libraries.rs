@@ -1,4 +1,4 @@
-//! Puts the shared libraries where the dynamic loader can take them from.
+//! Writes the embedded shared libraries to a folder that the dynamic loader can load them from.
 
 use std::ffi::CString;
 use std::fs::{self, DirBuilder, Permissions};
@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Result, cause};
 
-// `CARRIED` is empty in a build with VRAMTRACE_LIBRARIES_BESIDE, which uses the files beside the command.
-include!(concat!(env!("OUT_DIR"), "/carried.rs"));
+// `EMBEDDED` is empty in a build with VRAMTRACE_LIBRARIES_BESIDE, which uses the files beside the command.
+include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 
 pub const SHIM: &str = "libvramtrace_preload.so";
 pub const HOST: &str = "libvramtrace_host.so";
@@ -25,9 +25,9 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    /// Any number of processes may do this at once, while others run from the folder.
+    /// Unpacks the named libraries. Many processes may do so at once, even while others run from the folder.
     pub fn unpack(names: &[&str]) -> Result<Self> {
-        let beside = if CARRIED.is_empty() { Some(folder_of_command(names)?) } else { None };
+        let beside = if EMBEDDED.is_empty() { Some(folder_of_command(names)?) } else { None };
         let mut hasher = DefaultHasher::new();
         (DIGEST, &beside).hash(&mut hasher);
         let key = format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), hasher.finish());
@@ -67,7 +67,7 @@ fn folder_of_command(names: &[&str]) -> Result<PathBuf> {
     }
 }
 
-/// In order of preference. The later ones serve a home that is read-only, full or has a space in its name.
+/// The folders to try, best first. The later ones are for a home that is read-only, full or has a space in its name.
 fn caches() -> Vec<PathBuf> {
     let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let own = [folder("XDG_CACHE_HOME"), folder("HOME").map(|home| home.join(".cache"))];
@@ -88,7 +88,7 @@ fn fill(cache: &Path, key: &str, names: &[&str], beside: Option<&Path>) -> io::R
 
     for &name in names {
         let path = folder.join(name);
-        match (beside, CARRIED.iter().find(|(carried, _)| *carried == name)) {
+        match (beside, EMBEDDED.iter().find(|(embedded, _)| *embedded == name)) {
             (Some(beside), _) => match symlink(beside.join(name), &path) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
@@ -109,7 +109,7 @@ fn store(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     draft.write_all(bytes)?;
     draft.as_file().set_permissions(Permissions::from_mode(0o500))?;
-    // The first of several racing processes wins, as its program may be loading the file already.
+    // If several processes race, the first one's file is kept, because its program may already be loading it.
     if let Err(lost) = draft.persist_noclobber(path)
         && !is_sound()
     {
@@ -126,7 +126,7 @@ fn check_loader_accepts(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whoever can write here can run code in the user's programs.
+/// Checks that no one else can write to the folder, since they could then run code in the user's programs.
 fn check_private(folder: &Path) -> io::Result<()> {
     let (link, target) = (fs::symlink_metadata(folder)?, fs::metadata(folder)?);
     if link.uid() != user() || target.uid() != user() || target.mode() & 0o022 != 0 {

@@ -62,7 +62,7 @@ pub fn failure_to_start(program: &OsStr, error: &io::Error) -> Failure {
     Failure { message: format!("cannot run {name}: {why}"), status }
 }
 
-/// Why the dynamic loader would leave the shim out of this program, where its file shows that.
+/// Returns why the dynamic loader would not preload the shim into this program, if its file shows a reason.
 pub fn obstacle_to_preloading(program: &OsStr) -> Option<&'static str> {
     let file = File::open(locate(program)?).ok()?;
     let metadata = file.metadata().ok()?;

@@ -16,7 +16,7 @@ const MAX_PROCESSES: usize = 256;
 #[derive(Clone, Copy)]
 struct Reading {
     at: Duration,
-    /// Resident and not backed by a file.
+    /// Resident anonymous memory.
     bytes: u64,
 }
 
@@ -24,7 +24,7 @@ struct Reading {
 struct History {
     name: String,
     library_bytes: u64,
-    /// Since it last loaded a library, which is taken for the end of its start-up.
+    /// The readings since the process last loaded a library, which is taken as the end of its start-up.
     readings: Vec<Reading>,
 }
 
@@ -33,7 +33,7 @@ pub struct Resident {
     spacing: Duration,
     due: Duration,
     running: BTreeMap<u32, History>,
-    /// Only those that grew.
+    /// The processes that have ended and whose memory grew.
     ended: Vec<(u32, History)>,
 }
 
@@ -83,7 +83,7 @@ impl Resident {
         }
     }
 
-    /// A sentence on the process that grew most, of those `wanted`.
+    /// Describes the process that grew most, among those that `wanted` accepts.
     pub fn largest_growth(&self, wanted: impl Fn(u32) -> bool) -> Option<String> {
         let all = self.running.iter().chain(self.ended.iter().map(|(pid, history)| (pid, history)));
         let grown = all
@@ -103,7 +103,7 @@ impl History {
     fn add(&mut self, status: &str, at: Duration) {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let bytes = |name| Some(field(name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10);
-        // One that only waits to be reaped has neither.
+        // A zombie process has neither field.
         let (Some(bytes), Some(library_bytes)) = (bytes("RssAnon:"), bytes("VmLib:")) else { return };
         self.name = field("Name:").unwrap_or_default().to_owned();
         if std::mem::replace(&mut self.library_bytes, library_bytes) < library_bytes {
@@ -113,8 +113,8 @@ impl History {
     }
 }
 
-/// The lowest readings of the first and last quarters, if the lowest rose from each quarter to the next. Lows
-/// are not fooled by memory that comes and goes. The last readings are left out, as teardown.
+/// Returns the lowest readings of the first and last quarters, if the lowest rose from each quarter to the next.
+/// Using the lowest ignores temporary memory. The last readings are left out, because they are of teardown.
 fn growth(readings: &[Reading]) -> Option<(Reading, Reading)> {
     if readings.len() < MIN_READINGS {
         return None;

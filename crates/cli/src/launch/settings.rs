@@ -110,7 +110,8 @@ pub fn with_gpu_attached(arguments: impl Iterator<Item = OsString>) -> Vec<OsStr
     arguments
 }
 
-/// The simulator would refuse these too, but only from inside a program that may be well on its way.
+/// Checks the simulator's variables before the program starts. The simulator would reject bad ones only at the
+/// program's first CUDA call.
 pub fn check_simulator_variables() -> Result<()> {
     variable("VRAMTRACE_SIM_GPU", parse_gpu)?;
     variable("VRAMTRACE_SIM_MEMORY", parse_size)?;

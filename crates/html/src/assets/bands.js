@@ -2,7 +2,7 @@
 
 const [HOT_COLOURS, COOL_COLOURS] = [4, 10];
 const REST = { name: "everything else", colour: "var(--rest)" };
-// As a share of its memory's peak. A thinner band would not show.
+// The smallest band, as a share of its memory's peak. A thinner one would not be visible.
 const THINNEST_BAND = 0.005;
 
 // For each key that `keyOf` gives a stack: its bytes at each of a trace's moments.
@@ -53,7 +53,7 @@ function highestOf(memory, keyOf) {
   return highest;
 }
 
-// A stack goes by its holder if that has most of what the stack ever held. A step's own tensors go by their line.
+// Names a stack after its holder if that holder has most of what the stack ever held, and otherwise after its line.
 function nameStacks(process, memory, named) {
   const now = memory.moments.find((moment) => moment.reason === "now");
   const [atStep, atNow] = [partsByStack(process.findings, memory.parts), partsByStack(process.now?.findings, now?.parts ?? [])];
@@ -63,7 +63,7 @@ function nameStacks(process, memory, named) {
     const [part] = largestFirst(atStep.get(id) ?? atNow.get(id) ?? []);
     const finding = part && (part.holder.is_alarm || part.bytes >= highest / 2) ? part.holder : null;
     const line = site.backward && !site.file ? "backward" : place(site);
-    // What a tensor is for stays the same when its variable is deleted.
+    // A tensor's role stays the same when its variable is deleted, so the role makes the more stable name.
     const byRole = finding?.role && !finding.is_alarm && `${finding.what}, ${line}`;
     const name = byRole || ((finding && nameOf(finding)) ?? stack.owner ?? line);
     if (id && !named.has(id)) named.set(id, { name, isAlarm: finding?.is_alarm });

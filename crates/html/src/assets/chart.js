@@ -77,7 +77,7 @@ class Chart {
     return this.floor - (Math.min(bytes, this.highest) / this.highest) * (this.floor - PLOT.top);
   }
 
-  // Of the points that share a column of pixels, the highest. So a peak shows at any zoom.
+  // Keeps the highest point in each column of pixels, so that a peak shows at any zoom.
   visiblePoints() {
     const points = [];
     for (let index = this.view[0], column; index <= this.view[1]; index++) {

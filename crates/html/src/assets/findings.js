@@ -1,7 +1,7 @@
 // The answer: a headline, and a card for each thing that is wrong or worth knowing. Each card names its moment.
 
 const [MAX_CARDS, NOW_ROWS] = [6, 5];
-// Resident memory moves by whole pages, so a slope under one says nothing.
+// Resident memory changes by whole pages, so a rate of under a page a step is noise.
 const LEAST_RATE = 4096;
 
 const RAM_PARTS = {
@@ -198,7 +198,7 @@ function findingsSection(process, bands, show) {
   const cards = notable.slice(0, MAX_CARDS).map((finding) => findingCard(process, finding, show));
   if (process.ram) cards.splice(isAboutHost(process) ? 1 : MAX_CARDS, 0, ramCard(process, bands));
   const peaks = used.filter((device) => device.peak);
-  // Whoever asks a running program wants to know what it holds. Of one that has ended, an alarm matters most.
+  // For a running program, what it holds now comes first. For one that has ended, its alarms come first.
   const leadsWithNow = !(isTroubled || isAboutHost(process)) || (process.ending === "running" && process.way !== "snapshot");
   return element("section", { id: "findings" },
     process.shortage && shortageCard(process, show),

@@ -1,7 +1,7 @@
 // One moment's memory by call stack, outermost frame at the top.
 
 const FLAME_ROW = 23;
-// As a share of the graph's width. Narrower frames show once their caller is clicked.
+// The narrowest frame to draw, as a share of the graph's width. Narrower ones show once their caller is clicked.
 const NARROWEST_FRAME = 0.002;
 
 const FRAME_FILTERS = {
@@ -10,14 +10,14 @@ const FRAME_FILTERS = {
   "Every frame": () => true,
 };
 
-// The fewest frames that give the graph some depth.
+// Chooses the filter with the fewest frames that still gives the graph some depth.
 function firstFilter(process, moment) {
   const [own, python] = Object.values(FRAME_FILTERS).slice(0, 2).map((isShown) => sum([...moment.levels], ([stack, { bytes }]) =>
     (framesOf(process, process.stacks[stack].nodes).filter(isShown).length * bytes) / moment.live));
   return !python ? 2 : own < 1.2 && python > own ? 1 : 0;
 }
 
-// The frames that stand for a stack, outermost first. Those that were never on it come from `made`, one for each name.
+// Returns a stack's frames, outermost first. Synthetic frames, such as "backward", are cached by name in `made`.
 function flamePath(process, id, isShown, made) {
   const { nodes, site } = process.stacks[id];
   const { backward, file, line } = process.sites[site];
@@ -102,7 +102,7 @@ function flameSection({ process, memory }, opening) {
   };
   const zoom = (node) => (draw(node), node.box.focus({ preventScroll: true }));
   const [back, all] = [button("Back", () => zoom(focus.parent)), button("Show all", () => zoom(rootOf(focus)))];
-  // It stays zoomed on the same frames, as far as the new moment has them.
+  // Redraws for a new moment, and stays zoomed on the same frames if that moment has them.
   const rebuild = () => {
     const root = flameTree(moment, `everything live on ${memoryName(memory.device)}`, pathOf);
     const frames = [];

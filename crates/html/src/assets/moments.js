@@ -66,7 +66,8 @@ function layoutAt(trace, index) {
   };
 }
 
-// Each reserved range with the parts of the blocks that lie in it. A block that lies in none is its own.
+// Returns each reserved range with the parts of blocks that lie in it. A block outside every range is its own
+// segment.
 function segmentsOf({ blocks, pages }) {
   const byAddress = (one, other) => one.address - other.address;
   const segments = pages.map((page) => ({ ...page, spans: [] })).sort(byAddress);
@@ -113,7 +114,7 @@ function momentAt(process, memory, event, named) {
   return { event, name, reason: named?.reason, levels, live, reserved, segments, trace, index, ...holdersAt(process, memory, named) };
 }
 
-// Holders are known at a few moments. Any other borrows those of the findings.
+// Holders are known only at a few moments. Every other moment uses the holders of the findings.
 function holdersAt(process, memory, named) {
   if (named?.reason === "shortage") return { holders: named.holders, parts: named.parts, areHoldersOwn: true };
   if (named?.reason === "now") return { holders: process.now.findings, parts: named.parts, areHoldersOwn: true };

@@ -49,7 +49,7 @@ function paged(items, count, show) {
   return [...items.slice(0, count).map(show), more];
 }
 
-// Stacks through one site differ in the frames around it, so each goes by the innermost that is not everyone's.
+// Lists the stacks through one site. Each is labelled with its innermost frames that the others do not all share.
 function stackChoices(process, shares, words) {
   const stacks = shares.map((share) => framesOf(process, process.stacks[share.stack].nodes));
   const counts = new Map();
@@ -94,7 +94,7 @@ function tableSection(view) {
     count.textContent = `${counted(rows.length, "site")}, ${size(bytes)}${words.length ? ` of ${size(moment.live)}` : ""}`;
     count.dataset.bytes = bytes;
     refill(body, paged(rows, ROWS_AT_ONCE, (row) => siteRow(view, row, words)));
-    // What is sought may not be live at this moment, as activations are not between steps.
+    // The matching memory may be live only at another moment. Activations, for example, are not live between steps.
     const others = memory.moments.filter((named) => words.length && named.reason !== moment.reason).map((named) => {
       const other = momentAt(process, memory, named.event, named);
       const found = sum(sharesOf(other).filter(isFound), (share) => share.bytes);

@@ -88,7 +88,7 @@ function timelineSection(view) {
     }
   };
   const hint = dim("Click or use the arrow keys to choose a moment. Drag to zoom.");
-  // The inside of a step is the story of a shortage.
+  // After running out of memory, the chart of the failing step matters most, so it comes first.
   const charts = [run?.node, inside];
   const node = section("timeline", "Timeline", hint, view.process.shortage ? charts.reverse() : charts);
   return { node, update };

@@ -64,12 +64,12 @@ pub fn require(condition: bool, otherwise: Error) -> Result {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 
-/// Where a caller wants a result. Only a C caller can make one, and it vouches for the pointer.
+/// An out pointer. Only a C caller can make one, and that caller guarantees that it is valid.
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
 impl<T: Copy> Out<T> {
-    /// Fails on null. An entry point asks before it makes anything.
+    /// Fails if the pointer is null. An entry point calls this before it creates anything.
     pub fn check(&self) -> Result {
         require(!self.0.is_null(), INVALID_VALUE)
     }
@@ -118,7 +118,7 @@ impl Out<u8> {
     }
 }
 
-/// An argument passed by address. Only a C caller can make one, and it vouches for the pointer.
+/// A pointer to an input. Only a C caller can make one, and that caller guarantees that it is valid.
 #[repr(transparent)]
 pub struct In<T>(*const T);
 

@@ -12,9 +12,9 @@ const BAD_SETTING_STATUS: i32 = 2;
 const SMALL_SIZE: u64 = 1 << 16;
 
 pub struct Config {
-    /// The devices in the machine.
+    /// How many devices the machine has.
     pub installed: usize,
-    /// Which of those each of CUDA's ordinals is.
+    /// For each CUDA ordinal, the index of its installed device.
     pub visible: Vec<usize>,
     /// The length of `visible`.
     pub devices: usize,
@@ -23,7 +23,8 @@ pub struct Config {
     pub memory: u64,
     pub context_bytes: u64,
     pub checks: bool,
-    /// The most elements of a floating-point result that is computed. With zero, nothing is.
+    /// A floating-point result is computed only if it has at most this many elements. With zero, no result is
+    /// computed.
     pub small_size: u64,
     pub driver_version: i32,
     pub capability: (i32, i32),
@@ -121,7 +122,8 @@ fn read() -> Config {
     }
 }
 
-/// CUDA takes indices or the starts of UUIDs, as far as the first that names no new device.
+/// Parses CUDA_VISIBLE_DEVICES. CUDA accepts indices and UUID prefixes, and stops at the first entry that names no
+/// new device.
 fn visible(installed: usize) -> Vec<usize> {
     let Some(list) = std::env::var_os("CUDA_VISIBLE_DEVICES") else { return (0..installed).collect() };
     let mut visible = Vec::new();
@@ -153,7 +155,7 @@ fn dotted(text: &str) -> Option<(i32, i32)> {
     Some((major.parse::<u8>().ok()?.into(), minor.parse::<u8>().ok()?.into()))
 }
 
-/// A "16 GB" card has 16 GiB, so every unit is binary.
+/// Parses a size. Every unit is binary, since a "16 GB" card has 16 GiB.
 fn size(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase().replace('_', "");
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));

@@ -13,7 +13,7 @@ extern "C" fn vramtraceSimVersion() -> i32 {
     1
 }
 
-/// Calls of an entry point so far, in all its ABIs.
+/// Returns how often an entry point has been called, over all its ABI versions.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimCalls(name: In<c_char>) -> u64 {
     let name = entry::bare_name(name.text().unwrap_or_default());
@@ -42,10 +42,10 @@ extern "C" fn vramtraceSimFail(name: In<c_char>, skip: u64, count: u64, error: i
 /// How many queries pending work answers with `NOT_READY` before it completes.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimSetPolls(polls: u32) {
-    work::order::PATIENCE.store(polls, Relaxed);
+    work::order::POLLS_BEFORE_DONE.store(polls, Relaxed);
 }
 
-/// Makes this a logging driver. Only the first observer is kept.
+/// Sets a callback for each `cuGetProcAddress` request. Only the first callback is kept.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimObserveLookups(observer: Option<lookup::Observer>) {
     observer.map(|observer| lookup::OBSERVER.set(observer));

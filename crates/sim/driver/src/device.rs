@@ -1,4 +1,4 @@
-//! Initialisation, and what the devices say of themselves.
+//! Initialisation, and the devices' names and attributes.
 
 use std::ffi::c_char;
 
@@ -50,12 +50,12 @@ fn attribute(attribute: i32, device: i32) -> Result<i32> {
     })
 }
 
-/// Its place in the machine, where `index` gives its place among the visible devices.
+/// A device's index among the installed devices. `index` gives its index among the visible ones.
 fn installed_index(device: i32) -> Result<usize> {
     Ok(config().visible[index(device)?])
 }
 
-/// Reports judge the fit of a device whose name has "(simulated" in it.
+/// The device's name. A report says whether the job fits only if the name contains "(simulated".
 pub fn name() -> String {
     let Config { is_named, model, memory, .. } = config();
     match (is_named, *memory == model.memory_bytes) {

@@ -12,7 +12,7 @@ use crate::{context, gpu, thread};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Ordinary,
-    /// Not counted when checks are off, so that threads share no cache line.
+    /// These calls are not counted when checks are off, so that threads share no cache line.
     Hot,
     BeforeInit,
 }
@@ -36,7 +36,7 @@ pub fn bare_name(symbol: &str) -> &str {
 
 static INITIALISED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
-/// Initialised, with checks off and no failure asked for.
+/// Set while the driver is initialised, checks are off and no fault has been injected.
 static QUIET: AtomicBool = AtomicBool::new(false);
 static ANY_FAULT: AtomicBool = AtomicBool::new(false);
 static FAULTS: Mutex<Vec<Fault>> = Mutex::new(Vec::new());

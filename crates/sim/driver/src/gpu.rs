@@ -1,4 +1,4 @@
-//! The state that all devices share, behind one lock, and how a breach ends the process.
+//! The state that all devices share, behind one lock, and how a violation of CUDA's rules ends the process.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Arguments;
@@ -62,7 +62,8 @@ pub fn start_tracking() {
     TRACKING.store(true, Release);
 }
 
-/// The program did what CUDA leaves undefined. With checks off, it gets `otherwise` and goes on.
+/// Reports that the program did something that CUDA leaves undefined. With checks off, the call returns `otherwise`
+/// instead.
 #[cold]
 pub fn breach(what: Arguments, otherwise: Error) -> Error {
     if config().checks {

@@ -10,7 +10,7 @@ use crate::{device, handles};
 const MULTIPROCESSORS: u32 = 1;
 const DEFAULT_STREAM: u32 = 1;
 
-/// A `CUgreenCtx` is no `CUcontext`, so its handle is set apart from its context's.
+/// A `CUgreenCtx` is not a `CUcontext`, so this mark makes its handle differ from its context's.
 const HANDLE_MARK: usize = 1;
 
 fn from_handle(handle: usize) -> Result<&'static Context> {
@@ -31,7 +31,7 @@ impl Gpu {
         part == whole || self.contexts.get(&part).is_some_and(|state| state.owner == whole)
     }
 
-    /// The header does not say that the end of a green context waits, so its work stays pending.
+    /// Destroys a green context. Its work stays pending, since the header does not say that destroying it waits.
     pub fn dissolve_green(&mut self, context: &Context) {
         let (id, owner) = (context.id(), context.owner().id());
         let streams = self.timelines.iter().filter(|(_, timeline)| timeline.context == id);

@@ -1,4 +1,4 @@
-//! Tells a program's user, at the moment, that it has met a limit of the simulator.
+//! Tells the user when a program reaches a limit of the simulator.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_void};
@@ -16,7 +16,7 @@ pub fn tell(message: &str) {
     }
 }
 
-/// For a request that only NVIDIA's own driver can serve.
+/// Refuses a request that only NVIDIA's own driver can serve.
 pub fn private_interface() -> Result {
     let caller = calling_file().unwrap_or("the program".into());
     let advice = if caller.starts_with("libcupti") {
@@ -32,7 +32,7 @@ pub fn private_interface() -> Result {
     Err(NOT_SUPPORTED)
 }
 
-/// For a program that asks for a kernel of its own. PyTorch's operators get their values in another way.
+/// Warns that the program's own kernel will not run. PyTorch's operators get their values in another way.
 pub fn own_kernel() {
     if calling_file().is_none_or(|caller| caller != "libtorch_cuda.so") {
         tell(

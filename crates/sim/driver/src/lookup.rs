@@ -56,7 +56,7 @@ fn find(name: &str, version: i32, flags: u64) -> Result<(usize, i32)> {
     })
 }
 
-/// Told of each request to `cuGetProcAddress`: its name, version and flags.
+/// A callback that receives the name, version and flags of each `cuGetProcAddress` request.
 pub type Observer = extern "C" fn(In<c_char>, i32, u64);
 pub static OBSERVER: OnceLock<Observer> = OnceLock::new();
 

@@ -1,6 +1,7 @@
-//! NVML, which this library also is. It needs no `cuInit`, and sees the devices that CUDA_VISIBLE_DEVICES hides.
+//! This library's implementation of NVML. NVML needs no `cuInit`, and sees the devices that CUDA_VISIBLE_DEVICES
+//! hides.
 //!
-//! A device's handle is its index plus one. Its memory in use is this process's, and its sensors read zero.
+//! A device's handle is its index plus one. Its used memory is only this process's, and its sensors read zero.
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicUsize;
@@ -90,7 +91,7 @@ fn used(handle: usize) -> Result<u64> {
     Ok(config().visible.iter().position(|visible| *visible == index).map_or(0, budget::used))
 }
 
-/// `W` is the words in an `nvmlProcessInfo_t`: the pid, the bytes, and from version 2 two MIG ids.
+/// `W` is the number of words in an `nvmlProcessInfo_t`: the pid, the bytes, and from version 2 two MIG ids.
 fn processes<const W: usize>(used: u64, count: Out<u32>, out: Out<[u64; W]>) -> Result {
     let room = count.get()?;
     count.set((used > 0).into())?;
@@ -207,7 +208,7 @@ nvml! {
         same(handle, out, 0)
     }
 
-    // Real cards lack these too, so callers expect the answer.
+    // Some real cards lack these features too, so callers can handle "not supported".
     fn nvmlDeviceGetMigMode / nvmlDeviceGetNvLinkState / nvmlDeviceGetNvLinkRemoteDeviceType
         / nvmlDeviceGetNvLinkRemotePciInfo_v2 / nvmlDeviceGetSerial / nvmlDeviceGetEccMode(handle: usize) {
         index(handle).and(Err(Status(NOT_SUPPORTED)))

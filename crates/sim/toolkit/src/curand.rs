@@ -1,4 +1,4 @@
-//! cuRAND's host API. A generator's output is judged as a write, and left as it was.
+//! cuRAND's host API. A generator's output buffer is checked as a write, but is left unchanged.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

@@ -178,7 +178,7 @@ table! {
     );
 }
 
-/// By default stream: legacy, then per thread.
+/// Loads two tables of entry points: for the legacy default stream, and for the per-thread one.
 fn open() -> Result<[Driver; 2]> {
     // SAFETY: the names are C strings, and the function has this signature from CUDA 12 on.
     let first = unsafe {
@@ -193,7 +193,7 @@ fn open() -> Result<[Driver; 2]> {
         unsafe { get(name.as_ptr().cast(), &mut address, version, flags, &mut status) };
         address
     };
-    // NVIDIA's runtime asks the function for itself, and uses the answer from then on.
+    // NVIDIA's runtime looks up `cuGetProcAddress` through itself and uses the result from then on, so we do too.
     let itself = ask(first, "cuGetProcAddress\0", 12000, 0);
     // SAFETY: null, or the same function.
     let get =

@@ -1,4 +1,4 @@
-//! `vramtrace doctor`. It tries each thing for real, as far as it can.
+//! `vramtrace doctor`. Each check runs the feature itself where it can.
 
 pub mod probe;
 
@@ -20,7 +20,7 @@ use crate::launch::settings::{Settings, TraceArgs};
 use crate::launch::{environment, program};
 use crate::terminal;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const LITTLE_SHARED_MEMORY: u64 = 128 << 20;
 
 const AFTER_HELP: &str = "\
@@ -135,7 +135,7 @@ fn trace(memory: Probed) -> Result<String> {
     Ok(format!("a test block on {place} was recorded with its stack"))
 }
 
-/// Its standard output, or else the last line of its standard error.
+/// Runs a command and returns its standard output. If it fails, the error is the last line of its standard error.
 fn output_of(command: &mut Command) -> Result<String> {
     let mut run = || -> std::io::Result<Result<String>> {
         let (mut stdout, mut stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
@@ -145,7 +145,7 @@ fn output_of(command: &mut Command) -> Result<String> {
         let status = loop {
             match child.try_wait()? {
                 Some(status) => break status,
-                None if began.elapsed() > PATIENCE => {
+                None if began.elapsed() > TIMEOUT => {
                     return child.kill().map(|()| Err(Failure::new("a test program hung")));
                 }
                 None => std::thread::sleep(Duration::from_millis(10)),
@@ -177,7 +177,7 @@ fn shared_memory() -> Outcome {
     }
 }
 
-/// The interpreter, and its PyTorch.
+/// Checks the interpreter, and its PyTorch if it has one.
 fn python(program: &OsStr) -> (Outcome, Option<Outcome>) {
     let text = match output_of(Command::new(program).args(["-c", include_str!("python.py")])) {
         Ok(text) => text,

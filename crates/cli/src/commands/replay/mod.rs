@@ -23,7 +23,7 @@ Examples:
   vramtrace replay vramtrace-out --memory 8GiB";
 
 const OUT_OF_MEMORY: u8 = 1;
-/// For a trace that does not say how large its device was, unless it needs more.
+/// The device size to assume when a trace does not record one, unless the trace needs more.
 const USUAL_MEMORY: u64 = 80 << 30;
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! A capture's allocations, made again in a pool whose device is only a count of bytes.
+//! Replays a capture's allocations in a pool whose device only counts bytes.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
@@ -21,10 +21,10 @@ enum Step {
 pub struct Trace {
     steps: Vec<Step>,
     streams: HashMap<u64, usize>,
-    /// By recorded address.
+    /// The number of each live allocation, by its recorded address.
     live: HashMap<u64, usize>,
     allocations: usize,
-    /// How many of the first allocations stand for blocks that are older than the history.
+    /// How many of the first allocations stand for blocks that were live before the recorded events begin.
     pub inherited: usize,
 }
 
@@ -35,7 +35,7 @@ pub struct Outcome {
 }
 
 pub struct Shortage {
-    /// From 1.
+    /// The number of the allocation that failed, counted from 1.
     pub allocation: usize,
     pub bytes: u64,
 }
@@ -49,7 +49,8 @@ impl Trace {
         };
         let events = capture.events.iter().filter_map(|e| Some((device_of(e.origin, e.size)?, e)));
 
-        // Running the history backwards from the last live blocks gives those that it began with.
+        // Undoing the events, starting from the last live blocks, gives the blocks that were live before the first
+        // event.
         let blocks = capture.blocks.iter().filter_map(|b| Some((device_of(b.origin, b.size)?, b)));
         let mut older: BTreeMap<_, _> = blocks.map(|(on, b)| ((on, b.address), (b.stream, b.size))).collect();
         let mut traces = BTreeMap::<u8, Self>::new();
@@ -91,7 +92,7 @@ impl Trace {
 
     /// Each block is freed on the stream that allocated it.
     pub fn replay(&self, memory: u64) -> Outcome {
-        let pool = Pool::new(Paper { memory, taken: Cell::new(0), next_address: Cell::new(PAGE) });
+        let pool = Pool::new(CountingDevice { memory, taken: Cell::new(0), next_address: Cell::new(PAGE) });
         let lanes: Vec<_> = (0..self.streams.len()).map(|stream| pool.lane(stream as u64, ())).collect();
         let mut blocks = Vec::with_capacity(self.allocations);
         let began = Instant::now();
@@ -113,9 +114,9 @@ impl Trace {
     }
 }
 
-/// A device with no memory behind its addresses. A history does not say when work finished, so its streams
-/// count as busy until the pool waits for them, which leaves each stream its own cache.
-struct Paper {
+/// A device with no memory behind its addresses. A capture does not record when GPU work finished, so streams count
+/// as busy until the pool waits for them. Each stream therefore keeps its own cache.
+struct CountingDevice {
     memory: u64,
     taken: Cell<u64>,
     next_address: Cell<u64>,
@@ -124,7 +125,7 @@ struct Paper {
 #[derive(Debug)]
 struct Full;
 
-impl Paper {
+impl CountingDevice {
     fn take(&self, bytes: u64) -> Result<(), Full> {
         self.taken
             .set(self.taken.get().checked_add(bytes).filter(|&taken| taken <= self.memory).ok_or(Full)?);
@@ -132,7 +133,7 @@ impl Paper {
     }
 }
 
-impl Device for Paper {
+impl Device for CountingDevice {
     type Stream = ();
     type Event = ();
     type Memory = ();

@@ -96,7 +96,7 @@ fn interact(
             {
                 break;
             }
-            // A window that shrank and grew back has lost text, though its size is as it was.
+            // A window that shrank and grew back has lost text although its size is unchanged, so redraw all of it.
             Some(Event::Resize(..)) => terminal.clear()?,
             _ => {}
         }
@@ -104,7 +104,7 @@ fn interact(
     Ok(())
 }
 
-/// False to quit.
+/// Handles a key. Returns false to quit.
 fn press(key: KeyEvent, screen: &mut Screen, requests: &Sender<Request>) -> bool {
     let request = |request| drop(requests.send(request));
     match key.code {

@@ -9,10 +9,10 @@ use vramtrace_analysis::{ProcessReport, analyse_process};
 use vramtrace_capture::Ending;
 
 use crate::failure::{Failure, Result};
-use crate::inputs::{self, PATIENCE};
+use crate::inputs::{self, HOLDERS_TIMEOUT};
 
-/// Finding holders pauses the job, so it is asked unbidden at most this often.
-const BETWEEN_ASKINGS: Duration = Duration::from_secs(30);
+/// Finding holders pauses the job, so `top` asks for them on its own at most this often.
+const MIN_ASK_INTERVAL: Duration = Duration::from_secs(30);
 
 pub enum Target {
     Everything,
@@ -56,14 +56,14 @@ fn parent_of(pid: &u32) -> Option<u32> {
 }
 
 pub enum Request {
-    /// To a later or an earlier process.
+    /// Switches to a later or an earlier process.
     Turn(isize),
     Holders,
 }
 
 pub struct View {
     pub process: ProcessReport,
-    /// Of the process among those watched, from 0.
+    /// The process's index among those watched.
     pub position: usize,
     pub count: usize,
 }
@@ -73,9 +73,9 @@ pub struct Watcher {
     /// A process that ends stays in the list, with its last state.
     files: Vec<PathBuf>,
     position: usize,
-    /// For the process at `position`.
+    /// Caches the symbols of the process at `position`.
     resolver: Resolver,
-    /// Its count of events at the last look, and whether it has stood still since the one before.
+    /// That process's event count at the last reading. `is_resting` is set if it was the same at the reading before.
     events: Option<u64>,
     is_resting: bool,
     asked_at: Option<Instant>,
@@ -102,15 +102,16 @@ impl Watcher {
             if views.send(outcome.and_then(|()| self.look())).is_err() {
                 return;
             }
-            // The job needs its processors more than we do.
+            // Reading takes at most a quarter of the time, to leave the processors to the job.
             pause = interval.max(began.elapsed() * 3);
         }
     }
 
-    /// A variable can be deleted with nothing freed, so the holders of a job at rest, such as a notebook, go stale.
+    /// Refreshes the holders of an idle job, such as a notebook. Deleting a variable may free nothing, so its holders
+    /// can change while no event is recorded.
     fn ask_if_resting(&mut self) {
-        if self.is_resting && self.asked_at.is_none_or(|time| time.elapsed() >= BETWEEN_ASKINGS) {
-            ledger::ask(&self.files[self.position], PATIENCE);
+        if self.is_resting && self.asked_at.is_none_or(|time| time.elapsed() >= MIN_ASK_INTERVAL) {
+            ledger::ask(&self.files[self.position], HOLDERS_TIMEOUT);
             self.asked_at = Some(Instant::now());
         }
     }
@@ -122,7 +123,7 @@ impl Watcher {
                 (self.resolver, self.events, self.asked_at) = (Resolver::default(), None, None);
                 Ok(())
             }
-            Request::Holders if ledger::ask(&self.files[self.position], PATIENCE) => Ok(()),
+            Request::Holders if ledger::ask(&self.files[self.position], HOLDERS_TIMEOUT) => Ok(()),
             Request::Holders => Err(Failure::new("the process did not answer")),
         }
     }

@@ -49,7 +49,7 @@ pub struct ContextState {
     pub blocking_streams: Vec<u64>,
     /// By thread id.
     pub per_thread_streams: BTreeMap<u64, u64>,
-    /// What `cuCtxWaitEvent` has put before all later work.
+    /// The work that `cuCtxWaitEvent` has ordered before all of the context's later work.
     pub barrier: Clock,
     /// Contexts whose allocations this one may touch.
     pub peers: Vec<u64>,
@@ -92,7 +92,7 @@ impl Context {
         self.owner().sticky_error.store(error.0, Relaxed);
     }
 
-    /// Fails for good once a kernel has faulted (contract 2.11).
+    /// Returns an error from the first kernel fault onwards (contract 2.11).
     #[inline]
     pub fn healthy(&'static self) -> Result<&'static Self> {
         match self.owner().sticky_error.load(Relaxed) {

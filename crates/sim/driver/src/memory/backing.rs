@@ -35,14 +35,14 @@ pub struct Backing {
     pub history: Mutex<History>,
     source: Source,
     written: Mutex<Ranges>,
-    /// The host or another process can write here unseen, so `written` says nothing.
+    /// Set if the host or another process can write here directly, in which case `written` is incomplete.
     exposed: AtomicBool,
     file: OnceLock<File>,
     _charge: Option<Charge>,
 }
 
-/// Freed ranges stay ours for a while: a stale pointer is then known for one, and addresses recur as they do
-/// on a real device.
+/// Freed ranges stay reserved for a while, so that a stale pointer can be recognised and addresses are reused as on a
+/// real device.
 struct Freed {
     bytes_by_address: BTreeMap<u64, u64>,
     oldest_first: VecDeque<(u64, u64)>,

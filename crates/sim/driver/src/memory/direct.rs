@@ -1,5 +1,5 @@
-//! How the host computes a foreign kernel's results in its place. The judge sees none of this, as it sees
-//! nothing of the kernel.
+//! Lets the host compute the results of a foreign kernel: one that the simulator cannot run, such as PyTorch's. The
+//! race checker sees neither the kernel's accesses nor these.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -11,10 +11,10 @@ use super::ranges::Ranges;
 use crate::config::config;
 use crate::gpu::{self, Gpu};
 
-/// The addresses of results that were not computed, and of results that were computed from those.
+/// The addresses of stand-ins: results that were not computed, and results that were computed from those.
 static STAND_INS: LazyLock<Mutex<Ranges>> = LazyLock::new(Mutex::default);
 
-/// The addresses of tensors that no operator has written yet. A foreign kernel may have been meant to.
+/// The addresses of tensors that no operator has written yet. A foreign kernel may have been meant to write them.
 static UNWRITTEN: LazyLock<Mutex<Ranges>> = LazyLock::new(Mutex::default);
 
 fn span(address: u64, bytes: u64) -> Range<u64> {
@@ -57,7 +57,7 @@ extern "C" fn vramtraceSimWrite(address: u64, source: u64, bytes: u64) {
     }
 }
 
-/// For a host that writes through the address itself. Copies skip the pages that nothing has written.
+/// Marks bytes as written, before the host writes them directly. Copies skip the pages that are not marked.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimWillWrite(address: u64, bytes: u64) {
     for Piece { backing, range } in pieces(&gpu::lock(), span(address, bytes)) {
@@ -91,7 +91,7 @@ extern "C" fn vramtraceSimMarkStandIn(address: u64, bytes: u64, is_stand_in: boo
     set(&STAND_INS, address, bytes, is_stand_in);
 }
 
-/// What is read before it has been written is a stand-in too.
+/// Whether any of these bytes is a stand-in. Bytes that were never written count as stand-ins too.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimIsStandIn(address: u64, bytes: u64) -> bool {
     bytes > 0

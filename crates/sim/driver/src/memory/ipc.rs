@@ -15,7 +15,7 @@ use crate::{context, gpu};
 pub struct Export {
     process: u32,
     descriptor: i32,
-    /// Descriptors recur, so this tells whether the allocation still lives.
+    /// File descriptors are reused, so the inode tells whether the allocation still exists.
     inode: u64,
     buffer_id: u64,
     bytes: u64,

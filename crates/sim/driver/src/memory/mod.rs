@@ -111,11 +111,12 @@ pub struct Memory {
     /// Sizes by start address.
     reservations: BTreeMap<u64, u64>,
     physical: BTreeMap<u64, vmm::Physical>,
-    /// Each with the id of its context.
+    /// CUDA arrays, each with the id of its context.
     arrays: BTreeMap<u64, (u64, Charge)>,
     pools: BTreeMap<u64, pool::Pool>,
     device_pools: BTreeMap<usize, pool::DevicePools>,
-    /// Allocations made in a capture, by address. They are regions only between their graph's nodes.
+    /// Allocations made during graph capture, by address. Each is a region only between its graph's allocation and
+    /// free nodes.
     graph_owned: BTreeMap<u64, Weak<Backing>>,
 }
 
@@ -156,7 +157,7 @@ impl Memory {
         (address - start < bytes).then_some((start, bytes))
     }
 
-    /// Whether an address outside every region is a device address all the same.
+    /// Whether an address is in no live region but is still a device address.
     pub fn is_stale(&self, address: u64) -> bool {
         let graph_owned =
             self.graph_owned.range(..=address).next_back().and_then(|(_, backing)| backing.upgrade());

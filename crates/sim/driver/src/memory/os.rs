@@ -28,7 +28,7 @@ fn map_anywhere(bytes: u64, protection: c_int, flags: c_int, file: c_int) -> Res
     mapped(unsafe { libc::mmap(std::ptr::null_mut(), bytes as usize, protection, flags, file, 0) })
 }
 
-/// Keeps the resident size equal to what was written.
+/// Turns off huge pages, so that the resident size equals what was written.
 fn without_huge_pages(address: u64, bytes: u64) -> u64 {
     // SAFETY: this advice changes no contents.
     unsafe { libc::madvise(address as _, bytes as usize, libc::MADV_NOHUGEPAGE) };
@@ -85,20 +85,22 @@ pub unsafe fn unmap(address: u64, bytes: u64) {
     }
 }
 
-/// Shows shared memory at `target` too.
+/// Maps the shared memory at `source` at `target` too.
 ///
 /// # Safety
-/// The range at `target` is the caller's.
+///
+/// The caller owns the range at `target`.
 pub unsafe fn alias(source: u64, target: u64, bytes: u64) -> Result {
     let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
     // SAFETY: an old size of zero leaves the source in place; the target is the caller's.
     mapped(unsafe { libc::mremap(source as _, 0, bytes as usize, flags, target as *mut c_void) }).map(drop)
 }
 
-/// Takes the memory from behind a range, which stays reserved.
+/// Releases a range's memory but keeps its addresses reserved.
 ///
 /// # Safety
-/// The range is the caller's.
+///
+/// The caller owns the range.
 pub unsafe fn blank(address: u64, bytes: u64) {
     // SAFETY: the caller's promise.
     unsafe {

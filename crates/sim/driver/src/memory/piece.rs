@@ -1,4 +1,4 @@
-//! Moving bytes, between stretches of memory that have already been looked up.
+//! Copies and fills, on ranges of memory that have already been looked up.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// Memory that the program vouches for and CUDA knows nothing of.
+    /// Pageable host memory, which CUDA does not know and the program guarantees to be valid.
     pub fn pageable(address: u64, bytes: u64) -> Self {
         Self { backing: Backing::borrowed(address, bytes), range: address..address + bytes }
     }
@@ -72,7 +72,7 @@ impl Piece {
     }
 }
 
-/// Each side is contiguous to the program, and both are equally long.
+/// Copies `sources` to `targets`. Each list is contiguous in the program's addresses, and the two have equal sizes.
 pub fn copy(targets: Vec<Piece>, sources: Vec<Piece>) {
     let (mut targets, mut sources) = (targets.into_iter(), sources.into_iter());
     let (mut next_target, mut next_source) = (targets.next(), sources.next());

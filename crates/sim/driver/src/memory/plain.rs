@@ -41,7 +41,7 @@ pub fn wait_and_free(gpu: &mut Locked, address: u64, accepts: fn(Kind) -> bool, 
     order::finish_context(gpu, context);
     let users: Clock = backing.history.lock().users();
     order::finish(gpu, &users);
-    // Waiting lets go of the lock, so another thread may have freed it.
+    // The lock was released during the wait, so another thread may have freed the block.
     require(gpu.memory.regions.get(&address).is_some_and(|region| region.buffer_id == buffer_id), otherwise)?;
     gpu.memory.regions.remove(&address);
     Ok(())
@@ -128,7 +128,7 @@ entry_points! {
         out.set(address)
     }
 
-    // Managed memory lives on the host, so where it is wanted makes no difference.
+    // Managed memory always lives on the host here, so advice on its location has no effect.
     fn cuMemAdvise @8000 (_address: u64, _bytes: u64, _advice: u32, _device: i32) { Ok(()) }
     fn cuMemAdvise_v2 @12020 (_address: u64, _bytes: u64, _advice: u32, _where: Location) { Ok(()) }
     fn cuMemPrefetchAsync @8000 (_address: u64, _bytes: u64, _device: i32, _stream: usize) { Ok(()) }

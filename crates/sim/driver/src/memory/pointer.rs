@@ -1,4 +1,4 @@
-//! What the driver tells of a pointer (contract 7.6 to 7.10).
+//! Pointer attributes (contract 7.6 to 7.10).
 
 use super::{Kind, Memory, Region};
 use crate::abi::*;

@@ -19,7 +19,7 @@ impl Ranges {
         parts
     }
 
-    /// Returns how many were new.
+    /// Adds a range, and returns how many of its integers were new.
     pub fn insert(&mut self, range: Range<u64>) -> u64 {
         let (mut start, mut end, mut known) = (range.start, range.end, 0);
         while let Some((&from, &to)) =
@@ -33,7 +33,7 @@ impl Ranges {
         end - start - known
     }
 
-    /// Returns how many were there.
+    /// Removes a range, and returns how many of its integers were in the set.
     pub fn remove(&mut self, range: Range<u64>) -> u64 {
         let parts = self.within(range);
         for part in &parts {

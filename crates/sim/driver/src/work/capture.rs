@@ -43,8 +43,8 @@ impl Gpu {
         self.captures.iter().find(|(_, capture)| capture.streams.contains_key(&stream)).map(|(id, _)| *id)
     }
 
-    /// The captures that work on this stream would synchronise with, if it is the legacy stream.
-    fn implicated(&self, stream: Stream) -> Vec<u64> {
+    /// The captures that work on this stream would implicitly synchronise with. Only the legacy stream has any.
+    fn implicit_captures(&self, stream: Stream) -> Vec<u64> {
         let context =
             self.contexts.get(&stream.context.id()).filter(|context| context.legacy_stream == stream.id);
         context
@@ -59,28 +59,28 @@ impl Gpu {
         if self.captures.is_empty() {
             return Ok(None);
         }
-        self.ruin_all(self.implicated(stream), STREAM_CAPTURE_IMPLICIT)?;
+        self.invalidate_all(self.implicit_captures(stream), STREAM_CAPTURE_IMPLICIT)?;
         Ok(self.member_of(stream.id))
     }
 
-    pub fn ruin(&mut self, capture: u64, error: Error) -> Error {
+    pub fn invalidate(&mut self, capture: u64, error: Error) -> Error {
         self.captures.entry(capture).and_modify(|capture| capture.ruined = true);
         error
     }
 
-    fn ruin_all(&mut self, captures: Vec<u64>, error: Error) -> Result {
+    fn invalidate_all(&mut self, captures: Vec<u64>, error: Error) -> Result {
         for capture in &captures {
-            self.ruin(*capture, error);
+            self.invalidate(*capture, error);
         }
         require(captures.is_empty(), error)
     }
 
     fn forbid_during(&mut self, conflicts: impl Fn(&Capture) -> bool) -> Result {
         let captures = self.captures.iter().filter(|(_, capture)| conflicts(capture)).map(|(id, _)| *id);
-        self.ruin_all(captures.collect(), STREAM_CAPTURE_UNSUPPORTED)
+        self.invalidate_all(captures.collect(), STREAM_CAPTURE_UNSUPPORTED)
     }
 
-    /// For `cuMemAlloc` and its like (contract 6.1 and 6.2).
+    /// Checks a call that is unsafe during capture, such as `cuMemAlloc` (contract 6.1 and 6.2).
     pub fn forbid_unsafe_call(&mut self) -> Result {
         let (caller, mode) = (thread::id(), thread::with(|thread| thread.capture_mode.get()));
         self.forbid_during(|capture| {
@@ -89,15 +89,15 @@ impl Gpu {
         })
     }
 
-    /// For calls that cover a whole context, which no mode allows.
+    /// Checks a call that covers a whole context, which no capture mode allows.
     pub fn forbid_while_context_captures(&mut self, context: u64) -> Result {
         let covered = self.captures.iter().filter(|(_, capture)| self.is_within(capture.context, context));
-        self.ruin_all(covered.map(|(id, _)| *id).collect(), STREAM_CAPTURE_UNSUPPORTED)
+        self.invalidate_all(covered.map(|(id, _)| *id).collect(), STREAM_CAPTURE_UNSUPPORTED)
     }
 
     pub fn forbid_waiting_for(&mut self, stream: Stream) -> Result {
         match self.capture_of(stream)? {
-            Some(capture) => Err(self.ruin(capture, STREAM_CAPTURE_UNSUPPORTED)),
+            Some(capture) => Err(self.invalidate(capture, STREAM_CAPTURE_UNSUPPORTED)),
             None => self.forbid_unsafe_call(),
         }
     }
@@ -114,7 +114,7 @@ impl Gpu {
 
     pub fn join_capture(&mut self, capture: u64, stream: Stream, after: &Clock) -> Result {
         if self.timelines.get(&stream.id).is_some_and(|timeline| timeline.blocking == Blocking::Legacy) {
-            return Err(self.ruin(capture, STREAM_CAPTURE_IMPLICIT));
+            return Err(self.invalidate(capture, STREAM_CAPTURE_IMPLICIT));
         }
         self.sound(capture).map(|capture| capture.streams.entry(stream.id).or_default().join(after))
     }
@@ -155,7 +155,7 @@ fn end(stream: Stream) -> Result<u64> {
     let mut gpu = gpu::lock();
     let id = gpu.member_of(stream.id).ok_or(ILLEGAL_STATE)?;
     if gpu.captures[&id].origin != stream.id {
-        return Err(gpu.ruin(id, STREAM_CAPTURE_UNMATCHED));
+        return Err(gpu.invalidate(id, STREAM_CAPTURE_UNMATCHED));
     }
     let capture = gpu.captures.remove(&id).ok_or(ILLEGAL_STATE)?;
     let joined = |clock: &Clock| clock.0.iter().all(|node| capture.streams[&stream.id].covers(*node));
@@ -177,8 +177,8 @@ fn status(handle: usize) -> Result<(u32, u64, u64)> {
         return Ok((0, 0, 0));
     }
     let gpu = gpu::lock();
-    // Contract 6.5: asking ruins nothing.
-    require(gpu.captures.is_empty() || gpu.implicated(stream).is_empty(), STREAM_CAPTURE_IMPLICIT)?;
+    // Contract 6.5: this query does not invalidate a capture.
+    require(gpu.captures.is_empty() || gpu.implicit_captures(stream).is_empty(), STREAM_CAPTURE_IMPLICIT)?;
     Ok(gpu.member_of(stream.id).map_or((0, 0, 0), |id| {
         let capture = &gpu.captures[&id];
         (if capture.ruined { 2 } else { 1 }, id, capture.graph)

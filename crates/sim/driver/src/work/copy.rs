@@ -14,7 +14,7 @@ use crate::memory::piece::{self, Piece};
 struct Side {
     address: u64,
     pitch: u64,
-    /// Whether an address that CUDA does not know is the program's own memory, and not a mistake.
+    /// Whether an address that CUDA does not know is taken as pageable host memory. If not, it is an error.
     may_be_pageable: bool,
 }
 
@@ -124,8 +124,8 @@ impl Gpu {
         let mut sources = self.rows(source, (width, height), false, Engine::Copy, stream)?;
         let targets = self.rows(target, (width, height), true, Engine::Copy, stream)?;
         let (stamp, after) = self.advance(stream.id);
-        self.judge("a copy", &sources, false, stamp, &after);
-        self.judge("a copy", &targets, true, stamp, &after);
+        self.check_races("a copy", &sources, false, stamp, &after);
+        self.check_races("a copy", &targets, true, stamp, &after);
         // The program may reuse pageable memory as soon as the call returns.
         if self.is_held_up(&after) && self.is_pageable(source) {
             let backing = Backing::private(width * height, None)?;
@@ -143,15 +143,15 @@ impl Gpu {
     ) -> Result {
         let targets = self.rows(target, (width, height), true, Engine::Fill, stream)?;
         let (stamp, after) = self.advance(stream.id);
-        self.judge("a memset", &targets, true, stamp, &after);
+        self.check_races("a memset", &targets, true, stamp, &after);
         let effect = move || targets.iter().for_each(|piece| piece.fill(&value.to_le_bytes()[..element]));
         self.perform(stamp, after, Action::Device(Box::new(effect)));
         Ok(())
     }
 }
 
-/// With no stream it is the synchronous form, which waits unless both ends are on a device. Either form
-/// waits for a copy into pageable memory.
+/// Submits a copy. With no stream it is synchronous, and waits unless both ends are on a device. A copy into pageable
+/// memory always waits.
 fn submit(transfer: Transfer, handle: Option<usize>) -> Result {
     let stream = stream::usable(handle.unwrap_or(0))?;
     if transfer.width == 0 || transfer.height == 0 {

@@ -21,7 +21,7 @@ static EVENTS: Slots = Slots::new("event");
 
 pub struct Recorded {
     pub context: u64,
-    /// With a capture, the clock counts that capture's nodes.
+    /// Set if the event was recorded during a capture. The clock then counts that capture's nodes.
     capture: Option<u64>,
     clock: Clock,
     polls: u32,
@@ -78,13 +78,13 @@ impl Gpu {
         Ok(())
     }
 
-    /// The work that the host may wait for through an event (contract 6.3). Never recorded, it has none.
+    /// The work that waiting for an event covers (contract 6.3). An event that was never recorded covers none.
     fn behind(&mut self, event: &Slot) -> Result<Clock> {
         let recorded = self.events.get(&event.id());
         let (capture, clock) =
             recorded.map(|recorded| (recorded.capture, recorded.clock.clone())).unwrap_or_default();
         match capture {
-            Some(capture) => Err(self.ruin(capture, CAPTURED_EVENT)),
+            Some(capture) => Err(self.invalidate(capture, CAPTURED_EVENT)),
             None => Ok(clock),
         }
     }
@@ -103,10 +103,10 @@ impl Gpu {
         let clock = recorded.clock.clone();
         match (own, recorded.capture) {
             (Some(_), _) if flags == EXTERNAL => Ok(()),
-            (Some(own), None) => Err(self.ruin(own, STREAM_CAPTURE_ISOLATION)),
+            (Some(own), None) => Err(self.invalidate(own, STREAM_CAPTURE_ISOLATION)),
             (Some(own), Some(other)) if own != other => {
-                self.ruin(other, STREAM_CAPTURE_MERGE);
-                Err(self.ruin(own, STREAM_CAPTURE_MERGE))
+                self.invalidate(other, STREAM_CAPTURE_MERGE);
+                Err(self.invalidate(own, STREAM_CAPTURE_MERGE))
             }
             (_, Some(capture)) => self.join_capture(capture, stream, &clock),
             (None, None) => {
@@ -198,7 +198,7 @@ entry_points! {
         Ok(())
     }
 
-    // Work has taken effect by the time another process hears of it, so its event is simply complete.
+    // Work has taken effect before another process can learn of it, so an imported event is always complete.
     fn cuIpcGetEventHandle @4010 (out: Out<IpcHandle>, event: usize) {
         let event = EVENTS.get(event)?;
         require(event.flags.load(Relaxed) & INTERPROCESS != 0, INVALID_HANDLE)?;

@@ -27,7 +27,7 @@ struct Kernel {
 // SAFETY: constant data.
 unsafe impl Sync for Kernel {}
 
-/// Any handle outside the table of our kernels will do.
+/// The handle of every foreign kernel. Any value outside the table of our own kernels would do.
 const FOREIGN: usize = 8;
 
 fn kernels() -> &'static [Kernel] {
@@ -70,7 +70,7 @@ fn launch_ours(kernel: &'static Kernel, shape: [u32; 6], stream: Stream, paramet
     extern "C" fn declare(sink: &mut Vec<Touch>, touch: Touch) {
         sink.push(touch);
     }
-    // Kernels share state, so even asking for a footprint needs the lock.
+    // Kernels share state, so even asking which memory a kernel touches needs the lock.
     let mut gpu = gpu::lock();
     let mut footprint = Vec::new();
     // SAFETY: the values have the parameters' sizes, and the kernel returns before it touches memory.
@@ -194,8 +194,8 @@ entry_points! {
         config.get().and_then(|config| launch(function, config.shape, config.stream, parameters))
     }
 
-    // How the simulated cuBLAS runs a routine in stream order. `name` is a string literal, and `run`, if
-    // given, gets a copy of `data`. With checks off it is a foreign kernel.
+    // Runs a routine of the simulated cuBLAS in stream order. `name` must be a string literal. `run`, if given, gets
+    // a copy of `data`. With checks off, the routine is treated as a foreign kernel and does nothing.
     #[Hot]
     fn vramtraceSimLaunch @2000 (
         stream: usize, name: *const c_char, footprint: In<Touch>, count: usize,

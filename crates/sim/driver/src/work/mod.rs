@@ -27,9 +27,9 @@ pub type Body = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Clone)]
 pub enum Work {
-    /// Someone else's kernel, which takes its place in the stream and does nothing.
+    /// A kernel that the simulator cannot run. It takes its place in the stream and does nothing.
     Foreign,
-    /// With no body, the footprint is judged but left untouched.
+    /// A kernel with no body has its accesses checked, but changes no memory.
     Kernel {
         name: &'static str,
         footprint: Vec<Touch>,
@@ -79,7 +79,7 @@ impl Gpu {
         let backing = region.ok_or(INVALID_VALUE)?.backing.clone();
         let (stamp, after) = self.advance(stream.id);
         let whole = Piece { range: address..address + backing.bytes, backing };
-        self.judge(what, &[whole], true, stamp, &after);
+        self.check_races(what, &[whole], true, stamp, &after);
         Ok(())
     }
 
@@ -101,7 +101,7 @@ impl Gpu {
         };
         let (stamp, after) = self.advance(stream.id);
         for (touch, pieces) in footprint.iter().zip(&reached) {
-            self.judge(name, pieces, touch.writes, stamp, &after);
+            self.check_races(name, pieces, touch.writes, stamp, &after);
         }
         if let Some(body) = body {
             let effect = move || {

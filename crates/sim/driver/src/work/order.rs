@@ -11,8 +11,8 @@ use crate::context::CONTEXTS;
 use crate::gpu::{self, Gpu, Locked, PROGRESS};
 use crate::thread;
 
-/// Pending work must complete in the end for a program that only polls.
-pub static PATIENCE: AtomicU32 = AtomicU32::new(2);
+/// How many queries return `NOT_READY` before pending work completes. A program that only polls must still finish.
+pub static POLLS_BEFORE_DONE: AtomicU32 = AtomicU32::new(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Blocking {
@@ -59,7 +59,7 @@ impl Gpu {
         }
     }
 
-    /// Its work stays pending (contract 4.1).
+    /// Ends a stream's timeline. Its work stays pending (contract 4.1).
     pub fn close_timeline(&mut self, stream: u64) {
         self.timelines.entry(stream).and_modify(|timeline| timeline.destroyed = true);
         self.forget_if_over(stream);
@@ -116,7 +116,7 @@ impl Gpu {
         clock
     }
 
-    /// Makes room for one more piece of work: its stamp, and what it comes after.
+    /// Adds one piece of work to a stream, and returns its stamp and the work that it is ordered after.
     pub fn advance(&mut self, stream: u64) -> (Stamp, Clock) {
         let mut clock = self.frontier(stream);
         let mut stamp = Stamp { stream, tick: 0 };
@@ -177,8 +177,8 @@ impl Gpu {
 
     /// Answers a query that has been asked `polls` times before.
     pub fn poll(&mut self, clock: &Clock, polls: u32) -> Result {
-        let patience = if config().checks { PATIENCE.load(Relaxed) } else { 0 };
-        let waited = polls >= patience && patience != u32::MAX && !self.is_held_up(clock);
+        let polls_needed = if config().checks { POLLS_BEFORE_DONE.load(Relaxed) } else { 0 };
+        let waited = polls >= polls_needed && polls_needed != u32::MAX && !self.is_held_up(clock);
         require(waited || clock.0.iter().all(|stamp| self.is_finished(*stamp)), NOT_READY)?;
         self.mark_finished(clock);
         Ok(())
@@ -194,7 +194,7 @@ fn run_host_function(stamp: Stamp, function: Effect) {
     PROGRESS.notify_all();
 }
 
-/// The host waits for some work. The lock is let go while a host function holds that up.
+/// Makes the host wait for some work. The lock is released while a host function blocks that work.
 pub fn finish(gpu: &mut Locked, clock: &Clock) {
     while gpu.is_held_up(clock) {
         PROGRESS.wait(gpu);

@@ -1,4 +1,4 @@
-//! The judge of memory accesses: each must be to live memory that the device may touch, and be ordered after
+//! The race checker. Each memory access must be to live memory that the device may touch, and must be ordered after
 //! every pending access that it conflicts with.
 
 use std::ops::Range;
@@ -20,7 +20,7 @@ pub struct Touch {
     pub writes: bool,
 }
 
-/// What touches the memory, which decides what it may reach and how it fails.
+/// The kind of work that makes an access. It decides which memory is reachable, and how a bad access fails.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     /// Reaches any device's memory, with or without peer access.
@@ -32,7 +32,7 @@ pub enum Engine {
 struct Access {
     what: &'static str,
     stamp: Stamp,
-    /// By the backing's addresses, so that two mappings of one handle meet.
+    /// The range is in the backing's addresses, so that accesses through two mappings of one handle can conflict.
     range: Range<u64>,
     writes: bool,
 }
@@ -61,7 +61,7 @@ impl Gpu {
         };
         let (mut next, mut pieces) = (address, Vec::new());
         while next < end {
-            // Only mappings run on into their neighbours.
+            // An access may continue into the next region only if that is a virtual memory mapping.
             let continues = |region: &&Region| next == address || matches!(region.kind, Kind::Mapped { .. });
             let region = match self.memory.containing(next).filter(continues) {
                 Some(region) => region,
@@ -105,7 +105,7 @@ impl Gpu {
         access.allows(device, writes) || engine == Engine::Copy && access.allows(region.device, writes)
     }
 
-    pub fn judge(&self, what: &'static str, pieces: &[Piece], writes: bool, stamp: Stamp, after: &Clock) {
+    pub fn check_races(&self, what: &'static str, pieces: &[Piece], writes: bool, stamp: Stamp, after: &Clock) {
         if !config().checks {
             return;
         }
@@ -148,7 +148,7 @@ impl Gpu {
         );
     }
 
-    /// For calls that take memory away without waiting.
+    /// Checks that no pending work uses a region, for calls that remove memory without waiting.
     pub fn require_idle(&self, region: &Region, call: &str) {
         let history = region.backing.history.lock();
         // An allocation alone touches nothing.

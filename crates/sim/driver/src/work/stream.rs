@@ -98,7 +98,7 @@ fn slot_of(handle: usize) -> Result<Option<&'static Slot>> {
 }
 
 impl Gpu {
-    /// What a wait for the stream covers. The legacy stream answers for the blocking streams too.
+    /// The work that waiting for the stream covers. For the legacy stream, that includes the blocking streams' work.
     fn submitted_to(&self, stream: Stream) -> Clock {
         match self.timelines.get(&stream.id) {
             Some(timeline) if timeline.blocking != Blocking::Legacy => timeline.clock.clone(),

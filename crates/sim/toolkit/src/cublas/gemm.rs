@@ -1,4 +1,4 @@
-//! `cublasSgemm`. Its operands are always judged, and small products are really computed.
+//! `cublasSgemm`. Its operands are always checked for races, and small products are really computed.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,7 +6,7 @@ use super::{EXECUTION_FAILED, Handle, INVALID_VALUE};
 use crate::driver::{Raw, Touch};
 use crate::{Result, runtime};
 
-/// The most multiplications that one call really makes.
+/// A product is computed only if it takes at most this many multiplications.
 const SMALL: usize = 64 * 64 * 64;
 const SCALARS_ON_DEVICE: i32 = 1;
 

@@ -12,7 +12,7 @@ const BAD_PARAM: i32 = 2000;
 /// PyTorch refuses a cuDNN older than the one it was built with.
 const VERSION: [i32; 3] = [9, 99, 0];
 
-/// Every handle and descriptor, with the little that is ever read back.
+/// Every kind of handle and descriptor. It stores only the few fields that callers read back.
 #[derive(Default)]
 struct Descriptor {
     stream: Raw,

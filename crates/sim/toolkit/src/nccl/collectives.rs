@@ -14,10 +14,10 @@ struct Exchange {
     element: Element,
     bytes: usize,
     lane: Lane,
-    /// Each with its peer.
+    /// The buffers to send, each with the rank that receives it.
     sends: Vec<(usize, Buffer)>,
     receives: Vec<(usize, Buffer)>,
-    /// With one, all that is received is combined in one buffer.
+    /// If this is set, the received parts are reduced into one buffer.
     operation: Option<Operation>,
     factor: Option<Factor>,
 }
@@ -93,8 +93,8 @@ impl Exchange {
         submit(Self { sends: self.parts(source, to), receives: self.parts(target, from), ..self })
     }
 
-    /// Takes its place in the stream, where the judge sees its buffers, and waits for its turn. True if the
-    /// stream is being captured.
+    /// Queues the collective on its stream, so that the race checker sees its buffers, and waits until the stream
+    /// reaches it. Returns true if the stream is being captured.
     fn enqueue(&self) -> Result<bool> {
         let touch = |writes| {
             move |&(_, Buffer { address, bytes }): &(usize, Buffer)| Touch { address, bytes, writes }

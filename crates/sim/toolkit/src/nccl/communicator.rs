@@ -37,7 +37,8 @@ pub struct Communicator {
     pub context: Raw,
     pub links: Links,
     children: AtomicU64,
-    /// Of the operations that the program has made. They are numbered after the built-in ones.
+    /// The factors of the reduction operations that the program has created. They are numbered after the built-in
+    /// ones.
     pub factors: Mutex<Vec<Option<Factor>>>,
 }
 
@@ -66,7 +67,7 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Ranks can reach each other if they share a kernel and a network namespace.
+/// Identifies this machine. Ranks can reach each other if they share a kernel and a network namespace.
 fn machine() -> [u8; 8] {
     hash((
         std::fs::read("/proc/sys/kernel/random/boot_id").ok(),

@@ -15,7 +15,7 @@ use super::payload::{Payload, read_word, write_word};
 use super::{REMOTE_ERROR, SYSTEM_ERROR, failure};
 use crate::{Result, simulator};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_millis(5);
 
 /// Messages of one lane arrive in order. A send may be received after a later collective.
@@ -28,7 +28,8 @@ pub enum Lane {
 struct Peer {
     socket: OnceLock<UnixStream>,
     sending: Mutex<()>,
-    /// Until the thread that reads the socket takes them. A rank keeps its own, to send to itself.
+    /// The senders wait here until the thread that reads the socket takes them. A rank keeps its own, to send to
+    /// itself.
     deliveries: Mutex<Option<[Sender<Payload>; 2]>>,
     inboxes: [Mutex<Receiver<Payload>>; 2],
 }
@@ -52,7 +53,7 @@ fn gone(peer: usize) -> i32 {
     failure(REMOTE_ERROR, format!("rank {peer} has exited, or the communicator was closed"))
 }
 
-/// An abstract socket has no permissions of its own.
+/// Checks the peer's user, since an abstract socket has no permissions of its own.
 fn is_same_user(socket: &UnixStream) -> bool {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
     let mut size = size_of_val(&peer) as libc::socklen_t;
@@ -70,9 +71,9 @@ fn is_same_user(socket: &UnixStream) -> bool {
 }
 
 /// Writes without SIGPIPE, which would end a C program whose peer has gone.
-struct Quietly<'a>(&'a UnixStream);
+struct NoSigpipe<'a>(&'a UnixStream);
 
-impl Write for Quietly<'_> {
+impl Write for NoSigpipe<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // SAFETY: the socket is open, and the slice is that long.
         let sent =
@@ -129,7 +130,7 @@ impl Links {
             if !is_same_user(&socket) {
                 return Err(io::Error::other(format!("rank {peer} belongs to another user")));
             }
-            write_word(&mut Quietly(&socket), self.rank)?;
+            write_word(&mut NoSigpipe(&socket), self.rank)?;
             self.attach(peer, socket)
         };
         (0..self.rank).try_for_each(connect_to).map_err(system_failure)
@@ -166,7 +167,7 @@ impl Links {
             return sent.and_then(|sent| sent.ok()).ok_or_else(|| gone(rank));
         }
         let _alone = peer.sending.lock();
-        let mut out = BufWriter::new(Quietly(peer.socket.get().ok_or_else(|| gone(rank))?));
+        let mut out = BufWriter::new(NoSigpipe(peer.socket.get().ok_or_else(|| gone(rank))?));
         let sent = write_word(&mut out, lane as usize).and_then(|()| payload.send(&mut out));
         sent.and_then(|()| out.flush()).map_err(|_| gone(rank))
     }
@@ -174,7 +175,7 @@ impl Links {
     pub fn receive(&self, rank: usize, lane: Lane) -> Result<Payload> {
         let inbox = self.peers[rank].inboxes[lane as usize].lock();
         loop {
-            match inbox.recv_timeout(PATIENCE) {
+            match inbox.recv_timeout(TIMEOUT) {
                 Ok(payload) => return Ok(payload),
                 Err(RecvTimeoutError::Disconnected) => return Err(gone(rank)),
                 Err(RecvTimeoutError::Timeout) => simulator::limit(&format!(

@@ -33,7 +33,7 @@ pub struct Payload {
 }
 
 impl Payload {
-    /// Of at most one chunk.
+    /// A payload of at most one chunk.
     pub fn of(bytes: Vec<u8>) -> Self {
         Self { bytes: bytes.len(), is_stand_in: false, chunks: BTreeMap::from([(0, bytes)]) }
     }

@@ -42,7 +42,7 @@ fn planes(
     [0, 0, UNIFIED, 0, from, 0, from_pitch, 0, 0, UNIFIED, 0, to, 0, to_pitch, width, height]
 }
 
-/// The runtime answers a request for nothing by itself.
+/// The runtime handles a request for zero bytes without calling the driver.
 fn allocate(out: Out<Raw>, bytes: usize, allocate: impl FnOnce(Raw) -> Result) -> Result {
     let (out, mut address) = (out.ok_or(super::INVALID_VALUE)?, 0);
     let result = if bytes == 0 { Ok(()) } else { allocate(at(&mut address)) };

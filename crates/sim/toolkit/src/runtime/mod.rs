@@ -97,7 +97,7 @@ fn primary_context(driver: &Driver, device: i32) -> Result<Raw> {
     if *context == 0 || active == 0 {
         let held = *context != 0;
         driver.cuDevicePrimaryCtxRetain(at(context), device)?;
-        // After a reset, which leaves the earlier retain in place.
+        // The context was reset. A reset keeps our earlier retain, so the new one is released.
         if held {
             driver.cuDevicePrimaryCtxRelease(device)?;
         }

@@ -34,7 +34,7 @@ pub struct Pool {
 pub struct DevicePools {
     default: u64,
     current: u64,
-    /// Accounts for what graphs allocate.
+    /// The id of the pool that accounts for graphs' allocations.
     graphs: u64,
 }
 
@@ -146,7 +146,7 @@ impl Memory {
         self.pools[&pool].access
     }
 
-    /// What a synchronisation does (contract 8.5).
+    /// Releases the pools' unused memory, as a synchronisation does (contract 8.5).
     pub fn shrink_pools(&mut self) {
         self.pools.retain(|_, pool| !pool.destroyed || pool.used > 0);
         self.pools.values_mut().for_each(|pool| pool.trim_to(pool.release_threshold));
