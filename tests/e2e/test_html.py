@@ -13,6 +13,7 @@ from support import PROGRAMS, PYTHON, compile_c, line_of, report_of, traced, vra
 
 LEAKS = f"steps.c:{LEAK_LINE}"
 TRAINING = PROGRAMS / "cli/page.py"
+VERDICTS = PROGRAMS / "cli/page_verdicts.py"
 FORWARD = f"page.py:{line_of(TRAINING, '# forward')}"
 PATIENCE_MILLIS = 15_000
 
@@ -261,6 +262,31 @@ def test_nothing_is_cut_in_a_narrow_window(browser, training):
         assert page.eval_on_selector_all("svg text, code, .legend span", cut) == []
         assert min(page.eval_on_selector_all("svg text", "all => all.map(it => it.getBoundingClientRect().height)")) > 11
         assert page.evaluate("document.documentElement.scrollWidth") <= 900
+
+
+def test_each_verdict_has_its_evidence_and_a_released_pile_is_no_part_of_the_last_step(browser, tmp_path):
+    run = traced(tmp_path / "out", PYTHON, VERDICTS, "leaks", status=3)
+    (gathered,) = run.findings("gathered")
+    with opened(browser, run.folder) as page:
+        expect(page.locator("h1")).to_have_text(f"15.0 MiB is leaking from page_verdicts.py:{line_of(VERDICTS, '# the')}")
+
+        def card(label):
+            return page.locator("#findings > .card").filter(has=page.locator("h3 .verdict", has_text=label))
+
+        expect(card("stopped")).to_contain_text("failed with exit status 3")
+        expect(card("leak")).to_contain_text("growing 1.00 MiB a call of log(), every 4 steps")
+        expect(card("leak")).to_contain_text("it was never read again; the device is full in about")
+        expect(card("idle")).to_contain_text(re.compile("24.0 MiB .* unread for most of the run.*checkpoint"))
+        expect(card("gathered")).to_have_class(re.compile("tone-quiet"))
+        for words in ("at its largest", f"{gathered['share_of_peak']:.0%} of the peak", "outputs[*]", "it was used"):
+            expect(card("gathered")).to_contain_text(words)
+
+        turn_to(page, "at the end of step")
+        assert totals(page)["Live"] == run.report["processes"][0]["devices"][0]["live_bytes"]
+        assert search(page, "outputs[*]") == 0
+        card("gathered").get_by_role("button", name="Show this moment").click()
+        expect(page.locator(".moments [aria-pressed=true]")).to_have_text("at the peak")
+        assert search(page, "outputs[*]") == gathered["bytes"] > 32 * MIB
 
 
 def test_a_run_that_ran_out_opens_on_that_moment(browser, tmp_path):

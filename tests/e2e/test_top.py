@@ -52,7 +52,7 @@ def test_top_follows_a_job_to_its_end(steps, tmp_path):
         pid = int(job.stdout.readline())
         assert "needs a terminal" in one_line(vramtrace("top", pid, status=2))
         with top(tmp_path, job.pid) as terminal:
-            first = [r"job\u{1b}[2J", f"pid {pid}", "running", "29 steps", "simulated GPU", "+1.00 MiB"]
+            first = [r"job\u{1b}[2J", f"pid {pid}", "running", "30 steps", "simulated GPU", "+1.00 MiB"]
             terminal.shows(*first, "LEAK", f"steps.c:{LEAK_LINE}", "// the leak")
             proceed(job)
             terminal.shows("cuda:0 now: 76.0 MiB live", "60.0 MiB")

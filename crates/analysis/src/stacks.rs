@@ -21,7 +21,8 @@ pub struct Spot {
 pub struct SiteKey {
     place: Option<Spot>,
     forward: Option<Spot>,
-    operator: u32,
+    /// `None` outside backward.
+    operator: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,7 +95,7 @@ impl<'a> Stacks<'a> {
         SiteKey {
             place: place.map(|(_, spot)| spot),
             forward: best(backward.forward).map(|(_, spot)| spot),
-            operator: backward.operator.0,
+            operator: origin.backward.map(|backward| backward.operator.0),
         }
     }
 

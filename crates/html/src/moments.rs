@@ -54,6 +54,12 @@ pub fn add(
         });
         ids.insert(origin, id);
     }
+    // A loop's last point is at its last allocation, but its step ends only once the temporaries have been freed.
+    let ends = memories.iter().filter_map(|(_, it)| it.samples.last().filter(|_| it.has_steps));
+    let last_point = page["points"].as_array_mut().and_then(|points| points.last_mut());
+    if let Some((point, end)) = last_point.zip(ends.map(|(point, _)| point.event).max()) {
+        point["event"] = end.max(point["event"].as_u64().unwrap_or(0)).into();
+    }
     let writer = Writer { process, origins, ids, detail };
     page["memories"] = memories.iter().map(|(memory, timeline)| writer.memory(*memory, timeline)).collect();
     (page["sites"], page["stacks"]) = (sites.into(), stacks.into());

@@ -34,25 +34,25 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
         Events::Recent => RECENT_EVENTS,
         Events::All => usize::MAX,
     };
-    let mut player =
+    let mut replayer =
         Replayer { replay, origins, pages: Ranges::default(), events: VecDeque::new(), max_events };
 
     let devices = snapshot.segments.iter().map(|it| it.device).chain((0..=255).take(snapshot.traces.len()));
     let devices: BTreeSet<u8> = devices.collect();
     let histories: Vec<_> = devices.into_iter().map(|device| History::of(snapshot, device)).collect();
-    histories.iter().for_each(|history| player.begin(history));
+    histories.iter().for_each(|history| replayer.begin(history));
     let mut clock = Vec::<(u64, u64)>::new();
     for (device, entry) in in_order_of_time(&histories) {
         // A capture counts time in milliseconds, so only the first event of each millisecond is needed.
         let millis = |micros: u64| (micros - clock[0].1) / 1000;
         if clock.last().is_none_or(|&(_, last)| millis(last) < millis(entry.unix_micros)) {
-            clock.push((player.replay.now(), entry.unix_micros));
+            clock.push((replayer.replay.now(), entry.unix_micros));
         }
-        player.play(device, &entry);
+        replayer.play(device, &entry);
     }
 
-    let mut capture = player.replay.finish();
-    capture.events = player.events.into();
+    let mut capture = replayer.replay.finish();
+    capture.events = replayer.events.into();
     capture.truncated = truncated;
     skip_setting_up(&mut capture, clock.first().map_or(u64::MAX, |&(event, _)| event));
     set_times(&mut capture, &clock);
@@ -93,6 +93,10 @@ impl Replayer<'_> {
         self.origins.of(&mut self.replay, Space { kind, device }, stack)
     }
 
+    fn request_origin(&mut self, device: u8, stack: u32) -> OriginId {
+        self.origins.of_request(&mut self.replay, Space { kind: Kind::Tensor, device }, stack)
+    }
+
     fn begin(&mut self, history: &History) {
         let origin = self.origin(Kind::FrameworkPages, history.device, 0);
         for range in history.pages.iter() {
@@ -110,7 +114,7 @@ impl Replayer<'_> {
         match action {
             Action::Allocate => {
                 self.free(Kind::Tensor, address);
-                let origin = self.origin(Kind::Tensor, device, stack);
+                let origin = self.request_origin(device, stack);
                 self.replay.allocate(origin, address, size, stream);
                 self.note(capture::Action::Allocate, origin, span(address, size), stream);
             }
@@ -122,7 +126,7 @@ impl Replayer<'_> {
             }
             Action::Release => self.release(&span(address, size)),
             Action::OutOfMemory { device_free } => {
-                let origin = self.origin(Kind::Tensor, device, stack);
+                let origin = self.request_origin(device, stack);
                 self.replay.out_of_memory(origin, size, device_free);
             }
         }

@@ -2,11 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::snapshot::{Frame, Snapshot};
+use super::snapshot::{Action, Frame, Snapshot};
 use vramtrace::ledger::{Capture, Replay};
 use vramtrace_capture::{Backward, FrameId, OriginId, OwnerId, Place, Space, file_name};
 
 const MAX_DEPTH: usize = 512;
+/// A temporary owner, which keeps the origins of backward's frameless blocks apart from those with no known stack.
+const IN_BACKWARD: &str = "backward";
 const NATIVE_EXTENSIONS: [&str; 14] =
     ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "hxx", "inl", "tcc", "rs", "S", "so"];
 
@@ -15,6 +17,8 @@ pub struct Origins<'a> {
     /// For each of the snapshot's frames: its id in the capture, and whether it is a Python frame.
     frames: Vec<(FrameId, bool)>,
     known: FxHashMap<(Space, u32), OriginId>,
+    /// The trace was recorded with `stacks="python"`.
+    has_only_python_stacks: bool,
 }
 
 impl<'a> Origins<'a> {
@@ -26,7 +30,20 @@ impl<'a> Origins<'a> {
             let file = if &*frame.file == "??" || (frame.line == 0 && !is_python) { "" } else { &frame.file };
             (replay.frame(place, &frame.function, file, frame.line), is_python)
         });
-        Self { snapshot, frames: frames.collect(), known: FxHashMap::default() }
+        let mut entries = snapshot.traces.iter().flat_map(|trace| trace.entries());
+        let has_only_python_stacks = !snapshot.frames.is_empty()
+            && snapshot.frames.iter().all(is_python)
+            && entries.any(|entry| entry.action == Action::Allocate && entry.stack != 0);
+        Self { snapshot, frames: frames.collect(), known: FxHashMap::default(), has_only_python_stacks }
+    }
+
+    /// The origin of a request in the trace. One with no Python frames, where others have them, came from a thread
+    /// that runs no Python, and in PyTorch that is backward's.
+    pub fn of_request(&mut self, replay: &mut Replay, space: Space, stack: u32) -> OriginId {
+        if stack == 0 && self.has_only_python_stacks {
+            return replay.origin(space, &[], &[], IN_BACKWARD);
+        }
+        self.of(replay, space, stack)
     }
 
     pub fn of(&mut self, replay: &mut Replay, space: Space, stack: u32) -> OriginId {
@@ -47,6 +64,10 @@ impl<'a> Origins<'a> {
 pub fn name_backward_operators(capture: &mut Capture) {
     let mut operators = FxHashMap::<String, OwnerId>::default();
     for index in 0..capture.origins.len() {
+        if capture.owner(capture.origins[index].owner) == Some(IN_BACKWARD) {
+            let origin = &mut capture.origins[index];
+            (origin.owner, origin.backward) = (OwnerId::NONE, Some(Backward::default()));
+        }
         let calls = capture.frames_of(capture.origins[index].native).flat_map(|frame| &frame.calls);
         let mut nodes =
             calls.filter_map(|call| call.function.strip_prefix("torch::autograd::")?.split_once("::apply("));

@@ -21,7 +21,7 @@ const verdictTags = (finding) => [finding.verdict !== "steady" && finding.verdic
 
 // Returns the findings that get a card. In RAM a small leak can pin far more than it holds, so the host's go by size.
 function notableOf(process) {
-  const least = sum(process.findings, (it) => it.bytes) / 200;
+  const least = Math.max(sum(process.findings, (it) => it.bytes), most(process.devices, (it) => it.peak_live_bytes)) / 100;
   const isWorthKnowing = (it) => it.verdict === "gathered" || it.is_idle || (it.device == null && it.bytes_per_step && !it.suppressed_by);
   const notable = process.findings.filter((it) => toneOf(it) !== "tone-quiet" || (isWorthKnowing(it) && it.bytes >= least));
   const onHost = largestFirst(notable.filter((it) => it.device == null));
@@ -82,7 +82,7 @@ function siteWithStack(process, site, note) {
 }
 
 function card(tone, label, title, aside, link, ...children) {
-  const heading = element("h3", {}, element("span", { class: "verdict" }, label), title, dim(aside), link);
+  const heading = element("div", { class: "card-head" }, element("h3", {}, element("span", { class: "verdict" }, label), title, dim(aside)), link);
   return element("article", { class: `card toned ${tone}` }, heading, children);
 }
 
@@ -112,7 +112,7 @@ function explanation(finding) {
     ["held by", finding.holder && path(finding.holder)],
     ["and by", finding.also_held_by?.map(path)],
     ["why", finding.why],
-    [finding.is_alarm ? "fix" : "advice", finding.advice],
+    [toneOf(finding) === "tone-quiet" ? "advice" : "fix", finding.advice],
     ["suppressed by", finding.suppressed_by],
   ];
 }

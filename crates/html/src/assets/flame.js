@@ -104,7 +104,7 @@ function flameSection({ process, memory }, opening) {
   const [back, all] = [button("Back", () => zoom(focus.parent)), button("Show all", () => zoom(rootOf(focus)))];
   // Redraws for a new moment, and stays zoomed on the same frames if that moment has them.
   const rebuild = () => {
-    const root = flameTree(moment, `everything live on ${memoryName(memory.device)}`, pathOf);
+    const root = flameTree(moment, memory.device == null ? "host tensors, and the heap in findings" : `everything live on ${memoryName(memory.device)}`, pathOf);
     const frames = [];
     for (let node = focus; node?.parent; node = node.parent) frames.unshift(node.frame);
     draw(frames.reduce((node, frame) => node.children.get(frame) ?? node, root));

@@ -57,7 +57,7 @@ function traceChart({ process, memory, bands, choose }, { trace, index }) {
   });
   const phaseAt = (at) => trace.phases.find(([from, to]) => from <= at && at < to)?.[2];
   const chart = new Chart({
-    id: "step", axis: "event", title: hasSteps(process) ? "Inside a step" : "Each allocation and free", isStepped: true,
+    id: "step", axis: "event", title: hasSteps(process) && events[0] < process.points.at(-1).event ? "Inside a step" : "Each allocation and free", isStepped: true,
     xs: events, rows: traceRows(trace, bands.of), marks, view: stepAround(process, trace, index),
     reserved: trace.pages.length ? reserved : null,
     device: process.devices.find((device) => device.index === memory.device),
