@@ -319,8 +319,11 @@ def test_a_host_report_opens_on_its_largest_cause_with_a_chart_of_ram(browser, t
         assert search(page, "") < resident / 10
 
 
-def snapshot_of(path, trace):
-    """A snapshot at the end of a trace of `(action, number, bytes, frames)`. Each block has a segment."""
+def snapshot_of(path, trace, unrecorded=0):
+    """A snapshot at the end of a trace of `(action, number, bytes, frames)`. Each block has a segment.
+
+    The first `unrecorded` events came before the recording began.
+    """
     live = {}
     for action, number, size, frames in trace:
         if action == "alloc":
@@ -332,7 +335,7 @@ def snapshot_of(path, trace):
         for number, block in live.items()
     ]
     events = [{"action": it[0], "addr": it[1] << 32, "size": it[2], "frames": it[3]} for it in trace]
-    path.write_bytes(pickle.dumps({"segments": segments, "device_traces": [events]}))
+    path.write_bytes(pickle.dumps({"segments": segments, "device_traces": [events[unrecorded:]]}))
     return path
 
 
@@ -349,14 +352,21 @@ def test_a_run_with_no_steps_is_charted_by_each_allocation(browser, tmp_path):
         assert sizes(page, ".tiles [data-name=Live]") == [(8 + 4 + 2 + 97) * MIB]
 
 
-def test_a_snapshots_gradients_are_called_backwards(browser, tmp_path):
+@pytest.mark.parametrize(
+    ("native_frames", "place"),
+    [
+        (["torch::autograd::generated::MmBackward0::apply(list)"], "backward (MmBackward0)"),
+        (["at::sum()", "torch::autograd::Engine::evaluate_function()"], "backward"),
+        # With `stacks="python"`, backward's thread has no frames at all.
+        ([], "backward"),
+    ],
+)
+def test_a_snapshots_gradients_are_called_backwards(browser, tmp_path, native_frames, place):
     forward = [{"filename": "/work/train.py", "name": "main", "line": 3}]
-    node = [{"filename": "??", "name": "torch::autograd::generated::MmBackward0::apply(list)", "line": 0}]
-    # With `stacks="python"`, backward's thread has no frames at all.
-    trace = [("alloc", 1, MIB, forward), ("alloc", 2, 2 * MIB, node), ("alloc", 3, 4 * MIB, [])]
-    with opened(browser, snapshot_of(tmp_path / "backward", trace)) as page:
-        places = page.locator("#sites .place").all_inner_texts()
-        assert places == ["backward", "backward (MmBackward0)", "train.py:3"]
+    backward = [{"filename": "??", "name": name, "line": 0} for name in native_frames]
+    trace = [("alloc", 1, 4 * MIB, []), ("alloc", 2, MIB, forward), ("alloc", 3, 2 * MIB, backward)]
+    with opened(browser, snapshot_of(tmp_path / "backward", trace, unrecorded=1)) as page:
+        assert page.locator("#sites .place").all_inner_texts() == ["no recorded stack", place, "train.py:3"]
 
 
 def test_the_rank_that_differs_comes_first(browser, steps, tmp_path):

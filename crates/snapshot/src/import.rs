@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::export::{SIMULATED, TRUNCATED};
 use super::history::History;
-use super::origins::{Origins, name_backward_operators};
+use super::origins::{Origins, mark_backward};
 use super::ranges::{Ranges, remainders, span};
 use super::snapshot::{Action, Entry, Snapshot};
 use vramtrace::ledger::{self, Capture, Replay};
@@ -57,7 +57,7 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
     skip_setting_up(&mut capture, clock.first().map_or(u64::MAX, |&(event, _)| event));
     set_times(&mut capture, &clock);
     capture.process.warnings.extend(warning(snapshot, &histories));
-    name_backward_operators(&mut capture);
+    mark_backward(&mut capture);
     read_python_sources(&mut capture);
     Ok(capture)
 }

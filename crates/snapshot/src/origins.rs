@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::snapshot::{Action, Frame, Snapshot};
 use vramtrace::ledger::{Capture, Replay};
-use vramtrace_capture::{Backward, FrameId, OriginId, OwnerId, Place, Space, file_name};
+use vramtrace_capture::{Backward, FrameId, Origin, OriginId, OwnerId, Place, Space, file_name};
 
 const MAX_DEPTH: usize = 512;
 /// A temporary owner, which keeps the origins of backward's frameless blocks apart from those with no known stack.
@@ -60,27 +60,32 @@ impl<'a> Origins<'a> {
     }
 }
 
-/// Backward runs on a thread with no Python frames, but its native ones name the autograd node.
-pub fn name_backward_operators(capture: &mut Capture) {
+/// Marks the origins that are in backward. Its thread has no Python frames, but its native ones name the autograd node.
+pub fn mark_backward(capture: &mut Capture) {
     let mut operators = FxHashMap::<String, OwnerId>::default();
     for index in 0..capture.origins.len() {
-        if capture.owner(capture.origins[index].owner) == Some(IN_BACKWARD) {
-            let origin = &mut capture.origins[index];
-            (origin.owner, origin.backward) = (OwnerId::NONE, Some(Backward::default()));
-        }
-        let calls = capture.frames_of(capture.origins[index].native).flat_map(|frame| &frame.calls);
-        let mut nodes =
-            calls.filter_map(|call| call.function.strip_prefix("torch::autograd::")?.split_once("::apply("));
-        let Some(name) = nodes.next().map(|(node, _)| node.trim_start_matches("generated::").to_owned())
-        else {
-            continue;
+        let origin = capture.origins[index];
+        let autograd = || {
+            let calls = capture.frames_of(origin.native).flat_map(|frame| &frame.calls);
+            calls.filter_map(|call| call.function.strip_prefix("torch::autograd::"))
         };
-        drop(nodes);
-        let operator = *operators.entry(name).or_insert_with_key(|name| {
-            capture.owners.push(name.clone());
-            OwnerId(capture.owners.len() as u32 - 1)
+        let node = autograd().find_map(|function| function.split_once("::apply("));
+        let node = node.map(|(node, _)| node.trim_start_matches("generated::").to_owned());
+        // The engine allocates between nodes too, as when it sums a gradient down to its parameter's shape.
+        let is_backward = node.is_some()
+            || autograd().any(|function| function.starts_with("Engine::"))
+            || capture.owner(origin.owner) == Some(IN_BACKWARD);
+        if !is_backward {
+            continue;
+        }
+        let operator = node.map_or(OwnerId::NONE, |name| {
+            *operators.entry(name).or_insert_with_key(|name| {
+                capture.owners.push(name.clone());
+                OwnerId(capture.owners.len() as u32 - 1)
+            })
         });
-        capture.origins[index].backward = Some(Backward { operator, ..Backward::default() });
+        let backward = Some(Backward { operator, ..Backward::default() });
+        capture.origins[index] = Origin { backward, owner: OwnerId::NONE, ..origin };
     }
 }
 

@@ -109,7 +109,7 @@ function tableSection(view) {
   const update = (chosen) => {
     moment = chosen;
     when.textContent = moment.name;
-    borrowed.textContent = moment.areHoldersOwn ? "" : `Holders and verdicts are those found ${findingsWords(process)}.`;
+    borrowed.textContent = moment.areHoldersOwn || process.way === "snapshot" ? "" : `Holders and verdicts are those found ${findingsWords(process)}.`;
     thinned.hidden = !moment.levels.get(0)?.bytes;
     search();
   };
