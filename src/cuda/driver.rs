@@ -173,7 +173,9 @@ impl Driver {
         type GetProcAddress = unsafe extern "C" fn(*const std::ffi::c_char, *mut usize, c_int, u64) -> Status;
         let (ask, mut function) = (self.own(Entry::cuGetProcAddress)?, 0);
         // SAFETY: that is its signature, the name is terminated, and the answer goes to a local.
-        unsafe { std::mem::transmute::<usize, GetProcAddress>(ask)(name.as_ptr(), &mut function, version, flags) };
+        unsafe {
+            std::mem::transmute::<usize, GetProcAddress>(ask)(name.as_ptr(), &mut function, version, flags)
+        };
         (function != 0).then_some(function)
     }
 

@@ -71,7 +71,9 @@ def search(page, words):
 
 def totals(page):
     """The chosen moment's tiles. Every section must name that moment, and add up to them."""
-    (moment,) = page.locator(".moments [aria-pressed=true], .moments [aria-current]:visible").all_inner_texts()
+    (moment,) = page.locator(
+        ".moments [aria-pressed=true], .moments [aria-current]:visible"
+    ).all_inner_texts()
     assert set(page.locator("h2 .dim").all_inner_texts()) == {moment}
     names = page.eval_on_selector_all(".tiles [data-name]", "all => all.map(it => it.dataset.name)")
     tiles = dict(zip(names, sizes(page, ".tiles [data-name]"), strict=True))
@@ -91,7 +93,9 @@ def test_every_section_shows_the_leak(browser, steps, tmp_path):
         expect(page.locator("header")).to_contain_text("simulated GPU")
         sections = page.eval_on_selector_all("section", "all => all.map(it => it.id)")
         assert sections == ["findings", "timeline", "totals", "sites", "flame", "segments", "about"]
-        expect(page.locator("#findings")).to_contain_text(f"at the end of step {count}, growing 1.00 MiB a step")
+        expect(page.locator("#findings")).to_contain_text(
+            f"at the end of step {count}, growing 1.00 MiB a step"
+        )
         assert totals(page)["Live"] == (16 + count) * MIB
 
         expect(page.locator("#run polygon")).to_have_count(2)
@@ -122,7 +126,9 @@ def test_it_opens_on_now_and_each_moment_adds_up_to_pytorchs_own_figures(browser
         assert (now["Live"], now["Reserved"]) == (pytorch["live"], pytorch["reserved"])
         assert sum(sizes(page, ".bars.now .bar-row")) == pytorch["live"]
         expect(page.locator(".bars.now")).to_contain_text("late")
-        expect(page.locator("#findings dl").first).to_contain_text(re.compile(r"storedpage.py:\d+ samples.append"))
+        expect(page.locator("#findings dl").first).to_contain_text(
+            re.compile(r"storedpage.py:\d+ samples.append")
+        )
 
         turn_to(page, "at the end of step")
         (device,) = report_of(capture)["processes"][0]["devices"]
@@ -237,7 +243,9 @@ def test_the_charts_can_be_read_by_keyboard(browser, training):
         page.locator("#step svg").focus()
         press("h")
         assert totals(page)["Live"] == pytorch["peak"]
-        expect(press("ArrowRight", "+")).to_have_attribute("aria-valuetext", re.compile("in step 8, in the backward"))
+        expect(press("ArrowRight", "+")).to_have_attribute(
+            "aria-valuetext", re.compile("in step 8, in the backward")
+        )
         assert totals(page)["Live"] < pytorch["peak"]
 
         page.get_by_label("Frames").focus()
@@ -246,7 +254,9 @@ def test_the_charts_can_be_read_by_keyboard(browser, training):
         expect(press("Enter")).to_have_attribute("style", re.compile("width: 100%"))
         expect(frame).to_contain_text(FORWARD)
         expect(press("Escape")).to_contain_text("everything live")
-        expect(press("Tab", "ArrowRight")).to_have_attribute("aria-label", re.compile("^segment 0x.* live of"))
+        expect(press("Tab", "ArrowRight")).to_have_attribute(
+            "aria-label", re.compile("^segment 0x.* live of")
+        )
         expect(page.locator("#tip")).to_contain_text("live of")
 
 
@@ -260,7 +270,14 @@ def test_nothing_is_cut_in_a_narrow_window(browser, training):
             return box.left < card.left - 1 || box.right > card.right + 1 || isClipped(it.closest("div"));
         }).map(it => it.textContent)"""
         assert page.eval_on_selector_all("svg text, code, .legend span", cut) == []
-        assert min(page.eval_on_selector_all("svg text", "all => all.map(it => it.getBoundingClientRect().height)")) > 11
+        assert (
+            min(
+                page.eval_on_selector_all(
+                    "svg text", "all => all.map(it => it.getBoundingClientRect().height)"
+                )
+            )
+            > 11
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 900
 
 
@@ -268,7 +285,9 @@ def test_each_verdict_has_its_evidence_and_a_released_pile_is_no_part_of_the_las
     run = traced(tmp_path / "out", PYTHON, VERDICTS, "leaks", status=3)
     (gathered,) = run.findings("gathered")
     with opened(browser, run.folder) as page:
-        expect(page.locator("h1")).to_have_text(f"15.0 MiB is leaking from page_verdicts.py:{line_of(VERDICTS, '# the')}")
+        expect(page.locator("h1")).to_have_text(
+            f"15.0 MiB is leaking from page_verdicts.py:{line_of(VERDICTS, '# the')}"
+        )
 
         def card(label):
             return page.locator("#findings > .card").filter(has=page.locator("h3 .verdict", has_text=label))
@@ -278,7 +297,12 @@ def test_each_verdict_has_its_evidence_and_a_released_pile_is_no_part_of_the_las
         expect(card("leak")).to_contain_text("it was never read again; the device is full in about")
         expect(card("idle")).to_contain_text(re.compile("24.0 MiB .* unread for most of the run.*checkpoint"))
         expect(card("gathered")).to_have_class(re.compile("tone-quiet"))
-        for words in ("at its largest", f"{gathered['share_of_peak']:.0%} of the peak", "outputs[*]", "it was used"):
+        for words in (
+            "at its largest",
+            f"{gathered['share_of_peak']:.0%} of the peak",
+            "outputs[*]",
+            "it was used",
+        ):
             expect(card("gathered")).to_contain_text(words)
 
         turn_to(page, "at the end of step")
@@ -311,8 +335,14 @@ def test_a_host_report_opens_on_its_largest_cause_with_a_chart_of_ram(browser, t
     vramtrace("run", "--host", "-o", tmp_path / "out", "--", program)
     resident = report_of(tmp_path / "out")["processes"][0]["host_memory"]["resident"]["bytes"]
     with opened(browser, tmp_path / "out") as page:
-        expect(page.locator("h1")).to_contain_text(re.compile(r"^RAM is growing .* a step: .* kept by malloc, and"))
-        assert page.locator("#findings h3 .verdict").all_text_contents()[:3] == ["fragmentation", "RAM", "leak"]
+        expect(page.locator("h1")).to_contain_text(
+            re.compile(r"^RAM is growing .* a step: .* kept by malloc, and")
+        )
+        assert page.locator("#findings h3 .verdict").all_text_contents()[:3] == [
+            "fragmentation",
+            "RAM",
+            "leak",
+        ]
         expect(page.locator("#ram polygon").last).to_have_attribute("data-band", "freed, but kept by malloc")
         page.locator("#ram svg").press("End")
         assert sum(sizes(page, "#ram .band b")) == sum(sizes(page, ".bars.ram .bar-row")) == resident

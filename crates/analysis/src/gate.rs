@@ -44,10 +44,16 @@ impl Report {
             (self.unreadable_captures > 0, "a capture could not be read"),
             (self.processes.is_empty(), "nothing was recorded"),
             (any(&|process| process.is_truncated), "a capture is truncated"),
-            (any(&|process| is_large(process.unexplained_bytes)), "something grew that could not be explained"),
+            (
+                any(&|process| is_large(process.unexplained_bytes)),
+                "something grew that could not be explained",
+            ),
             (!any(&|process| process.judged), "the run was too short to judge"),
         ];
-        doubts.into_iter().find(|&(applies, _)| applies).map_or(Gate::Pass, |(_, reason)| Gate::Unsure(reason))
+        doubts
+            .into_iter()
+            .find(|&(applies, _)| applies)
+            .map_or(Gate::Pass, |(_, reason)| Gate::Unsure(reason))
     }
 
     /// Whether the gate finds a leak. False is not the same as a pass.

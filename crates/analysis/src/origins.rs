@@ -24,7 +24,8 @@ impl<'a> Origins<'a> {
 
     /// What each origin held at the moment of the findings, unless a running process has since moved on from `event`.
     pub fn levels_of_findings(&self, event: u64) -> Option<impl Iterator<Item = Level>> {
-        let level = |&(origin, Amount { bytes, blocks }): &(OriginId, Amount)| Level { origin, bytes, blocks };
+        let level =
+            |&(origin, Amount { bytes, blocks }): &(OriginId, Amount)| Level { origin, bytes, blocks };
         (self.0.now_event == event).then(|| self.0.now.iter().map(level))
     }
 
@@ -37,6 +38,8 @@ impl<'a> Origins<'a> {
     pub fn holders(&self, level: Level, event: u64) -> impl Iterator<Item = (String, Level)> {
         let Level { origin, bytes, blocks } = level;
         let parts = holders_of(&self.0, origin, Amount { bytes, blocks }, event).into_iter();
-        parts.filter_map(move |(name, Amount { bytes, blocks })| Some((name?.text(), Level { origin, bytes, blocks })))
+        parts.filter_map(move |(name, Amount { bytes, blocks })| {
+            Some((name?.text(), Level { origin, bytes, blocks }))
+        })
     }
 }

@@ -53,7 +53,10 @@ impl Capture {
 
     /// The blocks that were live at an event, if a stretch has it. Those of other memories may be among them.
     pub fn blocks_at(&self, device: Option<u8>, event: u64) -> Option<Vec<Block>> {
-        let stretch = self.stretches(device).filter(|it| it.span().contains(&event)).min_by_key(|it| it.events.len())?;
+        let stretch = self
+            .stretches(device)
+            .filter(|it| it.span().contains(&event))
+            .min_by_key(|it| it.events.len())?;
         Some(stretch.lives().iter().filter(|life| life.is_live_at(event)).map(|life| life.block).collect())
     }
 
@@ -61,7 +64,9 @@ impl Capture {
     /// a walk can tell where its teardown began.
     pub fn now_event(&self) -> Option<u64> {
         let at_exit = self.walks.last().filter(|walk| walk.reason == WalkReason::Exit);
-        at_exit.map(|walk| walk.event).or((self.process.ending != Ending::Exited).then_some(self.process.events))
+        at_exit
+            .map(|walk| walk.event)
+            .or((self.process.ending != Ending::Exited).then_some(self.process.events))
     }
 }
 

@@ -21,10 +21,10 @@ const MAX_FAILURES_SHOWN: usize = 5;
 
 /// Catches a panic, so that a bug on one file loses neither the other files nor the program's exit status.
 fn analyse(file: &Path) -> Result<ProcessReport> {
-    std::panic::catch_unwind(|| {
-        open(file, Events::Recent).map(|capture| analysis::analyse_process(&capture))
-    })
-    .unwrap_or_else(|_| Err(Failure::new(format_args!("{}: vramtrace failed on this file", file.display()))))
+    std::panic::catch_unwind(|| open(file, Events::Recent).map(|capture| analysis::analyse_process(&capture)))
+        .unwrap_or_else(|_| {
+            Err(Failure::new(format_args!("{}: vramtrace failed on this file", file.display())))
+        })
 }
 
 pub fn analysis_settings(options: &Options) -> Result<Settings> {
@@ -41,7 +41,14 @@ pub struct Analysed {
 type ProcessKey = (String, u32, u64, Option<u32>, Vec<String>, Way);
 
 fn key(process: &ProcessReport) -> ProcessKey {
-    (process.host.clone(), process.pid, process.start_ticks, process.rank, process.command.clone(), process.way)
+    (
+        process.host.clone(),
+        process.pid,
+        process.start_ticks,
+        process.rank,
+        process.command.clone(),
+        process.way,
+    )
 }
 
 impl Analysed {
@@ -62,8 +69,7 @@ impl Analysed {
             };
             let queues: Vec<_> = (0..readers).map(start_reader).collect();
             let processes = files.iter().zip(queues.iter().cycle()).filter_map(|(file, queue)| {
-                let mut process =
-                    progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
+                let mut process = progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
                 // Only processes with the same command are compared as ranks.
                 if process.way == Way::Snapshot && process.rank.is_some() && files.len() > 1 {
                     process.command = vec![snapshots::name_for_every_rank(file)];

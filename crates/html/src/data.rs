@@ -83,7 +83,8 @@ impl Builder {
     }
 
     fn finding(&mut self, finding: &Finding, has_stacks: bool) -> Value {
-        let sites: Vec<_> = first(&finding.sites, MAX_SITES).iter().map(|it| self.site(it, has_stacks)).collect();
+        let sites: Vec<_> =
+            first(&finding.sites, MAX_SITES).iter().map(|it| self.site(it, has_stacks)).collect();
         json!({
             "verdict": finding.verdict, "is_alarm": finding.is_alarm(), "device": finding.device,
             "bytes": finding.bytes, "blocks": finding.blocks, "bytes_per_step": finding.bytes_per_step,

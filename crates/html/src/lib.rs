@@ -47,7 +47,9 @@ pub fn render(report: &Report, mut capture_of: impl FnMut(&ProcessReport) -> Opt
     let groups = first(&report.groups, MAX_GROUPS);
     let (mut processes, mut room) = (Vec::new(), MAX_DATA_BYTES);
     for (index, group) in groups.iter().enumerate() {
-        let Some(process) = group.processes.first().and_then(|&at| report.processes.get(at)) else { continue };
+        let Some(process) = group.processes.first().and_then(|&at| report.processes.get(at)) else {
+            continue;
+        };
         let capture = capture_of(process);
         let origins = capture.as_ref().map(Origins::new);
         let (recorded, mut json) = (capture.as_ref().zip(origins.as_ref()), String::new());

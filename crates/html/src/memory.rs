@@ -108,8 +108,10 @@ impl Memory<'_> {
                 reserved = total([reserved, level.bytes]);
             }
             if self.is_live(level.origin) {
-                let sum = live.entry(level.origin).or_insert(Level { origin: level.origin, ..Level::default() });
-                (sum.bytes, sum.blocks) = (total([sum.bytes, level.bytes]), total([sum.blocks, level.blocks]));
+                let sum =
+                    live.entry(level.origin).or_insert(Level { origin: level.origin, ..Level::default() });
+                (sum.bytes, sum.blocks) =
+                    (total([sum.bytes, level.bytes]), total([sum.blocks, level.blocks]));
             }
         }
         let mut contents = Contents { live: live.into_values().collect(), reserved: None };
@@ -136,14 +138,17 @@ impl Memory<'_> {
 
     fn at_steps(self, process: &ProcessReport, findings: &Moment) -> Vec<(Point, Contents)> {
         let events: BTreeSet<u64> = process.timeline.iter().map(|point| point.event).collect();
-        let matches = |series: &&Series| series.samples.iter().filter(|it| events.contains(&it.event)).count();
+        let matches =
+            |series: &&Series| series.samples.iter().filter(|it| events.contains(&it.event)).count();
         let series = self.capture.series.iter().max_by_key(matches);
-        let mut sampled = series.map(|it| self.sampled(it, |event| events.contains(&event))).unwrap_or_default();
+        let mut sampled =
+            series.map(|it| self.sampled(it, |event| events.contains(&event))).unwrap_or_default();
         let earlier = process.timeline.iter().filter(|it| it.event != process.event);
         let mut samples: Vec<_> = earlier.filter_map(|it| Some((*it, sampled.remove(&it.event)?))).collect();
         // The last step has no sample, since no step follows it. The findings are of its end.
         let last = process.timeline.last().filter(|it| it.event == process.event);
-        samples.extend(last.map(|last| (Point { event: findings.event, ..*last }, findings.contents.clone())));
+        samples
+            .extend(last.map(|last| (Point { event: findings.event, ..*last }, findings.contents.clone())));
         samples
     }
 
@@ -152,7 +157,8 @@ impl Memory<'_> {
             return Vec::new();
         };
         let mut sampled = self.sampled(series, |event| event <= end);
-        let points = series.samples.iter().map(|it| Point { step: it.event, event: it.event, millis: it.millis });
+        let points =
+            series.samples.iter().map(|it| Point { step: it.event, event: it.event, millis: it.millis });
         points.filter_map(|point| Some((point, sampled.remove(&point.event)?))).collect()
     }
 

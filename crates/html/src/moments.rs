@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::data::place;
 use super::detail::{Detail, evenly, first};
 use super::frames::Frames;
-use super::memory::{Contents, Timeline, Memory, Moment, Reason};
+use super::memory::{Contents, Memory, Moment, Reason, Timeline};
 use super::window::Window;
 use vramtrace_analysis::{Finding, Origins, ProcessReport, frames_of};
 use vramtrace_capture::{Capture, Level, OriginId, total};
@@ -32,7 +32,8 @@ pub fn add(
         || process.host_memory.as_ref().is_some_and(|host| host.split.is_some());
     let devices = first(&process.devices, detail.few() * 2).iter().map(|device| Some(device.index));
     let found = &process.findings.iter().flat_map(|it| &it.origins).map(|level| level.origin).collect();
-    let memories = devices.chain(has_host.then_some(None)).map(|device| Memory { capture, origins, device, found });
+    let memories =
+        devices.chain(has_host.then_some(None)).map(|device| Memory { capture, origins, device, found });
     let memories: Vec<_> = memories.map(|memory| (memory, memory.timeline(process, detail))).collect();
 
     let (mut sites, mut site_ids) = (vec![json!({"function": "smaller stacks"})], FxHashMap::default());
@@ -68,7 +69,8 @@ pub fn add(
 fn largest_origins(memories: &[(Memory, Timeline)], limit: usize) -> impl Iterator<Item = OriginId> {
     let mut most = FxHashMap::<OriginId, u64>::default();
     for (memory, timeline) in memories {
-        let contents = timeline.samples.iter().map(|(_, it)| it).chain(timeline.moments.iter().map(|it| &it.contents));
+        let contents =
+            timeline.samples.iter().map(|(_, it)| it).chain(timeline.moments.iter().map(|it| &it.contents));
         let levels = contents.flat_map(|it| &it.live).map(|level| (level.origin, level.bytes));
         let pieces = timeline.windows.iter().flat_map(|it| &it.pieces).map(|it| (it.origin, it.bytes));
         for (origin, bytes) in levels.chain(pieces.filter(|&(origin, _)| memory.is_live(origin))) {
@@ -106,7 +108,8 @@ impl Writer<'_> {
         let mut before = Levels::new();
         let samples = evenly(&timeline.samples, self.detail.rows * 4).map(|(point, contents)| {
             let levels = self.levels(&contents.live);
-            let gone = before.keys().filter(|stack| !levels.contains_key(stack)).map(|&stack| (stack, [0, 0]));
+            let gone =
+                before.keys().filter(|stack| !levels.contains_key(stack)).map(|&stack| (stack, [0, 0]));
             let changed = levels.iter().filter(|&(stack, level)| before.get(stack) != Some(level));
             let changes = rows(changed.map(|(&stack, &level)| (stack, level)).chain(gone));
             before = levels;
@@ -124,15 +127,15 @@ impl Writer<'_> {
     }
 
     fn moment(&self, memory: Memory, Moment { reason, event, contents }: &Moment) -> Value {
-        let mut page =
-            json!({"event": event, "reserved": contents.reserved, "levels": rows(self.levels(&contents.live))});
+        let mut page = json!({"event": event, "reserved": contents.reserved, "levels": rows(self.levels(&contents.live))});
         page["reason"] = match reason {
             Reason::Shortage => {
                 (page["holders"], page["parts"]) = self.holders(contents, *event);
                 "shortage"
             }
             Reason::Now => {
-                page["parts"] = self.parts(memory, self.process.now.as_ref().map_or(&[], |now| &now.findings));
+                page["parts"] =
+                    self.parts(memory, self.process.now.as_ref().map_or(&[], |now| &now.findings));
                 "now"
             }
             Reason::Findings => "findings",

@@ -1,8 +1,8 @@
 use super::*;
 use vramtrace_analysis::{Finding, Group, Settings, analyse};
 use vramtrace_capture::{
-    Action, Block, Call, Chain, ChainId, Device, Event, Frame, FrameId, Level, Moment, Origin, OriginId, Place,
-    Process, Usage,
+    Action, Block, Call, Chain, ChainId, Device, Event, Frame, FrameId, Level, Moment, Origin, OriginId,
+    Place, Process, Usage,
 };
 
 fn data_of(page: &str) -> Value {
@@ -18,7 +18,9 @@ fn capture_of(stacks: u32, depth: u32) -> Capture {
         capture.frames.push(Frame { place: Place::Named, calls: vec![call] });
     }
     for index in 0..stacks {
-        capture.chains.push(Chain { frames: (index * depth..(index + 1) * depth).map(FrameId).collect(), cut: false });
+        capture
+            .chains
+            .push(Chain { frames: (index * depth..(index + 1) * depth).map(FrameId).collect(), cut: false });
         capture.origins.push(Origin { native: ChainId(index + 1), ..Origin::default() });
         capture.usage.push(Usage::default());
     }
@@ -76,12 +78,16 @@ fn a_vast_capture_stays_under_five_megabytes_and_keeps_its_totals() {
 #[test]
 fn the_peak_is_the_true_one_where_the_ledger_described_a_moment_near_it() {
     let (mut capture, origin) = (capture_of(1, 1), OriginId(1));
-    let changes = [(Action::Allocate, 1000), (Action::Free, 1000), (Action::Allocate, 1001), (Action::Free, 1001)];
+    let changes =
+        [(Action::Allocate, 1000), (Action::Free, 1000), (Action::Allocate, 1001), (Action::Free, 1001)];
     let event = |(event, (action, size))| Event { event, action, address: 4096, size, stream: 0, origin };
     capture.events = (1..).zip(changes).map(event).collect();
     capture.process.events = 4;
     let peak = Moment { event: 1, millis: 0, levels: vec![Level { origin, bytes: 1000, blocks: 1 }] };
     capture.devices.push(Device { peak, peak_live_bytes: 1001, ..Device::default() });
     let data = data_of(&page_of(capture));
-    assert_eq!((&moment(&data, "peak")["event"], sum(&moment(&data, "peak")["levels"], 1)), (&json!(3), 1001));
+    assert_eq!(
+        (&moment(&data, "peak")["event"], sum(&moment(&data, "peak")["levels"], 1)),
+        (&json!(3), 1001)
+    );
 }

@@ -11,7 +11,11 @@ import torch
 from torch import nn
 
 net = nn.Sequential(
-    *(layer for _ in range(3) for layer in (nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True)))
+    *(
+        layer
+        for _ in range(3)
+        for layer in (nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True))
+    )
 ).cuda()
 optimizer = torch.optim.Adam(net.parameters())
 samples, index = [], {}

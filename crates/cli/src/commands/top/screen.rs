@@ -152,7 +152,8 @@ impl Screen {
 
     fn device_line(&self, device: &DeviceReport) -> Line<'static> {
         let now = self.now().and_then(|now| now.devices.iter().find(|it| it.index == device.index));
-        let bytes = now.map_or([device.live_bytes, device.reserved_bytes], |it| [it.live_bytes, it.reserved_bytes]);
+        let bytes =
+            now.map_or([device.live_bytes, device.reserved_bytes], |it| [it.live_bytes, it.reserved_bytes]);
         let ([live, reserved], peak) = (bytes.map(size), size(device.peak_live_bytes));
         let total = device.total_bytes.map(|bytes| format!(" of {}", size(bytes))).unwrap_or_default();
         let (index, moment) = (device.index, self.moment());
@@ -172,7 +173,8 @@ impl Screen {
             let (bytes, site) = (size(total(missing.iter().map(|it| it.bytes))), worst.sites.first());
             let from = site.map(|site| format!(" from {}", place(site))).unwrap_or_default();
             let more = if missing.len() > 1 { " and others" } else { "" };
-            let text = format!("{}: {}{from}{more}, {bytes} (m shows it)", last_step(process), verdict(worst));
+            let text =
+                format!("{}: {}{from}{more}, {bytes} (m shows it)", last_step(process), verdict(worst));
             Line::styled(text, self.ink(Color::Red))
         });
         let summary = now.summary.as_ref().map(|text| Line::styled(harmless(text), self.ink(Color::Yellow)));
@@ -191,7 +193,11 @@ impl Screen {
             Row::new([
                 Cell::from(verdict(finding)).style(self.ink(colour)),
                 finding.device.map_or("host".to_owned(), |device| format!("cuda:{device}")).into(),
-                number(if is_live(finding) { size(finding.bytes) } else { format!("({})", size(finding.bytes)) }),
+                number(if is_live(finding) {
+                    size(finding.bytes)
+                } else {
+                    format!("({})", size(finding.bytes))
+                }),
                 number(per_step(finding).map(|bytes| format!("+{}", size(bytes))).unwrap_or_default()),
                 Cell::from(trend(history(&self.view.process, finding))).style(self.ink(colour)),
                 finding.sites.first().map(place).unwrap_or_default().into(),
@@ -210,14 +216,18 @@ impl Screen {
             Some(message) => Line::styled(harmless(message), self.ink(Color::Yellow)),
             None => {
                 let (order, moment) = (self.order.name(), self.moment());
-                format!("q quit  ↑↓ finding  Tab process  s order: {order}  h holders  m moment: {moment}").dim().into()
+                format!("q quit  ↑↓ finding  Tab process  s order: {order}  h holders  m moment: {moment}")
+                    .dim()
+                    .into()
             }
         }
     }
 }
 
 fn last_step(process: &ProcessReport) -> String {
-    process.step_of_findings().map_or_else(|| "at the last look".to_owned(), |step| format!("after step {step}"))
+    process
+        .step_of_findings()
+        .map_or_else(|| "at the last look".to_owned(), |step| format!("after step {step}"))
 }
 
 fn verdict(finding: &Finding) -> String {
@@ -235,13 +245,16 @@ fn is_live(finding: &Finding) -> bool {
 
 /// A run with no loop has no steps, so only the details give its rate.
 fn per_step(finding: &Finding) -> Option<u64> {
-    finding.bytes_per_step.filter(|_| finding.growing.as_ref().is_none_or(|steps| steps.kind != StepKind::Events))
+    finding
+        .bytes_per_step
+        .filter(|_| finding.growing.as_ref().is_none_or(|steps| steps.kind != StepKind::Events))
 }
 
 /// What the columns cannot say of a finding's size and growth.
 fn remarks(finding: &Finding) -> Vec<String> {
     let pace = findings::pace(finding).filter(|_| finding.rise.is_some() || per_step(finding).is_none());
-    let apart = if finding.origins.is_empty() { "not in live blocks" } else { "at its largest, not at this moment" };
+    let apart =
+        if finding.origins.is_empty() { "not in live blocks" } else { "at its largest, not at this moment" };
     let remarks = [
         (!is_live(finding)).then(|| apart.to_owned()),
         finding.share_of_peak.map(|share| format!("{:.0}% of the peak", 100.0 * share)),
@@ -352,7 +365,11 @@ mod tests {
         let process = ProcessReport { findings, exit_status: Some(3), ..Default::default() };
         let mut screen = Screen::new(View { process, position: 0, count: 1 }, false);
         let expected = [
-            ["failed with exit status 3", "1.00 MiB every 4 steps", "read again; the device is full in about 1,200"],
+            [
+                "failed with exit status 3",
+                "1.00 MiB every 4 steps",
+                "read again; the device is full in about 1,200",
+            ],
             ["GATHERED", "(8.00 MiB)", "at its largest, not at this moment, 50% of the peak"],
             ["IDLE", "LEAK", "unread for most of the run"],
         ];

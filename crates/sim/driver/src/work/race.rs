@@ -105,7 +105,14 @@ impl Gpu {
         access.allows(device, writes) || engine == Engine::Copy && access.allows(region.device, writes)
     }
 
-    pub fn check_races(&self, what: &'static str, pieces: &[Piece], writes: bool, stamp: Stamp, after: &Clock) {
+    pub fn check_races(
+        &self,
+        what: &'static str,
+        pieces: &[Piece],
+        writes: bool,
+        stamp: Stamp,
+        after: &Clock,
+    ) {
         if !config().checks {
             return;
         }
