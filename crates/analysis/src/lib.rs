@@ -15,6 +15,7 @@ mod devices;
 mod diff;
 mod edits;
 mod findings;
+mod gate;
 mod growth;
 mod history;
 mod holders;
@@ -45,6 +46,7 @@ mod verdicts;
 pub mod words;
 
 pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_moments};
+pub use gate::{Gate, reaches_threshold};
 pub use loops::MIN_STEPS;
 pub use merge::merge;
 pub use model::*;

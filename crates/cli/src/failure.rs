@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-/// Bad input, or a gate that had nothing to judge.
-pub const TROUBLE: u8 = 2;
+/// The exit status for bad input.
+const BAD_INPUT: u8 = 2;
 pub const CANNOT_EXECUTE: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
@@ -19,7 +19,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), status: TROUBLE }
+        Self { message: message.to_string(), status: BAD_INPUT }
     }
 
     /// "cannot read PATH: no such file or directory"

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::backend;
-use super::{Error, Result};
+use super::error::{Error, Result};
 use crate::ledger::{self, Capture};
 use crate::options::Options;
 use vramtrace_analysis::{self as analysis, Settings};
@@ -13,6 +13,7 @@ use vramtrace_report::text::Style;
 /// Judges the whole process as of its last completed step. It reads debug information, so it is slow.
 ///
 /// ```no_run
+/// # let gpu = vramtrace::Allocator::new(0)?;
 /// let report = vramtrace::report()?;
 /// if report.has_leak() {
 ///     eprintln!("{report}");
@@ -42,8 +43,8 @@ pub fn dump(path: impl AsRef<Path>) -> Result<()> {
 /// For tests: panics with the report if the process has a leak, or has misused memory.
 ///
 /// A leak is memory that keeps growing, so call this after a loop. It also panics when it cannot tell,
-/// because the run was too short or nothing was recorded. It judges the whole process; to check one piece of
-/// code among tests that run side by side, use [`Scope::close`](super::Scope::close).
+/// because the run was too short, growth is unexplained or nothing was recorded. It judges the whole process;
+/// to check one piece of code among tests that run side by side, use [`Scope::close`](super::Scope::close).
 ///
 /// ```no_run
 /// # let gpu = vramtrace::Allocator::new(0)?;
@@ -62,11 +63,14 @@ pub fn assert_no_leaks() {
     };
     assert!(!report.has_leak(), "memory leaks\n{report}");
     assert!(!report.has_misuse(), "memory was misused\n{report}");
-    assert!(report.is_judged(), "cannot tell whether memory leaks: the run was too short\n{report}");
+    if let analysis::Gate::Unsure(reason) = report.0.gate() {
+        panic!("cannot tell whether memory leaks: {reason}\n{report}");
+    }
 }
 
 pub(super) fn unresolved() -> Result<Capture> {
-    backend::capture().ok_or(Error::NotRecording)
+    let capture = backend::capture().ok_or(Error::NotRecording)?;
+    backend::require_watching().map(|()| capture)
 }
 
 pub(super) fn resolved() -> Result<Capture> {
