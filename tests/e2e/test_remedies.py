@@ -33,7 +33,9 @@ CASES = {name: case for file in FILES for name, case in cases_in(file)}
 
 def replace(source, line, old, new):
     """Replaces the last expression that reads `old` in the statement at a line."""
-    nodes = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.stmt) and n.lineno <= line <= n.end_lineno]
+    nodes = [
+        n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.stmt) and n.lineno <= line <= n.end_lineno
+    ]
     statement, wanted = max(nodes, key=lambda n: n.lineno), ast.unparse(ast.parse(old))
     found = [n for n in ast.walk(statement) if isinstance(n, ast.expr) and ast.unparse(n) == wanted]
     node = max(found, key=lambda n: (n.lineno, n.col_offset))
@@ -57,7 +59,9 @@ def followed(source, advice):
         for edit in sorted(edits, key=lambda edit: -int(edit[1])):
             line, words = int(edit[1]), edit[2]
             if words.startswith("add "):
-                source = insert(source, line, *re.match(r"add `(.*?)` (before|after) that line", words).groups())
+                source = insert(
+                    source, line, *re.match(r"add `(.*?)` (before|after) that line", words).groups()
+                )
             for new, old in re.findall(r"`([^`]*)` in place of `([^`]*)`", words):
                 source = replace(source, line, old, new)
         return "import gc\n" * ("import gc" in advice) + source
@@ -114,7 +118,9 @@ def after(tmp_path_factory, before):
 def test_the_remedy_as_worded_removes_the_finding(before, after, name):
     assert before[name].status == 0, before[name].errors
     finding = subject(name, before[name])
-    assert finding, "\n".join(f"{f['verdict']} {f['holder']}: {f['advice']}" for f in before[name].findings[:3])
+    assert finding, "\n".join(
+        f"{f['verdict']} {f['holder']}: {f['advice']}" for f in before[name].findings[:3]
+    )
     assert after[name].status == 0, f"{finding['advice']}\n{after[name].errors}"
     left = [f for f in after[name].findings if f["verdict"] in ALARMS or f["holder"] == finding["holder"]]
     assert not [(f["holder"], f["reason"]) for f in left if f["verdict"] in ALARMS], finding["advice"]

@@ -37,7 +37,11 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
 }
 
 /// The containers that all have to let go, largest first.
-fn containers<'a>(context: &'a Context, holdings: &[&'a Holding], finding: &'a Finding) -> Vec<Container<'a>> {
+fn containers<'a>(
+    context: &'a Context,
+    holdings: &[&'a Holding],
+    finding: &'a Finding,
+) -> Vec<Container<'a>> {
     let (Some(path), Some(&first)) = (&finding.path, holdings.first()) else { return Vec::new() };
     let container = |path, holding| Container { path, holdings: vec![holding], finding, context };
     let mut found = vec![container(path.prefix(finding.container_steps.unwrap_or(path.steps.len())), first)];
@@ -46,7 +50,8 @@ fn containers<'a>(context: &'a Context, holdings: &[&'a Holding], finding: &'a F
         let Some(own) = paths::container(holding) else { continue };
         let is_same = |known: &&mut Container| {
             let shape = paths::shape(known.path.clone());
-            paths::is_inside(&own, &shape) || holding.stores == known.holdings[0].stores && paths::shape(own.clone()) == shape
+            paths::is_inside(&own, &shape)
+                || holding.stores == known.holdings[0].stores && paths::shape(own.clone()) == shape
         };
         match found.iter_mut().find(is_same) {
             Some(known) => known.holdings.push(holding),
@@ -68,7 +73,8 @@ fn leaking(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding:
 fn most_needed(all: impl Iterator<Item = Remedy>) -> Vec<Remedy> {
     let mut remedies = Vec::<Remedy>::new();
     for remedy in all {
-        if remedies.is_empty() || remedy.is_definite() && !remedies.iter().any(|known| known.covers(&remedy)) {
+        if remedies.is_empty() || remedy.is_definite() && !remedies.iter().any(|known| known.covers(&remedy))
+        {
             remedies.push(remedy);
         }
     }
@@ -78,7 +84,8 @@ fn most_needed(all: impl Iterator<Item = Remedy>) -> Vec<Remedy> {
 
 fn for_container(container: &Container) -> Vec<Remedy> {
     let (Container { path, finding, .. }, first) = (container, container.holdings[0]);
-    let default = path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
+    let default =
+        path.all_steps().find_map(|step| if let Step::Default(name) = step { Some(name) } else { None });
     let edits = container.edits();
     let local = first.holder.as_ref().and_then(function_of_plain_local);
     vec![if let Some(remedy) = libraries::remedy(first, finding, !edits.is_empty()) {
@@ -93,7 +100,9 @@ fn for_container(container: &Container) -> Vec<Remedy> {
         return edits;
     } else if path.steps.last() == Some(&Step::Parameters) && !path.passes(&Step::Item) {
         Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
-    } else if first.is_foreign || !first.stores.is_empty() && first.stores.iter().all(|it| it.statement.is_none() && !it.is_direct) {
+    } else if first.is_foreign
+        || !first.stores.is_empty() && first.stores.iter().all(|it| it.statement.is_none() && !it.is_direct)
+    {
         Remedy::Foreign { container: paths::in_its_scope(path) }
     } else if let Some(function) = local.filter(|_| finding.blocks >= MIN_RISES) {
         Remedy::LetCallsReturn { function: function.into() }
@@ -137,7 +146,9 @@ fn garbage(finding: &Finding) -> Remedy {
         return Remedy::Collect { at, link: None };
     };
     match &cycle[..] {
-        [Step::Closure(name)] if start.rsplit('.').next() == Some(name) => Remedy::UnbindFunction { name: name.clone() },
+        [Step::Closure(name)] if start.rsplit('.').next() == Some(name) => {
+            Remedy::UnbindFunction { name: name.clone() }
+        }
         [Step::Attribute(name), ..] if !name.starts_with('_') => {
             Remedy::Collect { at, link: Some(format!("{start}.{name}")) }
         }
@@ -175,7 +186,8 @@ fn steady(context: &Context, holding: Option<&Holding>, finding: &Finding) -> Re
     let name = finding.path.as_ref().map(paths::expression);
     // The user may let go of a variable, or of an attribute of one of the script's own classes.
     let is_users = |path: &&Holder| {
-        let is_own_class = holding.and_then(|it| it.owner.first()).is_some_and(|class| class.starts_with("__main__."));
+        let is_own_class =
+            holding.and_then(|it| it.owner.first()).is_some_and(|class| class.starts_with("__main__."));
         matches!(path.root, Root::Global { module: None, .. } | Root::Local { .. })
             && (paths::whole(path).steps.is_empty() || is_own_class)
     };
@@ -184,7 +196,9 @@ fn steady(context: &Context, holding: Option<&Holding>, finding: &Finding) -> Re
         (None, Some(path)) if libraries::was_loaded(finding) => {
             Remedy::LoadOnHost { name: paths::in_its_scope(&paths::variable(path)) }
         }
-        (_, Some(path)) if finding.is_idle && is_users(&path) => Remedy::Release { name: paths::in_its_scope(&paths::whole(path)) },
+        (_, Some(path)) if finding.is_idle && is_users(&path) => {
+            Remedy::Release { name: paths::in_its_scope(&paths::whole(path)) }
+        }
         (Some(role), _) if role != Role::Activation && !finding.is_idle => Remedy::Shrink(role),
         _ if !context.is_judged() => Remedy::TooShort,
         _ => Remedy::Level { name: name.filter(|_| context.is_python) },

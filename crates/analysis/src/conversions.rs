@@ -36,11 +36,14 @@ impl Stored<'_> {
     /// Whether each run of the statement adds an entry. Otherwise it replaces a value, or the few that it has keys for.
     pub fn is_one_of_many(&self, holding: &Holding) -> bool {
         let class = holding.container.and_then(|at| holding.classes.get(at as usize));
-        paths::is_collection(holding) && self.statement.form == Form::Plain && class.is_none_or(|class| class != "tuple")
+        paths::is_collection(holding)
+            && self.statement.form == Form::Plain
+            && class.is_none_or(|class| class != "tuple")
     }
 
     fn after_name<'h>(&self, holding: &'h Holding) -> &'h [Step] {
-        let steps = holding.holder.as_ref().and_then(|path| path.steps.get(self.statement.named_steps as usize..));
+        let steps =
+            holding.holder.as_ref().and_then(|path| path.steps.get(self.statement.named_steps as usize..));
         steps.unwrap_or_default()
     }
 
@@ -62,18 +65,23 @@ impl Stored<'_> {
         if let Some(at) = steps.iter().position(|step| matches!(step, Step::Parameters | Step::Buffers)) {
             // A model moves in place, so it has to be a copy that nothing else uses.
             let copy = self.value_at(&steps[..at]).filter(|value| value.text.contains("deepcopy("))?;
-            return (is_unused && self.finding.memory == Memory::Device).then(|| (Conversion::Host, change(copy, ".cpu()")));
+            return (is_unused && self.finding.memory == Memory::Device)
+                .then(|| (Conversion::Host, change(copy, ".cpu()")));
         }
         let (tensor, conversion) = (tensor_of(steps), self.conversion(holding)?);
-        let Some(value) = self.value_at(tensor) else { return self.convert_entries(holding, tensor, conversion) };
+        let Some(value) = self.value_at(tensor) else {
+            return self.convert_entries(holding, tensor, conversion);
+        };
         if self.is_sure && !value.is_mixed {
             let suffix = conversion.methods();
-            let is_detached = value.is_primary && [".detach()", ".detach().clone()"].iter().any(|it| value.text.ends_with(it));
+            let is_detached = value.is_primary
+                && [".detach()", ".detach().clone()"].iter().any(|it| value.text.ends_with(it));
             let rest = suffix.strip_prefix(".detach()").filter(|rest| is_detached && !rest.is_empty());
             return Some((conversion, change(value, rest.unwrap_or(suffix))));
         }
         // Other callers may give numbers, or tensors of many elements.
-        let conversion = if conversion == Conversion::Number { self.for_any_size(holding)? } else { conversion };
+        let conversion =
+            if conversion == Conversion::Number { self.for_any_size(holding)? } else { conversion };
         let new = format!("({})", if_tensor(&value.text, conversion.methods()));
         value.is_primary.then(|| (conversion, Change { old: value.text.clone(), new }))
     }
@@ -86,7 +94,10 @@ impl Stored<'_> {
         let piles = self.context.growing.iter().filter(|&(&origin, _)| {
             self.context.holders.fullest(origin).and_then(|it| it.holder.as_ref()).is_some_and(is_there)
         });
-        piles.map(|(_, pile)| pile).max_by_key(|pile| (pile.reason != Reason::NeverRead, pile.amount.bytes)).map(|pile| pile.reason)
+        piles
+            .map(|(_, pile)| pile)
+            .max_by_key(|pile| (pile.reason != Reason::NeverRead, pile.amount.bytes))
+            .map(|pile| pile.reason)
     }
 
     fn conversion(&self, holding: &Holding) -> Option<Conversion> {
@@ -95,14 +106,23 @@ impl Stored<'_> {
         let alike = || self.holdings.iter().filter(|it| is_same_place(tensor_of(self.after_name(it)), place));
         let passes = |step| alike().any(|it| it.holder.as_ref().is_some_and(|path| path.passes(step)));
         let (is_scalar, reason) = (alike().all(|it| it.is_scalar), self.reason(holding));
-        let is_needed = uses == Uses::Meanwhile || matches!(reason, Some(Reason::ReadAsItGrew | Reason::FedBack));
+        let is_needed =
+            uses == Uses::Meanwhile || matches!(reason, Some(Reason::ReadAsItGrew | Reason::FedBack));
         Some(match reason {
-            _ if self.finding.verdict == Verdict::Gathered => (is_device && !holding.has_graph && !is_needed).then_some(Conversion::Host)?,
+            _ if self.finding.verdict == Verdict::Gathered => {
+                (is_device && !holding.has_graph && !is_needed).then_some(Conversion::Host)?
+            }
             _ if is_scalar && uses == Uses::Never => Conversion::Number,
-            _ if !self.is_one_of_many(holding) => (self.cause == Cause::Graphs).then_some(Conversion::Detached { is_scalar })?,
+            _ if !self.is_one_of_many(holding) => {
+                (self.cause == Cause::Graphs).then_some(Conversion::Detached { is_scalar })?
+            }
             // The program uses these values, on the device. Only what comes with them is waste.
-            Some(Reason::PartlyRead | Reason::UnusedGraphs | Reason::Used(_)) if passes(&Step::View) => Conversion::Cloned,
-            Some(Reason::UnusedGraphs | Reason::Used(_)) if holding.has_graph || passes(&Step::Graph) => Conversion::Detached { is_scalar },
+            Some(Reason::PartlyRead | Reason::UnusedGraphs | Reason::Used(_)) if passes(&Step::View) => {
+                Conversion::Cloned
+            }
+            Some(Reason::UnusedGraphs | Reason::Used(_)) if holding.has_graph || passes(&Step::Graph) => {
+                Conversion::Detached { is_scalar }
+            }
             _ if is_scalar && is_device => Conversion::HostScalar,
             _ if is_scalar => Conversion::Number,
             _ => (is_device && !is_needed).then_some(Conversion::Host)?,
@@ -118,14 +138,23 @@ impl Stored<'_> {
     }
 
     /// The tensors are the entries of a value that is not written out, and they may not be its only entries.
-    fn convert_entries(&self, holding: &Holding, tensor: &[Step], wanted: Conversion) -> Option<(Conversion, Change)> {
+    fn convert_entries(
+        &self,
+        holding: &Holding,
+        tensor: &[Step],
+        wanted: Conversion,
+    ) -> Option<(Conversion, Change)> {
         let (_, outer) = tensor.split_last().filter(|(last, _)| paths::is_subscript(last))?;
         let value = self.value_at(outer).filter(|value| self.is_sure && !value.is_mixed)?;
         let class = holding.classes.get(self.statement.named_steps as usize + outer.len())?;
         let is_for_scalars = matches!(wanted, Conversion::Number | Conversion::HostScalar);
         let conversion = if is_for_scalars { self.for_any_size(holding)? } else { wanted };
         let is_all_tensors = value.text.contains(".state_dict()") && class == "OrderedDict";
-        let each = if is_all_tensors { format!("v{}", conversion.methods()) } else { if_tensor("v", conversion.methods()) };
+        let each = if is_all_tensors {
+            format!("v{}", conversion.methods())
+        } else {
+            if_tensor("v", conversion.methods())
+        };
         let new = Shape::of_class(class)?.mapped(&primary(value), &each);
         Some((conversion, Change { old: value.text.clone(), new }))
     }

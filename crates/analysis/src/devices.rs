@@ -63,7 +63,8 @@ impl Map {
     /// Of the same moment as the other figures, if the capture has that. Otherwise of the nearest.
     pub fn new(context: &Context, device: u8) -> Self {
         let (mut pages, mut live) = (Vec::new(), Vec::new());
-        let exact = traced_event(context, device).and_then(|event| context.capture.blocks_at(Some(device), event));
+        let exact =
+            traced_event(context, device).and_then(|event| context.capture.blocks_at(Some(device), event));
         for &block in exact.as_deref().unwrap_or(context.layout()) {
             let space = context.capture.origin(block.origin).space;
             if space.device == device && space.kind.is_reserved_on_device() {
@@ -233,7 +234,8 @@ fn fragmentation(context: &Context, device: &DeviceReport, pinned: Levels) -> Op
         device: Some(device.index),
         bytes: bytes_of(&pinned),
         blocks: total(pinned.iter().map(|(_, amount)| amount.blocks)),
-        advice: graph_pools_caveat(context).map_or(advice.clone(), |caveat| format!("{advice}. But {caveat}")),
+        advice: graph_pools_caveat(context)
+            .map_or(advice.clone(), |caveat| format!("{advice}. But {caveat}")),
         sites: context.stacks.sites(pinned),
         ..Finding::default()
     })

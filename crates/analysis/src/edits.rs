@@ -31,7 +31,14 @@ impl Container<'_> {
         let before = || Insertion { place: place(store.line), is_before: true };
         let after = || Insertion { place: place(statement.last_line), is_before: false };
         let (container, cause) = (paths::in_its_scope(&self.path), self.cause());
-        let stored = Stored { context: self.context, finding: self.finding, holdings: &self.holdings, statement, cause, is_sure };
+        let stored = Stored {
+            context: self.context,
+            finding: self.finding,
+            holdings: &self.holdings,
+            statement,
+            cause,
+            is_sure,
+        };
         let place = place(store.line);
         if self.finding.verdict == Verdict::Gathered {
             let (conversion, changes) = stored.changes()?;
@@ -49,7 +56,8 @@ impl Container<'_> {
             }
             _ => {}
         }
-        let bound = statement.container.clone().filter(|_| !is_chain).and_then(|written| bound(written, first));
+        let bound =
+            statement.container.clone().filter(|_| !is_chain).and_then(|written| bound(written, first));
         if let Some((conversion, changes)) = stored.changes() {
             return Some(Remedy::Convert { place, container, changes, conversion, cause, bound });
         }
@@ -68,9 +76,15 @@ impl Container<'_> {
         let (first, container, cause) = (self.holdings[0], paths::in_its_scope(&self.path), self.cause());
         let steps = &self.path.steps;
         let is_variable = matches!(self.path.root, Root::Global { .. } | Root::Local { .. });
-        let can_be_typed = is_variable && paths::typed_steps(&self.path) == steps.len() && !steps.iter().any(Step::is_entry);
+        let can_be_typed =
+            is_variable && paths::typed_steps(&self.path) == steps.len() && !steps.iter().any(Step::is_entry);
         match bound(container.clone(), first).filter(|_| can_be_typed) {
-            Some(bound) => Remedy::Bound { at: in_each_step(self.finding, Some(&self.path.root)), container, bound, cause },
+            Some(bound) => Remedy::Bound {
+                at: in_each_step(self.finding, Some(&self.path.root)),
+                container,
+                bound,
+                cause,
+            },
             None if cause == Cause::Graphs && !paths::is_collection(first) => Remedy::Detach { container },
             None => Remedy::LetGo { container, cause, may_move: self.finding.memory == Memory::Device },
         }
@@ -92,7 +106,9 @@ impl Container<'_> {
                 _ if step.is_attribute("base") && steps.last() == Some(step) => Some(Cause::Slices),
                 _ => None,
             });
-            found.or(matches!(holding.role, Some(Role::Parameter | Role::OptimizerState)).then_some(Cause::Models))
+            found
+                .or(matches!(holding.role, Some(Role::Parameter | Role::OptimizerState))
+                    .then_some(Cause::Models))
         };
         self.holdings.iter().find_map(of).unwrap_or(Cause::Tensors)
     }
@@ -101,11 +117,15 @@ impl Container<'_> {
 /// A place that each step passes, and where `root` can be named: the line of the user's loop that allocates.
 pub fn in_each_step(finding: &Finding, root: Option<&Root>) -> Option<Insertion> {
     let (steps, stack) = (finding.growing.as_ref()?, &finding.sites.first()?.stack);
-    let frame = stack.iter().find(|it| it.user && it.file == steps.file && Some(&it.function) == steps.function.as_ref())?;
+    let frame = stack
+        .iter()
+        .find(|it| it.user && it.file == steps.file && Some(&it.function) == steps.function.as_ref())?;
     let is_in_scope = match root {
         None => true,
         Some(Root::Local { function, .. }) => function.rsplit('.').next() == Some(&frame.function),
-        Some(Root::Global { module: None, .. }) => stack.iter().any(|it| it.function == "<module>" && it.file == frame.file),
+        Some(Root::Global { module: None, .. }) => {
+            stack.iter().any(|it| it.function == "<module>" && it.file == frame.file)
+        }
         Some(_) => false,
     };
     let place = Place { file: file_name(frame.file.as_deref()?).into(), line: frame.line? };

@@ -109,7 +109,10 @@ fn finding(
         memory: if device.is_some() { Memory::Device } else { Memory::Host },
         bytes: amount.bytes,
         blocks: amount.blocks,
-        origins: levels.iter().map(|&(origin, Amount { bytes, blocks })| Level { origin, bytes, blocks }).collect(),
+        origins: levels
+            .iter()
+            .map(|&(origin, Amount { bytes, blocks })| Level { origin, bytes, blocks })
+            .collect(),
         sites: context.stacks.sites(levels),
         timeline: timeline(context, claims),
         ..Finding::default()

@@ -118,8 +118,11 @@ fn stored_at(holdings: &[(&Holding, u64)], container: &Holder, finding: &Finding
         paths::container(holding)
             .is_some_and(|own| own.root == container.root && own.steps.len() <= container.steps.len() + 1)
     };
-    let holding =
-        holdings.iter().map(|&(holding, _)| holding).filter(is_own).find(|holding| !holding.stores.is_empty())?;
+    let holding = holdings
+        .iter()
+        .map(|&(holding, _)| holding)
+        .filter(is_own)
+        .find(|holding| !holding.stores.is_empty())?;
     let store = likeliest_store(holding, finding)?;
     let certain = holding.stores.len() == 1 && store.is_direct;
     Some(StoredAt { file: store.file.clone(), line: store.line, source: store.source.clone(), certain })
@@ -129,7 +132,11 @@ fn stored_at(holdings: &[(&Holding, u64)], container: &Holder, finding: &Finding
 pub fn likeliest_store<'a>(holding: &'a Holding, finding: &Finding) -> Option<&'a Store> {
     match &holding.stores[..] {
         [only] => Some(only),
-        stores => stores.iter().filter_map(|store| Some((distance(store, finding)?, store))).min_by_key(|it| it.0).map(|it| it.1),
+        stores => stores
+            .iter()
+            .filter_map(|store| Some((distance(store, finding)?, store)))
+            .min_by_key(|it| it.0)
+            .map(|it| it.1),
     }
 }
 
@@ -147,7 +154,8 @@ pub fn likely_stores<'a>(holding: &'a Holding, finding: &Finding) -> Vec<&'a Sto
 pub fn distance(store: &Store, finding: &Finding) -> Option<(bool, u32)> {
     let function = store.function.as_deref().unwrap_or("<module>");
     let frames = finding.sites.iter().flat_map(|site| &site.stack);
-    let around = frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && frame.function == function);
+    let around =
+        frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && frame.function == function);
     let last = store.statement.as_ref().map_or(store.line, |statement| statement.last_line);
     around.filter_map(|frame| frame.line).map(|line| (last < line, store.line.abs_diff(line))).min()
 }

@@ -125,7 +125,8 @@ impl<'a> Stacks<'a> {
         });
         let Amount { bytes, blocks } = amount;
         let library = self.library_frame(id);
-        let site = Site { bytes, blocks, backward, library, stack: stack_of(self.capture, id), ..Site::default() };
+        let site =
+            Site { bytes, blocks, backward, library, stack: stack_of(self.capture, id), ..Site::default() };
         let Some(StackFrame { function, file, line, source, module, .. }) = frame else { return site };
         let function = match module.filter(|_| function.starts_with("0x")) {
             Some(module) => format!("{}+{function}", file_name(&module)),
@@ -136,7 +137,8 @@ impl<'a> Stacks<'a> {
 
     fn library_frame(&self, id: OriginId) -> Option<StackFrame> {
         let origin = self.capture.origin(id);
-        let frames = || self.capture.frames_of(origin.backward.map_or(origin.python, |backward| backward.forward));
+        let frames =
+            || self.capture.frames_of(origin.backward.map_or(origin.python, |backward| backward.forward));
         let of = |frame: &Frame| standing(self.capture, frame, frame.calls.first());
         let called = frames().position(|frame| of(frame) == Standing::User)?;
         let frame = frames().take(called).find(|frame| of(frame) == Standing::Package)?;

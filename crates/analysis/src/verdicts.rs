@@ -325,7 +325,8 @@ impl Judge<'_, '_> {
     fn is_teardown(&self, reader: ChainId) -> bool {
         self.capture.frames_of(reader).flat_map(|frame| &frame.calls).any(|call| {
             let is_users = |file| super::is_users_file(file, &self.capture.process.user_packages);
-            super::libraries::frames::TEARDOWN.contains(&call.function.as_str()) && !call.file.as_deref().is_none_or(is_users)
+            super::libraries::frames::TEARDOWN.contains(&call.function.as_str())
+                && !call.file.as_deref().is_none_or(is_users)
         })
     }
 

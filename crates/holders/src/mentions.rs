@@ -42,12 +42,18 @@ pub struct Alias<'a> {
 }
 
 pub fn of<'a>(name: &Name, texts: &[Text<'a>]) -> Vec<Mention<'a>> {
-    let fits = |is_dotted: bool| if name.is_attribute { is_dotted } else { name.function.is_none() || !is_dotted };
+    let fits =
+        |is_dotted: bool| if name.is_attribute { is_dotted } else { name.function.is_none() || !is_dotted };
     texts.iter().flat_map(|&text| within(text, 0..text.1.len(), name.word, fits)).collect()
 }
 
 /// `fits` is told whether a dot comes before the word.
-fn within<'a>(text: Text<'a>, lines: Range<usize>, word: &str, fits: impl Fn(bool) -> bool) -> Vec<Mention<'a>> {
+fn within<'a>(
+    text: Text<'a>,
+    lines: Range<usize>,
+    word: &str,
+    fits: impl Fn(bool) -> bool,
+) -> Vec<Mention<'a>> {
     let mut found = Vec::new();
     for index in lines.filter(|&index| text.1[index].contains(word)) {
         let line = &text.1[index];
@@ -73,8 +79,10 @@ impl<'a> Mention<'a> {
     /// under a key, as a logger of named values does.
     pub fn may_vary(&self, value: &str, is_keyed: bool, texts: &[Text]) -> bool {
         let (lines, index) = (self.text.1, self.index);
-        let has = |word: &str| !word.is_empty() && word != "self" && python::places(value, word).next().is_some();
-        let parameters = python::definition_around(lines, index).map_or_else(Vec::new, |at| python::parameters(lines, at));
+        let has =
+            |word: &str| !word.is_empty() && word != "self" && python::places(value, word).next().is_some();
+        let parameters =
+            python::definition_around(lines, index).map_or_else(Vec::new, |at| python::parameters(lines, at));
         // The function's definition is one mention, and a single caller is another.
         let is_shared = python::function_around(lines, index).is_some_and(|function| {
             let all = texts.iter().flat_map(|(_, lines)| *lines);
@@ -95,20 +103,30 @@ impl<'a> Mention<'a> {
             (rest, entered) = (onward, entered + 1);
         }
         let before = mask[..python::start_of_chain(mask, self.at)].trim();
-        if let Some(variable) = before.strip_suffix('=').map(str::trim).filter(|it| rest.is_empty() && it.chars().all(is_letter)) {
-            let scope = python::definition_around(lines, self.index).map_or(0..lines.len(), |at| python::body_of(lines, at));
+        if let Some(variable) =
+            before.strip_suffix('=').map(str::trim).filter(|it| rest.is_empty() && it.chars().all(is_letter))
+        {
+            let scope = python::definition_around(lines, self.index)
+                .map_or(0..lines.len(), |at| python::body_of(lines, at));
             return Some((variable.into(), self.text, scope, entered));
         }
         let is_open = |&at: &usize| python::depth(&before[at..]) == 1;
-        let open = before.rmatch_indices('(').map(|(at, _)| at).find(is_open).filter(|_| rest.starts_with([',', ')']))?;
+        let open = before
+            .rmatch_indices('(')
+            .map(|(at, _)| at)
+            .find(is_open)
+            .filter(|_| rest.starts_with([',', ')']))?;
         let (callee, earlier) = (before[..open].rsplit(|c| !is_letter(c)).next()?, &before[open + 1..]);
         let header = format!("def {callee}(");
-        let (text, at) = texts.iter().find_map(|&text| Some((text, text.1.iter().position(|it| it.contains(&header))?)))?;
+        let (text, at) = texts
+            .iter()
+            .find_map(|&text| Some((text, text.1.iter().position(|it| it.contains(&header))?)))?;
         let parameter = match earlier.strip_suffix('=') {
             Some(keyword) => keyword.rsplit(|c| !is_letter(c)).next()?.into(),
-            None if earlier.is_empty() || earlier.ends_with(',') => {
-                python::parameters(text.1, at).into_iter().filter(|it| it != "self" && it != "cls").nth(python::items(earlier).len())?
-            }
+            None if earlier.is_empty() || earlier.ends_with(',') => python::parameters(text.1, at)
+                .into_iter()
+                .filter(|it| it != "self" && it != "cls")
+                .nth(python::items(earlier).len())?,
             None => return None,
         };
         Some((parameter, text, python::body_of(text.1, at), entered))
@@ -119,7 +137,8 @@ impl<'a> Mention<'a> {
         let Some(after) = mask.get(self.at + word.len()..) else { return Uses::Elsewhere };
         let (before, rest) = (&mask[..python::start_of_chain(mask, self.at)], python::past_subscripts(after));
         let is_target = python::depth(before) == 0 && python::assignment(rest).is_some();
-        let is_declared = ["del ", "global ", "nonlocal "].iter().any(|word| before.trim_start().starts_with(word));
+        let is_declared =
+            ["del ", "global ", "nonlocal "].iter().any(|word| before.trim_start().starts_with(word));
         let is_filled = values::adding_method(rest).is_some_and(|method| method != "setdefault");
         if is_target || is_declared || is_filled || before.ends_with("len(") || rest.starts_with(".clear(") {
             return Uses::Never;
@@ -155,9 +174,13 @@ impl Alias<'_> {
 
 /// What the other mentions of a container do with what `store` puts in it.
 pub fn uses(store: &Mention, word: &str, mentions: &[Mention]) -> Uses {
-    let (own, near) = (store.index..store.index + store.code.lines, python::body_around(store.text.1, store.index));
-    let is_in = |lines: &Range<usize>, mention: &Mention| mention.text.0 == store.text.0 && lines.contains(&mention.index);
+    let (own, near) =
+        (store.index..store.index + store.code.lines, python::body_around(store.text.1, store.index));
+    let is_in = |lines: &Range<usize>, mention: &Mention| {
+        mention.text.0 == store.text.0 && lines.contains(&mention.index)
+    };
     let others = mentions.iter().filter(|mention| !is_in(&own, mention));
-    let by_itself = if values::is_result_used(&store.code, store.at, word) { Uses::Meanwhile } else { Uses::Never };
+    let by_itself =
+        if values::is_result_used(&store.code, store.at, word) { Uses::Meanwhile } else { Uses::Never };
     others.map(|mention| mention.uses(word, is_in(&near, mention))).fold(by_itself, Uses::max)
 }

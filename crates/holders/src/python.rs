@@ -21,7 +21,8 @@ impl Code {
     pub fn at(lines: &[String], index: usize) -> Self {
         let mut code = Self { text: String::new(), mask: String::new(), lines: 0 };
         for line in lines[index..].iter().take(MOST_LINES) {
-            let is_spaced = !code.mask.ends_with(['(', '[', '{']) && !line.trim_start().starts_with([')', ']', '}']);
+            let is_spaced =
+                !code.mask.ends_with(['(', '[', '{']) && !line.trim_start().starts_with([')', ']', '}']);
             code.push(if code.lines > 0 && is_spaced { " " } else { "" });
             code.push(if code.lines > 0 { line.trim_start() } else { line });
             code.lines += 1;
@@ -71,7 +72,8 @@ pub fn is_letter(c: char) -> bool {
 
 /// Where some code has a word, and not merely a longer one.
 pub fn places<'a>(code: &'a str, word: &'a str) -> impl Iterator<Item = usize> + 'a {
-    let is_whole = |&at: &usize| !code[..at].ends_with(is_letter) && !code[at + word.len()..].starts_with(is_letter);
+    let is_whole =
+        |&at: &usize| !code[..at].ends_with(is_letter) && !code[at + word.len()..].starts_with(is_letter);
     code.match_indices(word).map(|(at, _)| at).filter(is_whole)
 }
 
@@ -119,7 +121,9 @@ pub fn brackets(code: &str) -> Option<(&str, &str)> {
 
 /// What follows a subscript, or a `.setdefault(...)` or `.get(...)` that stands for one.
 pub fn past_entry(code: &str) -> Option<&str> {
-    let call = [".setdefault", ".get"].iter().find_map(|name| code.strip_prefix(name).filter(|it| it.starts_with('(')));
+    let call = [".setdefault", ".get"]
+        .iter()
+        .find_map(|name| code.strip_prefix(name).filter(|it| it.starts_with('(')));
     brackets(call.or(code.starts_with('[').then_some(code))?).map(|(_, rest)| rest)
 }
 
@@ -160,13 +164,16 @@ fn is_statement(line: &str) -> bool {
 /// The lines that begin the blocks around one, innermost first. By indentation, which is exact for Python.
 fn headers(lines: &[String], index: usize) -> impl Iterator<Item = (usize, &str)> {
     let mut inner = indent(&lines[index]);
-    (0..index).rev().map_while(move |at| {
-        let (line, was_inside) = (&lines[at], inner > 0);
-        let is_header = is_statement(line) && indent(line) < inner;
-        inner = if is_header { indent(line) } else { inner };
-        let statement = line.trim_start();
-        was_inside.then(|| is_header.then(|| (at, statement.strip_prefix("async ").unwrap_or(statement))))
-    }).flatten()
+    (0..index)
+        .rev()
+        .map_while(move |at| {
+            let (line, was_inside) = (&lines[at], inner > 0);
+            let is_header = is_statement(line) && indent(line) < inner;
+            inner = if is_header { indent(line) } else { inner };
+            let statement = line.trim_start();
+            was_inside.then(|| is_header.then(|| (at, statement.strip_prefix("async ").unwrap_or(statement))))
+        })
+        .flatten()
 }
 
 pub fn function_around(lines: &[String], index: usize) -> Option<&str> {
@@ -174,7 +181,10 @@ pub fn function_around(lines: &[String], index: usize) -> Option<&str> {
 }
 
 pub fn class_around(lines: &[String], index: usize) -> Option<&str> {
-    headers(lines, index).find_map(|(_, header)| header.strip_prefix("class "))?.split(|c| !is_letter(c)).next()
+    headers(lines, index)
+        .find_map(|(_, header)| header.strip_prefix("class "))?
+        .split(|c| !is_letter(c))
+        .next()
 }
 
 /// The line of the `def` around one.
@@ -197,14 +207,16 @@ pub fn loop_targets(lines: &[String], index: usize) -> impl Iterator<Item = &str
 
 /// The lines of the innermost loop or function around one.
 pub fn body_around(lines: &[String], index: usize) -> Range<usize> {
-    let repeats = |(_, header): &(usize, &str)| ["for ", "while ", "def "].iter().any(|it| header.starts_with(it));
+    let repeats =
+        |(_, header): &(usize, &str)| ["for ", "while ", "def "].iter().any(|it| header.starts_with(it));
     let Some((at, _)) = headers(lines, index).find(repeats) else { return index..index };
     body_of(lines, at)
 }
 
 /// The lines of the block that begins at a line.
 pub fn body_of(lines: &[String], header: usize) -> Range<usize> {
-    let is_past = |&next: &usize| is_statement(&lines[next]) && indent(&lines[next]) <= indent(&lines[header]);
+    let is_past =
+        |&next: &usize| is_statement(&lines[next]) && indent(&lines[next]) <= indent(&lines[header]);
     header + 1..(header + 1..lines.len()).find(is_past).unwrap_or(lines.len())
 }
 
@@ -216,7 +228,8 @@ pub fn is_in_docstring(lines: &[String], index: usize) -> bool {
 pub fn defines(texts: &[Text], class: &str) -> bool {
     let mut lines = texts.iter().flat_map(|(_, lines)| *lines);
     lines.any(|line| {
-        let name = line.trim_start().strip_prefix("class ").and_then(|rest| rest.split(|c| !is_letter(c)).next());
+        let name =
+            line.trim_start().strip_prefix("class ").and_then(|rest| rest.split(|c| !is_letter(c)).next());
         name == Some(class)
     })
 }

@@ -15,7 +15,9 @@ fn names(container: &Holder) -> Vec<Name<'_>> {
     let variable = |word, function, steps| Name { word, is_attribute: false, function, steps };
     for (at, step) in container.steps.iter().enumerate().rev() {
         match step {
-            Step::Attribute(word) => names.push(Name { word, is_attribute: true, function: None, steps: at + 1 }),
+            Step::Attribute(word) => {
+                names.push(Name { word, is_attribute: true, function: None, steps: at + 1 })
+            }
             Step::Key(_) | Step::Item | Step::Index(_) => {}
             Step::Closure(word) | Step::Default(word) => {
                 return names.into_iter().chain([variable(word, None, at + 1)]).collect();
@@ -38,14 +40,22 @@ fn names(container: &Holder) -> Vec<Name<'_>> {
 /// class whose attribute the container is, and its bases, as `package.Class`.
 ///
 /// `None` if the container is a library's: the user's code never names it, or only reads it from a library's object.
-pub fn stores(container: &Holder, is_collection: bool, owner: &[String], texts: &[Text]) -> Option<Vec<Store>> {
+pub fn stores(
+    container: &Holder,
+    is_collection: bool,
+    owner: &[String],
+    texts: &[Text],
+) -> Option<Vec<Store>> {
     let names = names(container);
     let Some(inner) = names.first() else { return Some(Vec::new()) };
-    let classes: Vec<&str> = owner.iter().filter_map(|owner| owner.rsplit('.').next()).filter(|_| inner.is_attribute).collect();
+    let classes: Vec<&str> =
+        owner.iter().filter_map(|owner| owner.rsplit('.').next()).filter(|_| inner.is_attribute).collect();
     let is_librarys = !classes.is_empty() && !classes.iter().any(|class| python::defines(texts, class));
     let search = Search { container, is_collection, texts };
     // In another class `self` is another object, unless that class is a mixin.
-    let is_own = |mention: &Mention| classes.is_empty() || mention.class_of_self().is_none_or(|it| classes.contains(&it));
+    let is_own = |mention: &Mention| {
+        classes.is_empty() || mention.class_of_self().is_none_or(|it| classes.contains(&it))
+    };
     let mut own = mentions::of(inner, texts);
     if is_librarys || own.iter().any(|mention| mention.class_of_self().is_some() && is_own(mention)) {
         own.retain(is_own);
@@ -67,10 +77,12 @@ pub fn stores(container: &Holder, is_collection: bool, owner: &[String], texts: 
     let outer = names.get(1).filter(|_| is_collection)?;
     let indirect = |store: Store| {
         // Any other method may compute with what it is given.
-        let statement = store.statement.filter(|_| owner.first().is_none_or(|owner| owner.starts_with("queue.")));
+        let statement =
+            store.statement.filter(|_| owner.first().is_none_or(|owner| owner.starts_with("queue.")));
         Store { is_direct: false, statement, ..store }
     };
-    let found: Vec<_> = search.storing(outer, &mentions::of(outer, texts)).into_iter().map(indirect).collect();
+    let found: Vec<_> =
+        search.storing(outer, &mentions::of(outer, texts)).into_iter().map(indirect).collect();
     (!found.is_empty()).then_some(found)
 }
 
@@ -90,14 +102,17 @@ impl Search<'_> {
             if found.last().is_some_and(|(last, _)| (last.text.0, last.index) == (file, index)) {
                 continue;
             }
-            let target = Target { code: &mention.code, at: mention.at, word: name.word, below, is_collection };
-            let Some(mut statement) = values::statement(&target, || python::function_around(lines, index)) else {
+            let target =
+                Target { code: &mention.code, at: mention.at, word: name.word, below, is_collection };
+            let Some(mut statement) = values::statement(&target, || python::function_around(lines, index))
+            else {
                 continue;
             };
             if python::is_in_docstring(lines, index) {
                 continue;
             }
-            (statement.named_steps, statement.last_line) = (name.steps as u32, (index + mention.code.lines) as u32);
+            (statement.named_steps, statement.last_line) =
+                (name.steps as u32, (index + mention.code.lines) as u32);
             let store = Store {
                 file: file.into(),
                 line: index as u32 + 1,
@@ -110,16 +125,20 @@ impl Search<'_> {
         }
         let own = name.function.and_then(|function| function.rsplit('.').next());
         prefer(&mut found, |store| own.is_some() && store.function.as_deref() == own);
-        let keys = || below.iter().filter_map(|step| if let Step::Key(key) = step { Some(key) } else { None });
+        let keys =
+            || below.iter().filter_map(|step| if let Step::Key(key) = step { Some(key) } else { None });
         prefer(&mut found, |store| keys().all(|key| store.source.replace('"', "'").contains(key)));
         // One value keeps more and more only if each is made from the one before.
-        prefer(&mut found, |store| !is_collection && store.statement.as_ref().is_some_and(|it| it.form != Form::Plain));
+        prefer(&mut found, |store| {
+            !is_collection && store.statement.as_ref().is_some_and(|it| it.form != Form::Plain)
+        });
         found.truncate(MOST_STORES);
         let is_keyed = self.container.steps.iter().any(|step| matches!(step, Step::Item | Step::Key(_)));
         let completed = |(place, mut store): (&Mention, Store)| {
             if let Some(statement) = &mut store.statement {
                 statement.uses = mentions::uses(place, name.word, mentions);
-                let is_keyed = is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
+                let is_keyed =
+                    is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
                 for value in statement.values.iter_mut().filter(|value| !value.has_call) {
                     value.is_mixed = place.may_vary(&value.text, is_keyed, self.texts);
                 }
@@ -167,7 +186,8 @@ def other():
         let global = Root::Global { module: None, name: name.into() };
         let root =
             function.map_or(global, |function| Root::Local { function: function.into(), name: name.into() });
-        let found = stores(&Holder { root, steps: steps.to_vec() }, is_collection, &[], &[("train.py", &lines)])?;
+        let found =
+            stores(&Holder { root, steps: steps.to_vec() }, is_collection, &[], &[("train.py", &lines)])?;
         Some(found.iter().map(|store| store.line).collect())
     }
 
@@ -189,7 +209,8 @@ def other():
     /// The one statement of a program that stores to the global or attribute `x`.
     fn taken_apart(program: &str, steps: &[Step], is_collection: bool) -> Statement {
         let lines: Vec<String> = program.lines().map(str::to_owned).collect();
-        let container = Holder { root: Root::Global { module: None, name: "x".into() }, steps: steps.to_vec() };
+        let container =
+            Holder { root: Root::Global { module: None, name: "x".into() }, steps: steps.to_vec() };
         let mut found = stores(&container, is_collection, &[], &[("train.py", &lines)]).unwrap();
         assert_eq!(found.len(), 1, "{program}");
         found.remove(0).statement.unwrap()
@@ -197,7 +218,8 @@ def other():
 
     fn values(program: &str, steps: &[Step], is_collection: bool) -> Vec<String> {
         let root = || Root::Global { module: None, name: "x".into() };
-        let shown = |value: Value| format!("{} = {}", Holder { root: root(), steps: value.steps }, value.text);
+        let shown =
+            |value: Value| format!("{} = {}", Holder { root: root(), steps: value.steps }, value.text);
         taken_apart(program, steps, is_collection).values.into_iter().map(shown).collect()
     }
 
@@ -224,27 +246,34 @@ def other():
         assert_eq!(form("x.mul_(0.9).add_(a)"), Form::InPlace);
         assert_eq!(form("x[n:] = a"), Form::Updates);
         assert_eq!(form("x = torch.cat([x, a])"), Form::Joins { dim: 0 });
-        assert_eq!(form("out, (x, c) = cell(a, (x, c))"), Form::Carries { targets: vec!["x".into(), "c".into()] });
+        assert_eq!(
+            form("out, (x, c) = cell(a, (x, c))"),
+            Form::Carries { targets: vec!["x".into(), "c".into()] }
+        );
     }
 
     #[test]
     fn a_store_through_another_name_is_found() {
         let program = "def note(n, where):\n  where.append(a)\nx = []\nnote(1, x)";
         assert_eq!(values(program, &[], true), ["x[*] = a"]);
-        let program = "def note(k):\n  own = x.setdefault(k, [])\n  own.append(a)\ndef other(own):\n  own.append(b)";
+        let program =
+            "def note(k):\n  own = x.setdefault(k, [])\n  own.append(a)\ndef other(own):\n  own.append(b)";
         let statement = taken_apart(program, &[Step::Item], true);
         assert_eq!((statement.named_steps, statement.container.as_deref()), (1, Some("own")));
     }
 
     #[test]
     fn a_value_is_mixed_if_several_callers_give_it() {
-        let is_mixed = |calls: &str| taken_apart(&format!("def add(v):\n  x.append(v)\n{calls}"), &[], true).values[0].is_mixed;
+        let is_mixed = |calls: &str| {
+            taken_apart(&format!("def add(v):\n  x.append(v)\n{calls}"), &[], true).values[0].is_mixed
+        };
         assert_eq!((is_mixed("add(loss)"), is_mixed("add(loss)\nadd(seconds)")), (false, true));
     }
 
     #[test]
     fn reads_tell_a_cache_from_a_log() {
-        let reads = |rest: &str| taken_apart(&format!("x = []\nfor a in b:\n  x.append(a)\n{rest}"), &[], true).uses;
+        let reads =
+            |rest: &str| taken_apart(&format!("x = []\nfor a in b:\n  x.append(a)\n{rest}"), &[], true).uses;
         assert_eq!(reads("  print(len(x), 'x')"), Uses::Never);
         assert_eq!(reads("print(f'{x[0].item()}')"), Uses::Elsewhere);
         assert_eq!(reads("  net(x[0])"), Uses::Meanwhile);
@@ -256,7 +285,8 @@ def other():
         let lines = ["class Mine:", "  def add(self, a):", "    self.preds.append(a)"].map(str::to_owned);
         let root = Root::Global { module: None, name: "metric".into() };
         let container = Holder { root, steps: vec![Step::Attribute("preds".into())] };
-        let count = |owner: &str| Some(stores(&container, true, &[owner.into()], &[("train.py", &lines)])?.len());
+        let count =
+            |owner: &str| Some(stores(&container, true, &[owner.into()], &[("train.py", &lines)])?.len());
         assert_eq!((count("__main__.Mine"), count("torchmetrics.AUROC")), (Some(1), None));
     }
 

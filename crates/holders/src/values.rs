@@ -5,7 +5,8 @@ use vramtrace_capture::{Form, Statement, Step, Value};
 use crate::python::{self, Code, brackets, depth, is_letter, items, split_once};
 
 /// Methods that store their last argument, and methods that store its entries.
-const ADDING: [&str; 8] = ["append", "appendleft", "insert", "add", "put", "put_nowait", "setdefault", "push"];
+const ADDING: [&str; 8] =
+    ["append", "appendleft", "insert", "add", "put", "put_nowait", "setdefault", "push"];
 const EXTENDING: [&str; 3] = ["extend", "extendleft", "update"];
 const JOINING: [&str; 4] = ["cat(", "concat(", "concatenate(", "vstack("];
 /// Built-in functions that take numbers and tensors alike, and may be called twice.
@@ -48,7 +49,9 @@ pub fn statement<'a>(target: &Target, function: impl Fn() -> Option<&'a str>) ->
     let written = |rest: &str| &mask[start..mask.len() - rest.len()];
     // The text up to each subscript. `.setdefault(key, [])` is one too, if a method follows it.
     let mut levels = vec![written(rest)];
-    while let Some(onward) = python::past_entry(rest).filter(|on| rest.starts_with('[') || on.starts_with(['.', '['])) {
+    while let Some(onward) =
+        python::past_entry(rest).filter(|on| rest.starts_with('[') || on.starts_with(['.', '[']))
+    {
         rest = onward;
         levels.push(written(rest));
     }
@@ -63,7 +66,8 @@ pub fn statement<'a>(target: &Target, function: impl Fn() -> Option<&'a str>) ->
         // A queue keeps its entries in an attribute.
         parts.steps.extend(below.iter().filter(|step| matches!(step, Step::Attribute(_))).cloned());
         parts.steps.extend(ADDING.contains(&method).then_some(Step::Item));
-        let arguments = brackets(&rest[method.len() + 1..]).map_or_else(Vec::new, |(inside, _)| items(inside));
+        let arguments =
+            brackets(&rest[method.len() + 1..]).map_or_else(Vec::new, |(inside, _)| items(inside));
         let place = usize::from(["insert", "setdefault"].contains(&method));
         arguments.get(place).filter(|it| keyword(it).is_none()).inspect(|value| parts.add(value));
     } else if is_of_value && changes_in_place(rest) {
@@ -87,21 +91,27 @@ pub fn statement<'a>(target: &Target, function: impl Fn() -> Option<&'a str>) ->
             (true, _) => true,
             (false, true) => has_itself || python::places(value, "for").next().is_some(),
             // A first value is no leak.
-            (false, false) => mask.starts_with(char::is_whitespace) && is_computed(value) && function() != Some("__init__"),
+            (false, false) => {
+                mask.starts_with(char::is_whitespace) && is_computed(value) && function() != Some("__init__")
+            }
         };
         stores.then_some(())?;
-        let targets = split_once(before, ":").and(split_once(targets, ":")).map_or(targets.trim(), |(_, it)| it);
+        let targets =
+            split_once(before, ":").and(split_once(targets, ":")).map_or(targets.trim(), |(_, it)| it);
         let mut own = own_value(targets, whole, value);
         if is_of_value && (is_update || has_itself || entered + 1 < levels.len()) {
             form = Form::Updates;
         }
         if !is_update && has_itself {
             own = own.map(|value| added(value, whole).unwrap_or(value));
-            form = joins(own, word).or_else(|| carries(code, targets, own.unwrap_or(value), word)).unwrap_or(form);
+            form = joins(own, word)
+                .or_else(|| carries(code, targets, own.unwrap_or(value), word))
+                .unwrap_or(form);
         }
         own.inspect(|value| parts.add(value));
     }
-    let container = levels.get(below.len()).filter(|_| !below.iter().any(|it| matches!(it, Step::Attribute(_))));
+    let container =
+        levels.get(below.len()).filter(|_| !below.iter().any(|it| matches!(it, Step::Attribute(_))));
     let container = container.map(|written| code.text(written).into());
     Some(Statement { form, container, target, values: parts.values, ..Statement::default() })
 }
@@ -109,8 +119,11 @@ pub fn statement<'a>(target: &Target, function: impl Fn() -> Option<&'a str>) ->
 /// Whether `code` begins with a chain of PyTorch's in-place methods, such as `.mul_(0.9).add_(x)`, that is given a
 /// variable.
 fn changes_in_place(code: &str) -> bool {
-    let Some((method, _)) = code.strip_prefix('.').and_then(|call| call.split_once('(')) else { return false };
-    let call = brackets(&code[method.len() + 1..]).filter(|_| method.ends_with('_') && method.chars().all(is_letter));
+    let Some((method, _)) = code.strip_prefix('.').and_then(|call| call.split_once('(')) else {
+        return false;
+    };
+    let call = brackets(&code[method.len() + 1..])
+        .filter(|_| method.ends_with('_') && method.chars().all(is_letter));
     call.is_some_and(|(given, rest)| is_computed(given) || changes_in_place(rest))
 }
 
@@ -127,7 +140,10 @@ fn own_value<'a>(targets: &str, target: &str, mut value: &'a str) -> Option<&'a 
     let (targets, values) = (items(targets), items(value));
     match targets.len() {
         1 => (values.len() == 1).then_some(value),
-        count => values.get(targets.iter().position(|it| *it == target)?).copied().filter(|_| values.len() == count),
+        count => values
+            .get(targets.iter().position(|it| *it == target)?)
+            .copied()
+            .filter(|_| values.len() == count),
     }
 }
 
@@ -142,7 +158,9 @@ fn joins(value: Option<&str>, word: &str) -> Option<Form> {
     let call = JOINING.iter().find_map(|name| Some(value.find(&format!(".{name}"))? + name.len()))?;
     let (arguments, after) = brackets(&value[call..])?;
     let arguments = items(arguments);
-    python::places(arguments.first()?, word).next().filter(|_| depth(&value[..call]) == 0 && !after.starts_with('['))?;
+    python::places(arguments.first()?, word)
+        .next()
+        .filter(|_| depth(&value[..call]) == 0 && !after.starts_with('['))?;
     let dim = arguments.get(1).map_or(Some(0), |it| keyword(it).map_or(*it, |(_, dim)| dim).parse().ok())?;
     Some(Form::Joins { dim })
 }
@@ -150,8 +168,10 @@ fn joins(value: Option<&str>, word: &str) -> Option<Form> {
 /// The targets that are also arguments of a call in the value, if `word` is in one.
 fn carries(code: &Code, targets: &str, value: &str, word: &str) -> Option<Form> {
     let is_passed = |name: &str| python::places(value, name).any(|at| depth(&value[..at]) > 0);
-    let names = targets.split([',', '(', ')']).map(str::trim).filter(|name| !name.is_empty() && depth(name) == 0);
-    let targets: Vec<String> = names.filter(|name| is_passed(name)).map(|name| code.text(name).into()).collect();
+    let names =
+        targets.split([',', '(', ')']).map(str::trim).filter(|name| !name.is_empty() && depth(name) == 0);
+    let targets: Vec<String> =
+        names.filter(|name| is_passed(name)).map(|name| code.text(name).into()).collect();
     (is_passed(word) && !targets.is_empty()).then_some(Form::Carries { targets })
 }
 
@@ -188,8 +208,11 @@ impl Parts<'_> {
         let Some((inside, "")) = brackets(open) else { return };
         let is_class = callee.rsplit('.').next().is_some_and(|name| name.starts_with(char::is_uppercase));
         if callee == "dict" || is_class {
-            for (name, value) in items(inside).into_iter().filter_map(keyword).filter(|_| open.starts_with('(')) {
-                let step = if is_class { Step::Attribute(name.into()) } else { Step::Key(format!("'{name}'")) };
+            for (name, value) in
+                items(inside).into_iter().filter_map(keyword).filter(|_| open.starts_with('('))
+            {
+                let step =
+                    if is_class { Step::Attribute(name.into()) } else { Step::Key(format!("'{name}'")) };
                 self.add_at(step, value);
             }
         } else if callee.is_empty() {

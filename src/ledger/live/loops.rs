@@ -42,7 +42,8 @@ impl Head {
             depth: path.len() + if is_in_python { 0 } else { NATIVE_DEPTH },
             path,
             is_in_python,
-            is_in_library: !is_in_python || !vramtrace_analysis::is_users_file(file, &crate::options::Options::get().user_packages),
+            is_in_library: !is_in_python
+                || !vramtrace_analysis::is_users_file(file, &crate::options::Options::get().user_packages),
         }
     }
 

@@ -406,6 +406,7 @@ teacher(batch())
 for _ in range(STEPS):
     net(batch())
 
+
 # %% a_graph_through_another_name: put .detach() on what you store in state.total
 class State:
     total = 0

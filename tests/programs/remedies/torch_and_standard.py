@@ -152,7 +152,7 @@ for x in batches:
     net(x)
 
 
-# %% a_functools_cache: the cache of mask keeps
+# %% a_functools_cache: `@functools.lru_cache(maxsize=N)`
 # fix instead
 @functools.cache
 def mask(like):

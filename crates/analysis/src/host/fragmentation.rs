@@ -4,9 +4,9 @@ use super::heap::gain;
 use super::resident::Readings;
 use super::sources::Sources;
 use crate::context::Context;
+use crate::history::{share, total};
 use crate::libraries;
 use crate::remedies::Remedy;
-use crate::history::{share, total};
 use crate::stacks::Amount;
 use crate::{Finding, HostReport, Memory, Site, Verdict};
 use vramtrace_capture::Kind;
@@ -49,5 +49,8 @@ pub fn finding(context: &Context, readings: &Readings, host: &HostReport) -> Opt
 }
 
 fn remedy(context: &Context) -> Remedy {
-    Remedy::ReleasePages { switch: libraries::malloc_switch(&context.capture.process), is_python: context.is_python }
+    Remedy::ReleasePages {
+        switch: libraries::malloc_switch(&context.capture.process),
+        is_python: context.is_python,
+    }
 }

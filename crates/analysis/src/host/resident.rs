@@ -113,7 +113,13 @@ impl Readings {
                     .map(|it| it.size),
             )
         };
-        let reading = Reading::new(0, capture.process.events, &capture.gauges, live(Kind::HostTensor), live(Kind::Heap))?;
+        let reading = Reading::new(
+            0,
+            capture.process.events,
+            &capture.gauges,
+            live(Kind::HostTensor),
+            live(Kind::Heap),
+        )?;
         Some(Self { all: vec![reading], has_steps: false })
     }
 

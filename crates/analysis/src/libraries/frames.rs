@@ -2,15 +2,15 @@
 
 /// Parts of the paths of PyTorch's files, which is also run from source trees and archives.
 pub const TORCH: &[&str] = &[
-        "/torch/nn/",
-        "/torch/optim/",
-        "/torch/autograd/",
-        "/torch/_",
-        "/torch/utils/",
-        "/torch/cuda/",
-        "/torch/distributed/",
-        "/torch/functional.py",
-    ];
+    "/torch/nn/",
+    "/torch/optim/",
+    "/torch/autograd/",
+    "/torch/_",
+    "/torch/utils/",
+    "/torch/cuda/",
+    "/torch/distributed/",
+    "/torch/functional.py",
+];
 
 /// Parts of the paths of Python's standard library.
 pub const STANDARD: &[&str] = &["/lib/python3", "/lib64/python3", "/Lib/"];
@@ -20,73 +20,73 @@ pub const GENERATED: &[&str] = &["/torchinductor_", "<eval_with_key>", "/transfo
 
 /// Beginnings of the names of the shared libraries that every program has.
 pub const RUNTIME_MODULES: &[&str] = &[
-        "libvramtrace",
-        "libcuda.",
-        "libcudart.",
-        "libc.",
-        "libstdc++.",
-        "libgcc_s.",
-        "libpthread.",
-        "ld-linux",
-        "libpython",
-    ];
+    "libvramtrace",
+    "libcuda.",
+    "libcudart.",
+    "libc.",
+    "libstdc++.",
+    "libgcc_s.",
+    "libpthread.",
+    "ld-linux",
+    "libpython",
+];
 
 /// Beginnings of the names of native functions that only pass an allocation on.
 pub const RUNTIME_NAMES: &[&str] = &[
-        "c10::",
-        "at::detail::",
-        "torch::unwind::",
-        "torch::CapturedTraceback::",
-        "vramtrace::",
-        "cudarc::",
-        "std::",
-        "core::",
-        "alloc::",
-        "test::",
-        "__rust",
-        "__libc_",
-        "__gnu_cxx::",
-        "__cudart",
-        "libcudart_static",
-        "cudaMalloc",
-        "cudaFree",
-        "cudaHostAlloc",
-        // The header's templates, whose names begin with their type.
-        "cudaError cudaMalloc",
-        "cudaError cudaHostAlloc",
-        "cuMem",
-    ];
+    "c10::",
+    "at::detail::",
+    "torch::unwind::",
+    "torch::CapturedTraceback::",
+    "vramtrace::",
+    "cudarc::",
+    "std::",
+    "core::",
+    "alloc::",
+    "test::",
+    "__rust",
+    "__libc_",
+    "__gnu_cxx::",
+    "__cudart",
+    "libcudart_static",
+    "cudaMalloc",
+    "cudaFree",
+    "cudaHostAlloc",
+    // The header's templates, whose names begin with their type.
+    "cudaError cudaMalloc",
+    "cudaError cudaHostAlloc",
+    "cuMem",
+];
 
 /// Parts of the paths of Rust's and C++'s standard libraries.
 pub const RUNTIME_FILES: &[&str] = &["/rustc/", "/lib/rustlib/", "/usr/include/", "/include/c++/"];
 
 /// Beginnings of the names of frameworks' functions. Crates are whole, since users call theirs `candle_mnist`.
 pub const PACKAGE_NAMES: &[&str] = &[
-        "candle_core::",
-        "candle_nn::",
-        "candle_transformers::",
-        "burn_core::",
-        "burn_tensor::",
-        "burn_autodiff::",
-        "burn_cubecl::",
-        "burn_fusion::",
-        "cubecl",
-        "at::",
-        "torch::",
-        "thrust::",
-        "cub::",
-        "rmm::",
-    ];
+    "candle_core::",
+    "candle_nn::",
+    "candle_transformers::",
+    "burn_core::",
+    "burn_tensor::",
+    "burn_autodiff::",
+    "burn_cubecl::",
+    "burn_fusion::",
+    "cubecl",
+    "at::",
+    "torch::",
+    "thrust::",
+    "cub::",
+    "rmm::",
+];
 
 /// Parts of the paths of installed packages' native sources.
 pub const PACKAGE_FILES: &[&str] = &[
-        "/registry/src/",
-        "/git/checkouts/",
-        "/cuda/include/",
-        "/x86_64-linux/include/",
-        "/sbsa-linux/include/",
-        "site-packages/",
-    ];
+    "/registry/src/",
+    "/git/checkouts/",
+    "/cuda/include/",
+    "/x86_64-linux/include/",
+    "/sbsa-linux/include/",
+    "site-packages/",
+];
 
 /// Beginnings of the installed paths of code whose loops are over a model's layers or parameters.
 pub const MACHINERY: &[&str] = &[

@@ -9,7 +9,9 @@ use super::remedies::Remedy;
 use super::standing::module_of;
 use super::{Finding, Verdict, naming, paths};
 pub use table::{LIBRARIES, PINNED_CACHE};
-use vramtrace_capture::{Capture, Frame, FrameId, Holder, Holding, Kind, OriginId, Process, Root, Step, file_name};
+use vramtrace_capture::{
+    Capture, Frame, FrameId, Holder, Holding, Kind, OriginId, Process, Root, Step, file_name,
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Library {
@@ -138,13 +140,18 @@ pub fn is_library_module(file_name: &str) -> bool {
 pub fn remedy(holding: &Holding, finding: &Finding, is_edited: bool) -> Option<Remedy> {
     let whole = holding.holder.as_ref()?;
     let grows = finding.verdict != Verdict::Steady;
-    let container = paths::container(holding).filter(|_| grows).map_or(whole.steps.len(), |it| it.steps.len());
+    let container =
+        paths::container(holding).filter(|_| grows).map_or(whole.steps.len(), |it| it.steps.len());
     let path = whole.prefix(container + 1);
     LIBRARIES.iter().find_map(|library| {
         let Sign::Holder(clues) = library.sign else { return None };
         let may_apply = !is_edited || clues.contains(&Clue::MovedInPlace);
         let applies = may_apply && clues.iter().all(|clue| clue.fits(&path, holding, finding));
-        applies.then(|| Remedy::Library { library, is_leak: finding.verdict == Verdict::Leak, owner: owner(clues, &path.prefix(container)) })
+        applies.then(|| Remedy::Library {
+            library,
+            is_leak: finding.verdict == Verdict::Leak,
+            owner: owner(clues, &path.prefix(container)),
+        })
     })
 }
 
@@ -171,17 +178,24 @@ impl Clue {
             Self::Global(word) => matches!(&path.root, Root::Global { module: None, name } if name == word),
             Self::LastException => {
                 let is_kept = matches!(&path.root, Root::Global { module: Some(module), .. } if module == "sys")
-                    || holding.is_foreign && finding.verdict == Verdict::Steady && path.steps.iter().any(|step| step.is_attribute("error_in_exec") || step.is_attribute("InteractiveTB"));
+                    || holding.is_foreign
+                        && finding.verdict == Verdict::Steady
+                        && path.steps.iter().any(|step| {
+                            step.is_attribute("error_in_exec") || step.is_attribute("InteractiveTB")
+                        });
                 is_kept && steps.any(|step| matches!(step, Step::Frame { .. }))
             }
             Self::Attribute(names) => {
                 let is_root = matches!(&path.root, Root::Global { module: Some(_), name } if names.contains(&name.as_str()));
                 is_root || steps.any(|step| names.iter().any(|name| step.is_attribute(name)))
             }
-            Self::Inside(names) => steps.any(|step| matches!(step, Step::Inside(class) if names.contains(&class.as_str()))),
+            Self::Inside(names) => {
+                steps.any(|step| matches!(step, Step::Inside(class) if names.contains(&class.as_str())))
+            }
             Self::Passes(step) => path.passes(step),
             Self::Owner(class) => {
-                let is_it = |own: &String| own == class || own.split_once('.').is_some_and(|(_, own)| own == *class);
+                let is_it =
+                    |own: &String| own == class || own.split_once('.').is_some_and(|(_, own)| own == *class);
                 !path.is_garbage() && holding.owner.iter().any(is_it)
             }
             Self::Through(part) => is_through(finding, part),

@@ -26,8 +26,16 @@ pub static PINNED_CACHE: Library = Library {
 
 /// A part of a `malloc`'s name, a variable that the program ran with, and how to make it release free pages.
 pub const MALLOCS: [(&str, Option<&str>, &str); 4] = [
-    ("glibc", Some("MALLOC_MMAP_THRESHOLD_"), "set MALLOC_MMAP_THRESHOLD_ below the size of each step's temporaries"),
-    ("glibc", None, "run with MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system as they are freed"),
+    (
+        "glibc",
+        Some("MALLOC_MMAP_THRESHOLD_"),
+        "set MALLOC_MMAP_THRESHOLD_ below the size of each step's temporaries",
+    ),
+    (
+        "glibc",
+        None,
+        "run with MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system as they are freed",
+    ),
     ("jemalloc", None, "run with MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"),
     ("tcmalloc", None, "run with TCMALLOC_RELEASE_RATE=10"),
 ];
@@ -40,14 +48,20 @@ pub static LIBRARIES: &[Library] = &[
         advice: "no Python object holds it, so del, gc.collect() and empty_cache() will not help; \
                  CUBLASLT_WORKSPACE_SIZE sets its size",
         if_growing: ONE_STREAM,
-        sign: Device(Frames { functions: &["getCUDABlasLtWorkspace", "getNewCUDABlasLtWorkspace", "CublasLtWorkspace"], modules: &[] }),
+        sign: Device(Frames {
+            functions: &["getCUDABlasLtWorkspace", "getNewCUDABlasLtWorkspace", "CublasLtWorkspace"],
+            modules: &[],
+        }),
     },
     Library {
         name: "cuBLAS workspace",
         advice: "no Python object holds it, so del, gc.collect() and empty_cache() will not help; \
                  `torch._C._cuda_clearCublasWorkspaces()` frees it and CUBLAS_WORKSPACE_CONFIG sets its size",
         if_growing: ONE_STREAM,
-        sign: Device(Frames { functions: &["getCurrentCUDABlasHandle", "at::cuda::getNewWorkspace", "setWorkspaceForHandle"], modules: &[] }),
+        sign: Device(Frames {
+            functions: &["getCurrentCUDABlasHandle", "at::cuda::getNewWorkspace", "setWorkspaceForHandle"],
+            modules: &[],
+        }),
     },
     Library {
         name: "cuDNN dropout state",
@@ -79,7 +93,10 @@ pub static LIBRARIES: &[Library] = &[
         name: "NCCL buffers",
         advice: "each communicator keeps them until it is destroyed; NCCL_BUFFSIZE sets their size",
         if_growing: Some("each new process group brings buffers, so make groups once or destroy them"),
-        sign: Device(Frames { functions: &["ncclCudaCalloc", "ncclCuMemAlloc", "ncclCommInit"], modules: &["libnccl"] }),
+        sign: Device(Frames {
+            functions: &["ncclCudaCalloc", "ncclCuMemAlloc", "ncclCommInit"],
+            modules: &["libnccl"],
+        }),
     },
     Library {
         name: "CUDA math library state",
@@ -97,7 +114,10 @@ pub static LIBRARIES: &[Library] = &[
         name: "CubeCL memory pool",
         advice: "burn and CubeCL divide these pages themselves, so single tensors do not show here",
         if_growing: OWN_POOL,
-        sign: Device(Frames { functions: &["cubecl_runtime::memory_management", "cubecl_cuda::"], modules: &[] }),
+        sign: Device(Frames {
+            functions: &["cubecl_runtime::memory_management", "cubecl_cuda::"],
+            modules: &[],
+        }),
     },
     Library {
         name: "CuPy memory pool",
@@ -111,7 +131,10 @@ pub static LIBRARIES: &[Library] = &[
         advice: "JAX takes most of the device at the start and divides it itself, so single arrays do not show \
                  here; XLA_PYTHON_CLIENT_ALLOCATOR=platform makes them show",
         if_growing: OWN_POOL,
-        sign: Device(Frames { functions: &[], modules: &["xla_cuda_plugin", "xla_extension", "libjax_common", "pjrt_c_api_gpu"] }),
+        sign: Device(Frames {
+            functions: &[],
+            modules: &["xla_cuda_plugin", "xla_extension", "libjax_common", "pjrt_c_api_gpu"],
+        }),
     },
     Library {
         name: "TensorFlow memory pool",
@@ -148,7 +171,10 @@ pub static LIBRARIES: &[Library] = &[
         name: "CUDA graphs' random number state",
         advice: "PyTorch keeps it for each generator that a captured graph uses",
         if_growing: Some("each captured graph has its own, so earlier graphs are being kept"),
-        sign: Cache(Frames { functions: &["CUDAGeneratorState::", "CUDAGeneratorCaptureState::"], modules: &[] }),
+        sign: Cache(Frames {
+            functions: &["CUDAGeneratorState::", "CUDAGeneratorCaptureState::"],
+            modules: &[],
+        }),
     },
     // Caches on the heap.
     Library {
@@ -157,7 +183,10 @@ pub static LIBRARIES: &[Library] = &[
                  few shapes, or lower ONEDNN_PRIMITIVE_CACHE_CAPACITY (and PyTorch's LRU_CACHE_CAPACITY). \
                  gc.collect() will not help",
         if_growing: None,
-        sign: Heap(Frames { functions: &["dnnl::", "dnnl_", "ideep::", "Xbyak::"], modules: &["libdnnl", "libmkldnn"] }),
+        sign: Heap(Frames {
+            functions: &["dnnl::", "dnnl_", "ideep::", "Xbyak::"],
+            modules: &["libdnnl", "libmkldnn"],
+        }),
     },
     Library {
         name: "MKL buffer cache",
@@ -206,7 +235,16 @@ pub static LIBRARIES: &[Library] = &[
         advice: "a hook is registered on {} again and again; keep the handle that registering returns, and \
                  add `handle.remove()` once the hook has run, or register it only once",
         if_growing: None,
-        sign: Holder(&[Grows, Attribute(&["_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks"])]),
+        sign: Holder(&[
+            Grows,
+            Attribute(&[
+                "_forward_hooks",
+                "_forward_pre_hooks",
+                "_backward_hooks",
+                "_backward_pre_hooks",
+                "_post_accumulate_grad_hooks",
+            ]),
+        ]),
     },
     Library {
         name: "an optimizer's parameters",
@@ -255,7 +293,10 @@ pub static LIBRARIES: &[Library] = &[
         name: "what an Accelerator has prepared",
         advice: "{} keeps all that it has prepared; add `{}.free_memory()` after each run",
         if_growing: None,
-        sign: Holder(&[Attribute(&["_models", "_optimizers", "_schedulers", "_dataloaders"]), Owner("accelerate.Accelerator")]),
+        sign: Holder(&[
+            Attribute(&["_models", "_optimizers", "_schedulers", "_dataloaders"]),
+            Owner("accelerate.Accelerator"),
+        ]),
     },
     // Trainers, metrics and searches.
     Library {

@@ -195,5 +195,6 @@ fn is_machinery(call: &Call, is_python: bool) -> bool {
     }
     let file = &*with_slashes(call.file.as_deref().unwrap_or_default());
     let path = installed_path(file).or_else(|| Some(&file[file.rfind("/torch/")? + 1..])).unwrap_or(file);
-    crate::libraries::frames::MACHINERY.iter().any(|package| path.starts_with(package)) || file.ends_with("/copy.py")
+    crate::libraries::frames::MACHINERY.iter().any(|package| path.starts_with(package))
+        || file.ends_with("/copy.py")
 }

@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use device::{
-    Budget, BudgetRole, ByRole, DeviceReport, Fit, MisuseReport, ModuleShare, OutOfMemoryReport, Peak, Saving,
-    SavingKind, Segment, Share, ShortageKind, Span, StepPhase, TensorReport,
+    Budget, BudgetRole, ByRole, DeviceReport, Fit, MisuseReport, ModuleShare, OutOfMemoryReport, Peak,
+    Saving, SavingKind, Segment, Share, ShortageKind, Span, StepPhase, TensorReport,
 };
 pub use finding::{BackwardSite, Finding, Memory, Rise, Site, StackFrame, StoredAt, Verdict};
 pub use host::{Figure, HostReport, HostSplit, Resident};

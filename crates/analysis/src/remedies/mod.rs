@@ -10,7 +10,11 @@ use vramtrace_capture::Role;
 #[derive(Debug, PartialEq)]
 pub enum Remedy {
     /// The library's own switch. `owner` is its object, as the user would name it.
-    Library { library: &'static Library, is_leak: bool, owner: String },
+    Library {
+        library: &'static Library,
+        is_leak: bool,
+        owner: String,
+    },
     /// Store something lighter. `bound` is the other way.
     Convert {
         place: Place,
@@ -20,43 +24,91 @@ pub enum Remedy {
         cause: Cause,
         bound: Option<Bound>,
     },
-    Bound { at: Option<Insertion>, container: String, bound: Bound, cause: Cause },
+    Bound {
+        at: Option<Insertion>,
+        container: String,
+        bound: Bound,
+        cause: Cause,
+    },
     /// Keep only the end of a tensor that each step makes longer.
-    Window { place: Place, container: String, change: Change },
+    Window {
+        place: Place,
+        container: String,
+        change: Change,
+    },
     /// Cut state from its graph. State that a call carries is cut before its next use, so that it still trains.
-    DetachState { at: Insertion, targets: Vec<String>, shape: Shape },
+    DetachState {
+        at: Insertion,
+        targets: Vec<String>,
+        shape: Shape,
+    },
     /// These two have no statement to go by.
-    Detach { container: String },
-    LetGo { container: String, cause: Cause, may_move: bool },
-    FreshDefault { argument: String },
-    MakeLayersOnce { model: String },
-    LetCallsReturn { function: String },
+    Detach {
+        container: String,
+    },
+    LetGo {
+        container: String,
+        cause: Cause,
+        may_move: bool,
+    },
+    FreshDefault {
+        argument: String,
+    },
+    MakeLayersOnce {
+        model: String,
+    },
+    LetCallsReturn {
+        function: String,
+    },
     /// A library's container that the table does not know.
-    Foreign { container: String },
+    Foreign {
+        container: String,
+    },
     Unheld(Unheld),
     BreakNativeCycle,
     /// `link` is one reference in the cycle.
-    Collect { at: Option<Insertion>, link: Option<String> },
+    Collect {
+        at: Option<Insertion>,
+        link: Option<String>,
+    },
     /// A nested function that calls itself.
-    UnbindFunction { name: String },
+    UnbindFunction {
+        name: String,
+    },
     FreeBeforeExit,
     /// These are for memory that no live block is in.
     OneStream,
     OneGraphPool,
     ShareArrays,
-    AllocateEarly { is_torch: bool },
-    ReleasePages { switch: &'static str, is_python: bool },
+    AllocateEarly {
+        is_torch: bool,
+    },
+    ReleasePages {
+        switch: &'static str,
+        is_python: bool,
+    },
     /// These are for what was gathered on purpose.
-    Offload { place: Place, changes: Vec<Change> },
+    Offload {
+        place: Place,
+        changes: Vec<Change>,
+    },
     UseInParts,
     LowerBound,
     Shorten,
     /// The rest are for memory that does not grow.
-    Release { name: String },
+    Release {
+        name: String,
+    },
     Shrink(Role),
-    DropGraph { name: String },
-    LoadOnHost { name: String },
-    Level { name: Option<String> },
+    DropGraph {
+        name: String,
+    },
+    LoadOnHost {
+        name: String,
+    },
+    Level {
+        name: Option<String>,
+    },
     TooShort,
 }
 
@@ -115,7 +167,9 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Conversion {
     Number,
-    Detached { is_scalar: bool },
+    Detached {
+        is_scalar: bool,
+    },
     HostScalar,
     Host,
     /// A view, with a block of its own.
@@ -199,11 +253,12 @@ impl Remedy {
             (Self::Convert { place, changes, .. }, Self::Convert { place: same, changes: theirs, .. }) => {
                 place == same && theirs.iter().all(|it| changes.iter().any(|own| own.old == it.old))
             }
-            (Self::Bound { at, bound, .. }, Self::Bound { at: same, bound: theirs, .. }) => at == same && bound == theirs,
+            (Self::Bound { at, bound, .. }, Self::Bound { at: same, bound: theirs, .. }) => {
+                at == same && bound == theirs
+            }
             (Self::Window { place, .. }, Self::Window { place: same, .. }) => place == same,
             (Self::Library { library, .. }, Self::Library { library: same, .. }) => library == same,
             _ => self == other,
         }
     }
 }
-

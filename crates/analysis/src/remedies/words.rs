@@ -27,14 +27,19 @@ impl Display for Advice<'_> {
                 }
                 (Conversion::Host, Some(bound)) => {
                     let side = if matches!(bound, Bound::List(_)) { "after" } else { "before" };
-                    write!(out, ". That moves them to host memory; to keep only the last N, add `{bound}` {side} that line")?
+                    write!(
+                        out,
+                        ". That moves them to host memory; to keep only the last N, add `{bound}` {side} that line"
+                    )?
                 }
                 _ => {}
             }
         }
         let is_graph = |remedy: &Remedy| {
-            matches!(remedy, Remedy::Convert { cause: Cause::Graphs, .. } | Remedy::Bound { cause: Cause::Graphs, .. })
-                || matches!(remedy, Remedy::Detach { .. } | Remedy::DetachState { .. })
+            matches!(
+                remedy,
+                Remedy::Convert { cause: Cause::Graphs, .. } | Remedy::Bound { cause: Cause::Graphs, .. }
+            ) || matches!(remedy, Remedy::Detach { .. } | Remedy::DetachState { .. })
         };
         if remedies.iter().any(is_graph) {
             out.write_str(". If you never call backward, run under torch.no_grad()")?;
@@ -270,7 +275,9 @@ impl Display for Cause {
         out.write_str(match self {
             Self::Tensors => "every step's tensors",
             Self::Graphs => "every step's whole graph",
-            Self::Views => "views, each with all of the tensor that it was cut from, and a .clone() would still pile up",
+            Self::Views => {
+                "views, each with all of the tensor that it was cut from, and a .clone() would still pile up"
+            }
             Self::Slices => "slices, each with its whole array",
             Self::TensorKeys => "tensors as keys, which hash by identity, so each one is a new key",
             Self::Models => "a model from every step",

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, walks_1};
 use crate::{
-    Block, Capture, Chain, Device, Dropped, Event, Excerpt, Frame, Gauge, Incident, Layout, Lives, Mark, Module,
-    Origin, Process, Sample, Series, Usage, Walk,
+    Block, Capture, Chain, Device, Dropped, Event, Excerpt, Frame, Gauge, Incident, Layout, Lives, Mark,
+    Module, Origin, Process, Sample, Series, Usage, Walk,
 };
 
 /// Long tables are split, so that a truncated file loses little of them.

@@ -73,7 +73,9 @@ fn blocks_are_sound(capture: &Capture) -> bool {
     };
     let are_sound = |events: &[Event]| {
         sum_is_sound(events.iter().map(|event| event.size))
-            && events.iter().all(|it| has_origin(capture, it.origin) && it.address.checked_add(it.size).is_some())
+            && events
+                .iter()
+                .all(|it| has_origin(capture, it.origin) && it.address.checked_add(it.size).is_some())
     };
     sound(&capture.blocks)
         && capture.layout.as_ref().is_none_or(|layout| sound(&layout.blocks))

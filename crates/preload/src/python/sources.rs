@@ -157,20 +157,16 @@ impl Sources {
         let is_collection = path.steps.get(steps as usize).is_some_and(Step::is_entry);
         let files = &self.files;
         let key = (path.prefix(steps as usize), is_collection, holding.owner.clone());
-        let found = self.stores.entry(key).or_insert_with_key(
-            |(container, _, owner)| {
-                let texts = files
-                    .iter()
-                    .filter_map(|(path, file)| Some((path.as_str(), file.source.as_ref()?.lines())));
-                let texts: Vec<_> = texts.collect();
-                // With a file unread, the user's code may well name it.
-                let has_all = !texts.is_empty()
-                    && self.bytes <= MOST_BYTES
-                    && files.values().all(|file| !file.is_changed);
-                vramtrace_holders::stores(container, is_collection, owner, &texts)
-                    .or_else(|| (!has_all).then(Vec::new))
-            },
-        );
+        let found = self.stores.entry(key).or_insert_with_key(|(container, _, owner)| {
+            let texts =
+                files.iter().filter_map(|(path, file)| Some((path.as_str(), file.source.as_ref()?.lines())));
+            let texts: Vec<_> = texts.collect();
+            // With a file unread, the user's code may well name it.
+            let has_all =
+                !texts.is_empty() && self.bytes <= MOST_BYTES && files.values().all(|file| !file.is_changed);
+            vramtrace_holders::stores(container, is_collection, owner, &texts)
+                .or_else(|| (!has_all).then(Vec::new))
+        });
         holding.is_foreign = found.is_none();
         holding.stores = found.clone().unwrap_or_default();
     }

@@ -47,7 +47,8 @@ pub fn calm(page: &mut Page, process: &ProcessReport) {
         if let Some(reason) = finding.reason.as_ref().filter(|_| finding.verdict == Verdict::Gathered) {
             page.wrapped("", reason);
         }
-        let is_worth_a_change = finding.is_avoidable && finding.share_of_peak.is_none_or(|share| share >= 0.1);
+        let is_worth_a_change =
+            finding.is_avoidable && finding.share_of_peak.is_none_or(|share| share >= 0.1);
         if (is_all_library || is_worth_a_change) && !process.findings.iter().any(is_urgent) {
             page.wrapped("", &finding.advice);
         }

@@ -84,7 +84,8 @@ impl<'a> Describer<'a> {
                 kind,
                 Kind::Dict | Kind::Tuple | Kind::Collection | Kind::Wrapper | Kind::Frame | Kind::Traceback
             ) && self.reader.classes.of(object).is_exact;
-            let lineage = if kind == Kind::Class { Vec::new() } else { lineage(self.reader, &self.heap, object) };
+            let lineage =
+                if kind == Kind::Class { Vec::new() } else { lineage(self.reader, &self.heap, object) };
             self.picture.lineages.insert(self.picture.names.len() as u32, lineage);
             self.picture.names.push(match code {
                 Some(code) => Name::Function(self.reader.code(code).function.clone()),
