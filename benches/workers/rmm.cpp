@@ -4,8 +4,8 @@
 
 #include "worker.hpp"
 
-// librmm.so has NVIDIA's runtime linked in statically, and that needs a real driver. So the few RMM functions that
-// call CUDA are defined here instead, where they use the shared runtime. None is on the timed path.
+// librmm.so has NVIDIA's runtime linked in statically, and that needs a real driver. So the few RMM functions
+// that call CUDA are defined here instead, where they use the shared runtime. None is on the timed path.
 namespace rmm {
 cuda_device_id get_current_cuda_device() { return cuda_device_id{0}; }
 int get_num_cuda_devices() { return 1; }
@@ -27,8 +27,8 @@ struct Rmm {
   rmm::mr::cuda_memory_resource upstream;
   Pool pool{&upstream, half_the_device()};
 
-  // The initial pool size that RMM recommends. A pool that starts small grows in pieces that never merge, and is
-  // slower.
+  // The initial pool size that RMM recommends. A pool that starts small grows in pieces that never merge, and
+  // is slower.
   static size_t half_the_device() {
     size_t free, total;
     check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");

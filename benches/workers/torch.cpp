@@ -1,4 +1,5 @@
-// PyTorch's caching allocator. Built as a program, and as a library for Python and for the criterion benchmark.
+// PyTorch's caching allocator. Built as a program, and as a library for Python and for the criterion
+// benchmark.
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include "worker.hpp"

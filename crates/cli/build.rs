@@ -36,8 +36,9 @@ fn main() {
 
 fn build_libraries(out: &Path) -> Vec<PathBuf> {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
-    // The libraries need a target folder of their own, because the outer build holds the lock on its folder. OUT_DIR
-    // would not do: it differs between `cargo build` and `cargo test`, so each would compile them again.
+    // The libraries need a target folder of their own, because the outer build holds the lock on its folder.
+    // OUT_DIR would not do: it differs between `cargo build` and `cargo test`, so each would compile them
+    // again.
     let folder = out.ancestors().nth(2).unwrap_or(out).join("vramtrace-libraries");
     let target = variable("TARGET");
     let (profile, profile_folder) =
@@ -70,7 +71,8 @@ fn build_libraries(out: &Path) -> Vec<PathBuf> {
     libraries
 }
 
-/// Reads a library's source files from cargo's dependency file, which also names included Python files and kernels.
+/// Reads a library's source files from cargo's dependency file, which also names included Python files and
+/// kernels.
 fn sources_of(library: &Path) -> Vec<PathBuf> {
     let rule = fs::read_to_string(library.with_extension("d")).expect("cargo wrote a dependency file");
     let rule = rule.replace("\\ ", "\0");

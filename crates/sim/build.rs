@@ -1,7 +1,8 @@
 //! Builds a stub for each NVIDIA library that has versioned symbols.
 //!
-//! The loader warns if a library lacks a symbol version that its users need, and rustc cannot give the toolkit any
-//! versions. So each stub is an empty library that defines the version and depends on the toolkit for the symbols.
+//! The loader warns if a library lacks a symbol version that its users need, and rustc cannot give the
+//! toolkit any versions. So each stub is an empty library that defines the version and depends on the toolkit
+//! for the symbols.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -1,6 +1,7 @@
 //! Safe wrappers for the driver calls that we make ourselves.
 //!
-//! The driver validates handles and device addresses. We pass only those that came from the driver or the program.
+//! The driver validates handles and device addresses. We pass only those that came from the driver or the
+//! program.
 
 use std::ffi::{CStr, c_uint};
 
@@ -114,8 +115,8 @@ impl Driver {
             .is_ok_and(|active| active != 0)
     }
 
-    /// Returns the primary context, if it is active. Only a retain reveals its handle, so this retains and releases
-    /// it.
+    /// Returns the primary context, if it is active. Only a retain reveals its handle, so this retains and
+    /// releases it.
     pub fn active_primary(&self, device: Ordinal) -> Option<ContextHandle> {
         if !self.primary_is_active(device) {
             return None;
@@ -176,8 +177,8 @@ impl Driver {
         call!(self.cuEventRecord(event, stream))
     }
 
-    /// Records an event that covers all of a context's work. No stream of the context may be capturing. Needs CUDA
-    /// 12.5.
+    /// Records an event that covers all of a context's work. No stream of the context may be capturing. Needs
+    /// CUDA 12.5.
     pub fn record_context(&self, event: EventHandle, context: ContextHandle) -> Result<(), Status> {
         call!(self.cuCtxRecordEvent(context, event))
     }
@@ -216,7 +217,8 @@ impl Driver {
         (device >= 0).then_some(device)
     }
 
-    /// Returns a device's free and total bytes. The driver reports them only for the current context's device.
+    /// Returns a device's free and total bytes. The driver reports them only for the current context's
+    /// device.
     pub fn memory_of(&self, device: Ordinal) -> Option<(u64, u64)> {
         (self.current_device() == Ok(device)).then(|| self.despite_captures(|| self.memory_info()).ok())?
     }

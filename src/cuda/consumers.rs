@@ -1,8 +1,8 @@
-//! The calls in which the driver allocates device memory for itself. If one runs out of memory it has had no effect,
-//! so it can be retried.
+//! The calls in which the driver allocates device memory for itself. If one runs out of memory it has had no
+//! effect, so it can be retried.
 
-/// Invokes a macro with `$before` and then the signature of each call. Pointers that we never follow are declared as
-/// integers.
+/// Invokes a macro with `$before` and then the signature of each call. Pointers that we never follow are
+/// declared as integers.
 macro_rules! with_memory_consumers {
     ($then:ident { $($before:tt)* }) => {
         $then! {

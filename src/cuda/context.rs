@@ -8,7 +8,8 @@ use parking_lot::{Mutex, RwLock};
 use super::types::{ContextHandle, EventHandle, Ordinal, StreamHandle};
 use super::{Driver, Status, Waits};
 
-/// One lifetime of a context. A primary context that is reset becomes a new `Context`, perhaps with the same handle.
+/// One lifetime of a context. A primary context that is reset becomes a new `Context`, perhaps with the same
+/// handle.
 pub struct Context {
     pub handle: ContextHandle,
     pub id: u64,
@@ -18,7 +19,8 @@ pub struct Context {
     /// For a green context, the primary context that it is part of.
     primary: Option<Arc<Context>>,
     driver: &'static Driver,
-    /// This is read-locked for each use of the context or its events, so that no use overlaps its destruction.
+    /// This is read-locked for each use of the context or its events, so that no use overlaps its
+    /// destruction.
     alive: RwLock<bool>,
     /// Counts the uses that may block on the GPU, which cannot hold `alive` for that long.
     waits: Waits,
@@ -59,14 +61,16 @@ impl Context {
         self.primary.as_ref().unwrap_or(self)
     }
 
-    /// Runs `work` with this context current. `None` if it has been destroyed, and its work has ended with it.
+    /// Runs `work` with this context current. `None` if it has been destroyed, and its work has ended with
+    /// it.
     pub fn enter<T>(&self, work: impl FnOnce() -> Result<T, Status>) -> Option<Result<T, Status>> {
         let alive = self.alive.read_recursive();
         alive.then(|| self.driver.in_context(self.handle, work))
     }
 
-    /// Like [`enter`](Self::enter), for work that may block on the GPU. It succeeds if the context is gone. It holds
-    /// no lock while it waits, since a kernel may depend on a thread that is about to release the context.
+    /// Like [`enter`](Self::enter), for work that may block on the GPU. It succeeds if the context is gone.
+    /// It holds no lock while it waits, since a kernel may depend on a thread that is about to release the
+    /// context.
     pub fn enter_to_wait(&self, work: impl FnOnce() -> Result<(), Status>) -> Result<(), Status> {
         let alive = self.alive.read_recursive();
         let Some(waiting) = alive.then(|| self.waits.begin()) else { return Ok(()) };
@@ -76,7 +80,8 @@ impl Context {
         if result.is_err() && !*self.alive.read_recursive() { Ok(()) } else { result }
     }
 
-    /// Runs `destroy` while no thread of ours is using the context. `destroy` returns whether the context is gone.
+    /// Runs `destroy` while no thread of ours is using the context. `destroy` returns whether the context is
+    /// gone.
     pub fn end(&self, destroy: impl FnOnce() -> bool) -> bool {
         let mut alive = self.alive.write();
         self.waits.let_end();
@@ -103,7 +108,8 @@ impl Context {
             self.driver.record_context(event.handle, self.handle)?;
             let start = Instant::now();
             loop {
-                // The clock is read before the query, so that a thread that was descheduled queries once more.
+                // The clock is read before the query, so that a thread that was descheduled queries once
+                // more.
                 let is_late = start.elapsed() >= time;
                 let is_complete = self.driver.event_is_complete(event.handle)?;
                 if is_complete || is_late {
@@ -111,7 +117,8 @@ impl Context {
                 }
             }
         };
-        // Don't wait for the lock: a thread that is destroying the context may hold it until the context's work ends.
+        // Don't wait for the lock: a thread that is destroying the context may hold it until the context's
+        // work ends.
         let Some(_alive) = self.alive.try_read_recursive() else { return Ok(false) };
         self.enter(query).unwrap_or(Ok(true))
     }
@@ -179,7 +186,8 @@ impl Queue {
     }
 }
 
-/// An event that we created. Dropping it returns it to its context's spares, and it is destroyed with the context.
+/// An event that we created. Dropping it returns it to its context's spares, and it is destroyed with the
+/// context.
 pub struct Event {
     pub(super) context: Arc<Context>,
     pub(super) handle: EventHandle,

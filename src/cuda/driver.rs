@@ -1,4 +1,5 @@
-//! Loads the driver. Each of our calls goes through any interposer, a preloaded library that wraps the driver.
+//! Loads the driver. Each of our calls goes through any interposer, a preloaded library that wraps the
+//! driver.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
@@ -21,7 +22,8 @@ pub struct Driver {
     library: usize,
     /// For each [`Entry`]: the driver's function, or 0 if the call must take the slow path.
     direct: [AtomicUsize; SYMBOLS.len()],
-    /// For each [`Entry`]: the driver's function in `own`, and the interposer's in `interposed`. 0 means none.
+    /// For each [`Entry`]: the driver's function in `own`, and the interposer's in `interposed`. 0 means
+    /// none.
     own: [usize; SYMBOLS.len()],
     interposed: [AtomicUsize; SYMBOLS.len()],
     has_interposer: AtomicBool,
@@ -81,7 +83,8 @@ impl Driver {
     fn bind(library: *mut c_void) -> Self {
         // SAFETY: the handle is from `dlopen`.
         let own = SYMBOLS.map(|symbol| unsafe { loader::symbol(library, symbol) }.unwrap_or(0));
-        // A library that is loaded ahead of us may pass a free, or a context's destruction, straight to the driver.
+        // A library that is loaded ahead of us may pass a free, or a context's destruction, straight to the
+        // driver.
         let is_preceded = interposers::ahead().any(Self::is_interposed_by);
         let driver = Self {
             library: library as usize,
@@ -105,11 +108,12 @@ impl Driver {
         SYMBOLS.iter().chain([&c"dlsym"]).any(|symbol| object.function(symbol).is_some())
     }
 
-    /// Routes later calls of `symbol` to `function`, if that belongs to an interposer and none was found before.
-    /// Returns whether the route changed.
+    /// Routes later calls of `symbol` to `function`, if that belongs to an interposer and none was found
+    /// before. Returns whether the route changed.
     pub fn route_through(&self, symbol: &CStr, function: usize) -> bool {
         let Some(index) = SYMBOLS.iter().position(|known| *known == symbol) else { return false };
-        // An interposer that takes the address of its own export gets our hook, because the loader finds ours first.
+        // An interposer that takes the address of its own export gets our hook, because the loader finds ours
+        // first.
         if function == self.own[index]
             || Object::containing(function).is_some_and(interposers::is_ours)
             || self.interposed[index].compare_exchange(0, function, SeqCst, SeqCst).is_err()
@@ -147,8 +151,8 @@ impl Driver {
     #[inline(never)]
     fn dispatch_slowly(&self, entry: Entry, call: impl Fn(usize) -> Status) -> Status {
         let interposer = self.interposed[entry as usize].load(SeqCst);
-        // If the interposer calls the same function again, it has mistaken our hook for the driver's, so call the
-        // driver.
+        // If the interposer calls the same function again, it has mistaken our hook for the driver's, so call
+        // the driver.
         if interposer == 0 || in_interposer() == Some(entry) {
             return self.own(entry).map_or(Status::NOT_SUPPORTED, call);
         }

@@ -147,7 +147,8 @@ impl Device for Gpu {
     }
 
     fn has_room(&self, bytes: u64) -> bool {
-        // A GPU that shares the host's memory can allocate more than it reports free, by evicting the page cache.
+        // A GPU that shares the host's memory can allocate more than it reports free, by evicting the page
+        // cache.
         self.driver.memory_of(self.ordinal).is_none_or(|(free, _)| bytes <= free)
             || self.driver.device_supports(self.ordinal, device_attribute::INTEGRATED)
     }
@@ -182,9 +183,9 @@ impl Device for Gpu {
     }
 
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Pages), Status> {
-        // A plain segment is freed with its context, but stream-ordered memory must outlive contexts. So plain
-        // segments are allowed only on a device with no virtual memory, where the pool's only user is the Rust
-        // library, which keeps its contexts alive.
+        // A plain segment is freed with its context, but stream-ordered memory must outlive contexts. So
+        // plain segments are allowed only on a device with no virtual memory, where the pool's only user is
+        // the Rust library, which keeps its contexts alive.
         if self.page_size.is_some() {
             return Err(Status::NOT_SUPPORTED);
         }

@@ -24,8 +24,8 @@ struct Slot {
     host: u64,
 }
 
-/// Its resources are destroyed with its context. `Subject` is the caller's data for a check, returned with its
-/// result.
+/// Its resources are destroyed with its context. `Subject` is the caller's data for a check, returned with
+/// its result.
 pub struct Inspector<Subject> {
     driver: &'static Driver,
     context: Arc<Context>,
@@ -70,8 +70,8 @@ impl<Subject> Inspector<Subject> {
         within(self.driver, &self.context, || self.launch(self.fill, queue, &range, 0))
     }
 
-    /// Queues a check for bytes that no longer hold the poison value. [`answers`](Self::answers) returns the result
-    /// later.
+    /// Queues a check for bytes that no longer hold the poison value. [`answers`](Self::answers) returns the
+    /// result later.
     pub fn inspect(&mut self, queue: &Queue, range: Range<u64>, subject: Subject) -> Result<(), Status> {
         if self.spare.is_empty() {
             self.add_slots()?;

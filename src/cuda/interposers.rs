@@ -1,7 +1,7 @@
 //! Interposers: other libraries that wrap the driver's functions, such as a cluster's quota layer.
 //!
-//! Only a library that is loaded ahead of the C library can interpose. All such libraries are loaded at start-up and
-//! are never unloaded.
+//! Only a library that is loaded ahead of the C library can interpose. All such libraries are loaded at
+//! start-up and are never unloaded.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,15 +12,15 @@ fn candidates() -> impl Iterator<Item = Object> {
     Object::in_load_order().take_while(|object| !object.is_named("libc.so"))
 }
 
-/// How many of the possible interposers the loader has searched once it has searched us. It is 0 if we were loaded
-/// later.
+/// How many of the possible interposers the loader has searched once it has searched us. It is 0 if we were
+/// loaded later.
 fn own_rank() -> usize {
     let own = Object::own();
     candidates().position(|object| Some(object) == own).map_or(0, |index| index + 1)
 }
 
-/// Whether an object is this copy of vramtrace or another of its libraries. One copy never calls through another,
-/// since both would record every block.
+/// Whether an object is this copy of vramtrace or another of its libraries. One copy never calls through
+/// another, since both would record every block.
 pub fn is_ours(object: Object) -> bool {
     object.is_named("libvramtrace_") || Some(object) == Object::own()
 }

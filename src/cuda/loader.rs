@@ -1,4 +1,5 @@
-//! Access to the C library's own `dlsym`, which our hook of that name hides, and other queries to the dynamic loader.
+//! Access to the C library's own `dlsym`, which our hook of that name hides, and other queries to the dynamic
+//! loader.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -99,7 +100,8 @@ pub fn is_named(path: &CStr, prefix: &str) -> bool {
         .is_some_and(|file| file.starts_with(prefix.as_bytes()))
 }
 
-/// Whether PyTorch's CUDA allocator has been loaded. The search is repeated only after another library is loaded.
+/// Whether PyTorch's CUDA allocator has been loaded. The search is repeated only after another library is
+/// loaded.
 pub fn pytorch_is_loaded() -> bool {
     static FOUND: AtomicBool = AtomicBool::new(false);
     static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
@@ -121,8 +123,8 @@ pub fn pytorch_is_loaded() -> bool {
 /// Runs `look` while no fork is under way. glibc leaves the lock of `dl_iterate_phdr` held in a child, whose
 /// next `dlopen` would then hang.
 fn between_forks<T>(look: impl FnOnce() -> T) -> T {
-    /// How long to wait for a fork. One that takes longer may be waiting for a lock that the caller holds, or be the
-    /// caller's own.
+    /// How long to wait for a fork. One that takes longer may be waiting for a lock that the caller holds, or
+    /// be the caller's own.
     const TIMEOUT: Duration = Duration::from_millis(200);
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     static FORKS: AtomicUsize = AtomicUsize::new(0);

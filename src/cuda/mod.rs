@@ -1,6 +1,7 @@
 //! The real CUDA driver, called through a table of our own, and the pool's view of it.
 //!
-//! cudarc's look-ups would return our hooks, and its `CudaContext` retains the context, which a shim must not.
+//! cudarc's look-ups would return our hooks, and its `CudaContext` retains the context, which a shim must
+//! not.
 
 mod calls;
 mod consumers;

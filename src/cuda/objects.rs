@@ -1,7 +1,7 @@
 //! The loaded objects and the functions that each defines, read from the loader's own tables.
 //!
-//! Once `dlsym` and `dlvsym` are both hooked, neither can be used to find the other. Nothing here allocates, since a
-//! malloc replacement may call `dlsym` while it initialises.
+//! Once `dlsym` and `dlvsym` are both hooked, neither can be used to find the other. Nothing here allocates,
+//! since a malloc replacement may call `dlsym` while it initialises.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
@@ -40,7 +40,8 @@ const DT_GNU_HASH: usize = 0x6fff_fef5;
 pub struct Object(*const LinkMap);
 
 impl Object {
-    /// The objects in the loader's search order. Callers must stop before those from `dlopen`, which can be unloaded.
+    /// The objects in the loader's search order. Callers must stop before those from `dlopen`, which can be
+    /// unloaded.
     pub fn in_load_order() -> impl Iterator<Item = Self> {
         let object = |map: *const LinkMap| (!map.is_null()).then_some(Self(map));
         // SAFETY: the loader sets this before any other code runs.

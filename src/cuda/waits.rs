@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-/// How long to wait for those calls. One that takes longer is blocked inside the driver, where overtaking it is safe.
-/// Waiting without a limit could deadlock, since its kernel may depend on the waiting thread.
+/// How long to wait for those calls. One that takes longer is blocked inside the driver, where overtaking it
+/// is safe. Waiting without a limit could deadlock, since its kernel may depend on the waiting thread.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Counts the blocking calls in progress.

@@ -17,7 +17,7 @@ pub enum State {
 const STATE_BITS: u32 = 2;
 const KEY_BITS: u32 = STATE_BITS + 9;
 
-/// Stands for any size of 1 GiB or more. The tier keeps the real one aside.
+/// This size field stands for any size of 1 GiB or more. The tier stores the real size separately.
 pub const HUGE: u32 = u32::MAX >> KEY_BITS;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,7 +51,8 @@ impl Cell {
         [State::Empty, State::Live, State::Cached, State::Pending][self.tag as usize & 3]
     }
 
-    /// Where the block starts, given the cell's place in an index of cells `1 << shift` units long.
+    /// The offset at which the block starts. `index` is the cell's position, and each cell covers `1 <<
+    /// shift` units.
     pub fn offset(self, index: usize, shift: u32) -> u32 {
         (index as u32) << shift | (self.tag >> STATE_BITS) & ((1 << shift) - 1)
     }

@@ -1,4 +1,4 @@
-//! What the pool needs from a GPU, and what it can answer with.
+//! The trait through which the pool uses a GPU, and the types that the pool returns.
 
 /// One GPU, as the pool sees it. Addresses and sizes are bytes.
 ///
@@ -25,7 +25,7 @@ pub trait Device {
     fn has_room(&self, _bytes: u64) -> bool {
         true
     }
-    /// The granularity of mappings, a power of two; `None` without a virtual memory API.
+    /// The granularity of mappings, a power of two. It is `None` on a device with no virtual memory API.
     fn page_size(&self) -> Option<u64>;
 
     /// Reserves page-aligned addresses. If it fails, the pool uses plain segments.
@@ -70,7 +70,7 @@ pub enum AllocateError<E> {
     Device(E),
 }
 
-/// Why nothing was freed.
+/// Why a free failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FreeError<E> {
     /// The address is in none of the pool's ranges.
@@ -111,7 +111,7 @@ pub struct Usage {
 pub struct Mapping {
     pub address: u64,
     pub bytes: u64,
-    /// The id of the stream whose cache it is, or was until that stream closed.
+    /// The id of the stream whose cache holds it, even if that stream has since closed.
     pub stream: u64,
     /// False for a plain segment.
     pub is_virtual: bool,

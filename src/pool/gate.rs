@@ -1,14 +1,14 @@
-//! Keeps the pool's housekeeping and graph capture apart.
+//! Keeps the pool's housekeeping from running during graph capture.
 //!
-//! Waiting, querying or unmapping while a capture is open would ruin the capture. Checking a flag is not
-//! enough, since a capture could begin just after the check.
+//! Waiting, querying or unmapping while a capture is open would invalidate the capture. Checking a flag is
+//! not enough, since a capture could begin just after the check.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::lock::wait_until;
 use super::sync::AtomicUsize;
 
-/// How many threads are inside some piece of work.
+/// Counts the threads that are doing some piece of work, so that another can wait for them to finish.
 #[derive(Default)]
 pub struct Headcount(AtomicUsize);
 
@@ -38,9 +38,9 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// `None` while a capture is open. Otherwise none begins until the result is dropped.
+    /// Returns `None` while a capture is open. Otherwise no capture begins until the result is dropped.
     pub fn enter(&self) -> Option<Inside<'_>> {
-        // The first look keeps a stream of refused callers from starving `close`.
+        // Checking before entering keeps a stream of refused callers from starving `close`.
         let is_open = || self.captures.load(SeqCst) == 0;
         is_open().then(|| self.housekeepers.enter()).filter(|_| is_open())
     }

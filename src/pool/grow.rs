@@ -12,12 +12,13 @@ use super::space::Extent;
 use super::tier::Tier;
 
 const SMALLEST_PAGE: u32 = 2 * MIB;
-/// Mapping costs by the handle, but a handle is released only whole, so one live block pins all of it.
+/// Larger handles need fewer driver calls. But a handle is released only whole, so one live block pins all of
+/// it.
 const LARGEST_HANDLE: u32 = 32 * MIB;
-/// A small device can afford less of that, and gets smaller handles.
+/// A small device can afford less pinned memory, so a handle is at most this fraction of the device.
 const HANDLES_PER_DEVICE: u64 = 1024;
-/// A growth is at least the geometric mean of this and the arena's size. Driver calls go as the size over the step
-/// and waste as the step, so a step that follows the square root keeps both low.
+/// An arena grows by at least the geometric mean of this and its own size. Larger steps mean fewer driver
+/// calls but more waste, and a step in proportion to the square root of the size keeps both low.
 const GROWTH_SCALE: u64 = 40 << 10;
 /// Half of what a tier's offsets can reach.
 const LARGEST_RESERVATION: u32 = 1 << 31;
@@ -48,7 +49,7 @@ impl<D: Device> Pool<D> {
             Some((hole, needed, page)) => self.map(books, tier, hole, needed, page)?,
             None => self.add_segment(arena, books, tier, units)?,
         }
-        // A growth that fails half way is taken back, and sets no peak.
+        // A growth that fails half way is undone, and must not set a new peak.
         let usage = &mut self.meter.lock().usage;
         usage.peak_reserved = usage.peak_reserved.max(usage.reserved);
         Ok(())
@@ -62,8 +63,8 @@ impl<D: Device> Pool<D> {
         units: u32,
         page: u32,
     ) -> Option<()> {
-        // Addresses are plentiful but not endless, and every stream takes its own. Holes left by releases can
-        // push large blocks past the size of the device.
+        // Every stream reserves its own addresses, so a reservation should not be larger than needed. Large
+        // blocks get twice the device's size, since holes left by releases can push them past its end.
         let device = size::units(self.device.total_memory());
         let roomy = [device / 4, device, device.saturating_mul(2)][tier].min(LARGEST_RESERVATION);
         let units = roomy.max(units).checked_next_multiple_of(page)?;
@@ -84,7 +85,8 @@ impl<D: Device> Pool<D> {
         let handle = size::units(self.device.total_memory() / HANDLES_PER_DEVICE)
             .min(LARGEST_HANDLE)
             .next_multiple_of(page);
-        // Or a request that cannot be met would fill the device, handle by handle, before it failed.
+        // Check for room first. Otherwise an impossible request would fill the device, handle by handle,
+        // before failing.
         if needed > handle && !self.device.has_room(size::bytes(needed)) {
             return Err(D::out_of_memory());
         }
@@ -135,7 +137,8 @@ impl<D: Device> Pool<D> {
     }
 }
 
-/// The hole that makes room for `units` with the least new memory at its front, and how much that is.
+/// Returns the hole that needs the least new memory at its front to make room for `units`, and how much it
+/// needs.
 fn cheapest_hole<M>(tier: &Tier<M>, units: u32, page: u32) -> Option<(Range<u32>, u32)> {
     let priced = tier.space.holes().filter_map(|hole| {
         let length = hole.end - hole.start;

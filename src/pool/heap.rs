@@ -7,9 +7,9 @@ const BIN_BITS: u32 = 5;
 const BINS: usize = 1024;
 /// The free tail has a list to itself, outside the bitmap, so that it is used last.
 const TAIL: usize = BINS - 1;
-/// How many spans of a bin are compared in the search for the tightest.
+/// How many spans of a bin are compared in the search for the best fit.
 const SEARCH_LIMIT: usize = 8;
-/// Span 0 is a blank that ends every list and absorbs writes to a missing neighbour.
+/// Span 0 is a sentinel. It ends every list, and absorbs writes to a missing neighbour.
 const NONE: u32 = 0;
 
 #[derive(Debug, Clone, Copy)]
@@ -79,7 +79,8 @@ impl Heap {
         Some(self.carve(id, units))
     }
 
-    /// Looks at every span that `take` may have passed over. Worth it only when the alternative is to grow.
+    /// Like `take`, but with no limit on the search. It is slow, so use it only when the alternative is to
+    /// grow.
     pub fn take_thoroughly(&mut self, units: u32) -> Option<u32> {
         let id = self.tightest(bin_of(units), units, usize::MAX)?;
         Some(self.carve(id, units))
@@ -150,7 +151,7 @@ impl Heap {
         (self.spans[id as usize].start == offset).then_some(id)
     }
 
-    /// The shortest span that fits among the first `limit` of a bin; of equals, the lowest.
+    /// Returns the shortest span that fits among a bin's first `limit`. Ties go to the lowest offset.
     #[inline]
     fn tightest(&self, bin: usize, units: u32, limit: usize) -> Option<u32> {
         let (mut best, mut best_rank) = (NONE, u64::MAX);

@@ -1,7 +1,7 @@
-//! A lock that costs one atomic swap, and a plain store to leave.
+//! A spin lock that takes one atomic swap to lock, and a plain store to unlock.
 //!
-//! A parking lock needs a second atomic operation to learn whom to wake, which is a large part of a cached
-//! allocation. Here waiters wake themselves.
+//! A parking lock needs a second atomic operation to learn which thread to wake, and that would be a large
+//! part of a cached allocation's time. Here, waiting threads poll instead.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;

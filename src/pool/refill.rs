@@ -1,4 +1,4 @@
-//! What an allocation does when its stream's cache has no room, from the cheapest step to the dearest.
+//! The slow path of an allocation, when its stream's cache has no room. It tries the cheapest remedy first.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,8 +9,8 @@ use super::lock::SpinGuard;
 use super::serve::{Lane, Pool};
 use super::size;
 
-/// Making one stream wait for another costs their overlap. The pool prefers to grow until the frees it has not
-/// seen complete are this many, or this large and a quarter of the arena.
+/// Making one stream wait for another stops them from overlapping. So the pool grows instead, until the
+/// pending frees are this many, or are both this large and a quarter of the arena.
 const MOST_PENDING_FREES: usize = 1024;
 const MOST_PENDING_BYTES: u64 = 64 << 20;
 
@@ -19,7 +19,7 @@ type Room<'a, D> = (&'a Arena<D>, SpinGuard<'a, Books<D>>, u32);
 type Attempt<'a, D> = Result<Room<'a, D>, AllocateError<<D as Device>::Error>>;
 
 impl<D: Device> Pool<D> {
-    /// `lenders` keeps another stream's arena alive for the caller, if the room is found there.
+    /// If the room is found in another stream's arena, `lenders` keeps that arena alive for the caller.
     pub(super) fn refill<'a>(
         &self,
         lane: &'a Lane<D>,
@@ -87,8 +87,9 @@ impl<D: Device> Pool<D> {
         }
     }
 
-    /// The last resort: free room between another stream's live blocks, behind an event on that stream. The
-    /// block stays in that stream's arena, and goes back there as any block freed on another stream does.
+    /// The last resort: takes free room between another stream's live blocks, after waiting for an event on
+    /// that stream. The block stays in that stream's arena, and returns there like any block that is freed on
+    /// another stream.
     fn borrow<'a>(&self, lane: &Lane<D>, units: u32, arenas: &'a [Arc<Arena<D>>]) -> Option<Room<'a, D>> {
         let _housekeeping = self.gate.enter()?;
         let stream = lane.lock()?.stream.clone();

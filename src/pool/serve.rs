@@ -25,7 +25,7 @@ pub struct Pool<D: Device> {
     /// Threads that are giving memory back to the driver.
     pub(super) releasers: Headcount,
     pub(super) release_threshold: AtomicU64,
-    /// What a trim that found the device busy was to keep.
+    /// The bytes to keep, for a trim that was postponed because the device was busy.
     pub(super) postponed_trim: AtomicU64,
     pub(super) allows_dependencies: AtomicBool,
     /// The device has run out of memory before, so growth is by the smallest steps.
@@ -37,7 +37,7 @@ pub(super) struct Listing<D: Device> {
     pub arena: Arc<Arena<D>>,
 }
 
-/// One stream's way into the pool that made it. Keep it: finding it is the slow part of a call.
+/// A stream's handle on its arena. Callers should keep it, since looking it up is the slow part of a call.
 pub struct Lane<D: Device> {
     pub(super) arena: Arc<Arena<D>>,
     pub(super) generation: u64,
@@ -79,7 +79,8 @@ impl<D: Device> Pool<D> {
 
     /// Allocates memory that work on the lane's stream may use from now on. The stream must not be capturing.
     ///
-    /// `ticket` is given the address, under the stream's lock, and its answer comes back at the free.
+    /// `ticket` is called with the address, under the stream's lock. The number that it returns is handed
+    /// back at the free.
     pub fn allocate(
         &self,
         lane: &Lane<D>,
@@ -94,8 +95,8 @@ impl<D: Device> Pool<D> {
         Ok(self.hand_out(arena, &mut books.tiers[size::tier(units)], offset, units, ticket))
     }
 
-    /// The usual case of [`allocate`](Self::allocate), which makes no call to the device. After `None`,
-    /// nothing has happened and `allocate` may still succeed.
+    /// The fast path of [`allocate`](Self::allocate), which makes no call to the device. If it returns
+    /// `None`, nothing has changed and `allocate` may still succeed.
     #[inline(always)]
     pub fn allocate_cached(
         &self,
@@ -146,8 +147,8 @@ impl<D: Device> Pool<D> {
         self.free_after(address, stream_id, &stream, freed)
     }
 
-    /// The usual case of [`free`](Self::free), which makes no call to the device. After `false`, nothing has
-    /// happened and `free` may still succeed.
+    /// The fast path of [`free`](Self::free), which makes no call to the device. If it returns `false`,
+    /// nothing has changed and `free` may still succeed.
     #[inline(always)]
     pub fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
         let Some(mut books) = lane.lock() else { return false };

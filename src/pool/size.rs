@@ -19,7 +19,8 @@ pub const CELL_SHIFTS: [u32; TIERS] = [0, 3, 9];
 const CLASS_BITS: u32 = 5;
 pub const CLASSES: usize = 256;
 
-/// Saturates, so an absurd request stays absurd. Zero bytes take one unit.
+/// Converts bytes to units. It saturates, so an impossible request stays impossible. Zero bytes take one
+/// unit.
 #[inline]
 pub fn units(bytes: u64) -> u32 {
     (bytes.saturating_sub(1) >> UNIT_SHIFT).min(u64::from(u32::MAX - 1)) as u32 + 1

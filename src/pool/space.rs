@@ -22,7 +22,7 @@ pub struct Extent {
 /// One piece of physical memory.
 pub struct Chunk<M> {
     pub units: u32,
-    /// `None` while it is on its way back to the driver.
+    /// This is `None` while the memory is being released to the driver.
     pub memory: Option<M>,
 }
 
@@ -33,7 +33,7 @@ pub struct Space<M> {
     extents_by_offset: BTreeMap<u32, Extent>,
     extents_by_address: BTreeMap<u64, Extent>,
     pub chunks: BTreeMap<u32, Chunk<M>>,
-    /// Reserved but unmapped: start to end.
+    /// The ranges that are reserved but not mapped, as a map from start to end.
     holes: BTreeMap<u32, u32>,
 }
 

@@ -9,7 +9,8 @@ use super::arena::{Arena, Sharing, Status};
 use super::device::Device;
 use super::serve::{Lane, Pool};
 
-/// With this many closed streams still at work, a new one queues behind the oldest rather than add a cache.
+/// Once this many closed streams still have work running, a new stream waits for the oldest and takes its
+/// cache.
 const MOST_DRAINING: usize = 4;
 
 pub struct Streams<D: Device> {
@@ -25,7 +26,8 @@ impl<D: Device> Streams<D> {
 }
 
 impl<D: Device> Pool<D> {
-    /// The lane of a stream that the caller is using and that is not capturing. No two streams share an id.
+    /// Returns a stream's lane. The caller must be using the stream, the stream must not be capturing, and
+    /// its id must be unique.
     pub fn lane(&self, stream_id: u64, stream: D::Stream) -> Lane<D> {
         let mut streams = self.streams.lock();
         if let Some(lane) = streams.open.get(&stream_id) {
@@ -81,8 +83,8 @@ impl<D: Device> Pool<D> {
         streams.closed.push_back(arena);
     }
 
-    /// Call when a context has ended, and its work with it. `doomed` picks out its streams. They
-    /// are closed and their events given back. Their blocks stay live.
+    /// Call when a context has been destroyed, which ends its work. `doomed` selects its streams, which are
+    /// closed and their events recycled. Their blocks stay live.
     pub fn forget_streams(&self, mut doomed: impl FnMut(&D::Stream) -> bool) {
         let mut streams = self.streams.lock();
         for arena in self.arenas() {

@@ -1,10 +1,10 @@
-//! All that the pool uses of threads. The model tests put shuttle's versions in its place.
+//! The thread primitives that the pool uses. The model tests replace them with shuttle's versions.
 
 pub use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-/// Waits a little, and longer each round. The thread we wait for may have lost its core, so spinning soon gives
-/// way to yielding, and yielding to sleep.
+/// Waits a little, and longer each round. The thread that holds the lock may have been descheduled, so this
+/// soon changes from spinning to yielding, and then to sleeping.
 pub fn pause(round: u32) {
     match round {
         0..6 => (0..1 << round).for_each(|_| std::hint::spin_loop()),

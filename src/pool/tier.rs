@@ -1,4 +1,5 @@
-//! The blocks of one stream in one band of sizes: quick lists in front of a heap.
+//! The blocks of one stream in one range of sizes. Quick lists, which are free lists by size class, come
+//! before a heap.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +11,9 @@ use super::space::Space;
 
 /// Ends a quick list. It lies past every cell.
 const END: u32 = u32::MAX;
-/// Where a block this large goes decides how much memory the run needs, so it chooses among all free room.
-/// Otherwise the layout drifts from step to step, and a loop of fixed shapes grows now and then.
+/// A block at least this large gets the best fit among all free memory, since its place decides how much
+/// memory the run needs. Otherwise the layout would drift from step to step, and a loop of fixed shapes would
+/// sometimes grow.
 const SMALLEST_CHOOSER: u32 = MIB / 8;
 
 /// A block of a tier, in units.
@@ -80,7 +82,7 @@ impl<M> Tier<M> {
         Some(offset)
     }
 
-    /// Makes a block of what [`take`](Self::take) returned, and gives its address.
+    /// Turns the room that [`take`](Self::take) returned into a live block, and returns its address.
     #[inline(always)]
     pub fn make_live(&mut self, offset: u32, units: u32, ticket: impl FnOnce(u64) -> u32) -> u64 {
         let address = self.space.address(offset);
@@ -90,8 +92,8 @@ impl<M> Tier<M> {
         address
     }
 
-    /// The usual free: caches the live block at `address`, and gives its units and ticket. `None` leaves
-    /// everything as it was, and says nothing about whether the address is good.
+    /// The fast path of a free: caches the live block at `address`, and returns its units and ticket. `None`
+    /// means that nothing has changed, and does not mean that the address is bad.
     #[inline(always)]
     pub fn cache(&mut self, address: u64) -> Option<(u32, u32)> {
         let offset = self.space.quick_offset(address)?;

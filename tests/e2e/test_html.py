@@ -218,7 +218,8 @@ def test_a_zoomed_flame_graph_has_a_way_back_and_no_label_loses_its_size(browser
         frames = page.locator(".flame button")
         whole = frames.count()
         cut = """all => all.filter(it => it.offsetWidth > 0 &&
-            it.getBoundingClientRect().right > it.closest("button").getBoundingClientRect().right - 10).length"""
+            it.getBoundingClientRect().right >
+            it.closest("button").getBoundingClientRect().right - 10).length"""
         assert page.eval_on_selector_all(".flame b", cut) == 0
         for way_back in ("Show all", "Back"):
             frames.filter(has_text=FORWARD).first.click()
@@ -265,7 +266,8 @@ def test_nothing_is_cut_in_a_narrow_window(browser, training):
         turn_to(page, "at the peak")
         cut = """all => all.filter(it => {
             const [box, card] = [it, it.closest("svg, .card")].map(node => node.getBoundingClientRect());
-            const isClipped = node => node && (node.scrollWidth > node.clientWidth + 1 && node.clientWidth > 0 ||
+            const isClipped = node => node &&
+                (node.scrollWidth > node.clientWidth + 1 && node.clientWidth > 0 ||
                 node.tagName !== "svg" && node.tagName !== "BODY" && isClipped(node.parentElement));
             return box.left < card.left - 1 || box.right > card.right + 1 || isClipped(it.closest("div"));
         }).map(it => it.textContent)"""

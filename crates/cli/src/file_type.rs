@@ -18,8 +18,8 @@ const OLD_TORCH_SAVE: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8
 const FROM_TORCH_SAVE: &str = "this file is from torch.save; write a memory snapshot with \
                                torch.cuda.memory._dump_snapshot(FILE), or torch.load this one and pickle.dump it";
 
-/// Archives and other wrappers that may hold a snapshot or a capture. Each has a signature, the signature's offset,
-/// and the advice to give the user.
+/// Archives and other wrappers that may hold a snapshot or a capture. Each has a signature, the signature's
+/// offset, and the advice to give the user.
 const WRAPPERS: &[(&[u8], usize, &str)] = &[
     (OLD_TORCH_SAVE, 0, FROM_TORCH_SAVE),
     (ZIP, 0, "this is a zip archive; unzip it, and name the file or folder that it holds"),

@@ -16,7 +16,8 @@ use crate::runs::{Choice, Runs};
 use crate::snapshots;
 use crate::terminal::{Progress, say};
 
-/// How long to wait for a process to find its holders. A heap of tens of millions of Python objects takes less.
+/// How long to wait for a process to find its holders. A heap of tens of millions of Python objects takes
+/// less.
 pub const HOLDERS_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The files that the user's paths stand for.

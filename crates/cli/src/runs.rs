@@ -1,8 +1,8 @@
 //! Tells apart the runs whose captures share a folder.
 //!
-//! A *launch* is the processes of one `vramtrace run`, or one process that was traced without it. A job that `srun`
-//! starts has a launch for each task. So several launches form one *run* if they overlap in time, or if they follow
-//! each other and have different ranks.
+//! A *launch* is the processes of one `vramtrace run`, or one process that was traced without it. A job that
+//! `srun` starts has a launch for each task. So several launches form one *run* if they overlap in time, or
+//! if they follow each other and have different ranks.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -76,7 +76,8 @@ struct Run {
     began: u64,
     ended: u64,
     ranks: BTreeSet<u32>,
-    /// Each process's host, pid and start time. A process that calls `exec` has two captures but one entry here.
+    /// Each process's host, pid and start time. A process that calls `exec` has two captures but one entry
+    /// here.
     processes: BTreeSet<(String, u32, u64)>,
 }
 
@@ -125,8 +126,8 @@ fn join_neighbours(parts: Vec<Run>, belongs: impl Fn(&Run, &Run) -> bool) -> Vec
     joined
 }
 
-/// The id at the end of a capture's name. Without `vramtrace run` the name ends in a number that is unique to the
-/// process, which then counts as a launch of its own.
+/// The id at the end of a capture's name. Without `vramtrace run` the name ends in a number that is unique to
+/// the process, which then counts as a launch of its own.
 fn launch_id(file: &Path) -> Option<&str> {
     let (_, id) = file.file_stem()?.to_str()?.rsplit_once('-')?;
     (id.len() == LAUNCH_ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)

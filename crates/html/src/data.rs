@@ -12,7 +12,8 @@ use vramtrace_analysis::{
 use vramtrace_capture::Capture;
 use vramtrace_report::text::{failure, findings, harmless};
 
-/// Only this many findings have stacks with their sites. The others' stacks can be found in the table of a moment.
+/// Only this many findings have stacks with their sites. The others' stacks can be found in the table of a
+/// moment.
 const STACKED_FINDINGS: usize = 8;
 const MAX_SITES: usize = 3;
 const MAX_BUDGET_ROWS: usize = 12;

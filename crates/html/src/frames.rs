@@ -9,8 +9,8 @@ use vramtrace_capture::{Capture, FrameId};
 
 type FrameKey = (String, Option<String>, Option<u32>, Option<String>, bool);
 
-/// A stack's native part and its Python part, each given as its innermost node. Storing the parts separately lets
-/// stacks share far more nodes.
+/// A stack's native part and its Python part, each given as its innermost node. Storing the parts separately
+/// lets stacks share far more nodes.
 pub type Stack = [usize; 2];
 
 pub struct Frames {

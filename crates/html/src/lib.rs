@@ -41,8 +41,8 @@ const SCRIPTS: [&str; 12] = [
     include_str!("assets/page.js"),
 ];
 
-/// Renders the page. `capture_of` is called for the first process of each group, whose stacks and events the page
-/// needs.
+/// Renders the page. `capture_of` is called for the first process of each group, whose stacks and events the
+/// page needs.
 pub fn render(report: &Report, mut capture_of: impl FnMut(&ProcessReport) -> Option<Capture>) -> String {
     let groups = first(&report.groups, MAX_GROUPS);
     let (mut processes, mut room) = (Vec::new(), MAX_DATA_BYTES);

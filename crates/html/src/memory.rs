@@ -1,5 +1,5 @@
-//! Collects what a page shows of one *memory*, which is a device or the host: samples over the run, named moments
-//! such as the peak, and the events around those moments.
+//! Collects what a page shows of one *memory*, which is a device or the host: samples over the run, named
+//! moments such as the peak, and the events around those moments.
 
 use std::collections::{BTreeMap, BTreeSet};
 

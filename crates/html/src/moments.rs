@@ -1,4 +1,5 @@
-//! Writes the page's data for each memory. From it, the page's script works out what was live at any recorded moment.
+//! Writes the page's data for each memory. From it, the page's script works out what was live at any recorded
+//! moment.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -55,7 +56,8 @@ pub fn add(
         });
         ids.insert(origin, id);
     }
-    // A loop's last point is at its last allocation, but its step ends only once the temporaries have been freed.
+    // A loop's last point is at its last allocation, but its step ends only once the temporaries have been
+    // freed.
     let ends = memories.iter().filter_map(|(_, it)| it.samples.last().filter(|_| it.has_steps));
     let last_point = page["points"].as_array_mut().and_then(|points| points.last_mut());
     if let Some((point, end)) = last_point.zip(ends.map(|(point, _)| point.event).max()) {

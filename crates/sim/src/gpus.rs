@@ -143,8 +143,8 @@ impl Gpu {
         Vec::from_iter(GPUS.iter().map(|gpu| gpu.key)).join(", ")
     }
 
-    /// The size of a context with cuBLAS and cuDNN loaded. Measured contexts take about 2 KiB for each thread that
-    /// the GPU can hold.
+    /// The size of a context with cuBLAS and cuDNN loaded. Measured contexts take about 2 KiB for each thread
+    /// that the GPU can hold.
     pub fn context_bytes(&self) -> u64 {
         const LIBRARIES: u64 = 30 * MIB;
         let threads = (self.multiprocessors * self.architecture.threads) as u64;

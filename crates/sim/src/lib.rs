@@ -15,8 +15,8 @@ include!(concat!(env!("OUT_DIR"), "/stubs.rs"));
 
 const DRIVER: &str = "libcuda.so.1";
 const NVML: &str = "libnvidia-ml.so.1";
-/// This is deliberately not NCCL's SONAME, so a program's own NCCL still loads and defines any newer functions that
-/// the program links to. The toolkit is loaded first, so it gets the calls that it implements.
+/// This is deliberately not NCCL's SONAME, so a program's own NCCL still loads and defines any newer
+/// functions that the program links to. The toolkit is loaded first, so it gets the calls that it implements.
 const NCCL: &str = "libnccl.so";
 
 /// What a program's environment needs in order to run on the simulated GPU.

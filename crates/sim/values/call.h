@@ -15,7 +15,8 @@ inline double small_size;
 // Programs branch on integers, so integer results may be this many times larger than `small_size`. So may an
 // operator's inputs, and the multiplications of a matrix product.
 constexpr double LARGE = 256;
-// A product's operands are converted at each call, so it is skipped if one is more than this many times `small_size`.
+// A product's operands are converted at each call, so it is skipped if one is more than this many times
+// `small_size`.
 constexpr double OPERAND = 16;
 
 inline bool is_small(const Tensor& tensor) {

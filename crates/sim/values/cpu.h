@@ -25,7 +25,8 @@ struct IgnoreWarnings : c10::WarningHandler {
     void process(const c10::Warning&) override {}
 };
 
-// While this guard lives, operators bypass dispatch modes, autograd, autocast and the profiler, and give no warning.
+// While this guard lives, operators bypass dispatch modes, autograd, autocast and the profiler, and give no
+// warning.
 class DispatchBypass {
     IgnoreWarnings ignore_warnings;
     c10::WarningUtils::WarningHandlerGuard warnings{&ignore_warnings};

@@ -1,7 +1,7 @@
 // Keeps the CPU's temporaries out of the program's malloc.
 //
-// Otherwise the program's small, lasting blocks would land in the temporaries' freed space, and its resident memory
-// would climb in a way that it does not on a GPU.
+// Otherwise the program's small, lasting blocks would land in the temporaries' freed space, and its resident
+// memory would climb in a way that it does not on a GPU.
 #pragma once
 
 #include <c10/core/CPUAllocator.h>

@@ -42,8 +42,8 @@ pub fn export(capture: &Capture) -> Vec<u8> {
     out.finish()
 }
 
-/// Names the holders of each origin: its largest, and any others that keep the same blocks. Only the last walk that
-/// saw the origin is used, since an earlier one may name a variable that has been deleted.
+/// Names the holders of each origin: its largest, and any others that keep the same blocks. Only the last
+/// walk that saw the origin is used, since an earlier one may name a variable that has been deleted.
 fn holders(capture: &Capture) -> FxHashMap<OriginId, String> {
     let mut latest = FxHashMap::<OriginId, &Holding>::default();
     for walk in &capture.walks {
@@ -111,8 +111,8 @@ impl Exporter<'_> {
                 && self.capture.origin(failure.origin).space.device == device
             {
                 let place = state.trace.partition_point(|(_, event)| event.event <= failure.moment.event);
-                // A failure from before the trace began is left out, since it would be shown with another moment's
-                // blocks.
+                // A failure from before the trace began is left out, since it would be shown with another
+                // moment's blocks.
                 if place > 0 || failure.moment.event == 0 {
                     entries.insert(place, Entry::OutOfMemory(failure));
                 }

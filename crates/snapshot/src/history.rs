@@ -44,7 +44,8 @@ impl<'a> History<'a> {
                     Some((block, _)) if block.size != rounded(entry.size) => {
                         block_sizes.insert(index, block.size);
                     }
-                    // Where the trace and the segments disagree on what is live at the end, the segments are right.
+                    // Where the trace and the segments disagree on what is live at the end, the segments are
+                    // right.
                     None if settled.insert(entry.address) => {
                         missing_frees.push(Entry {
                             action: Action::FreeCompleted,

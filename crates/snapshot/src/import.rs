@@ -1,4 +1,5 @@
-//! Converts a snapshot to a capture, by replaying its trace from the state in which the trace must have begun.
+//! Converts a snapshot to a capture, by replaying its trace from the state in which the trace must have
+//! begun.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -166,8 +167,8 @@ impl Replayer<'_> {
     }
 }
 
-/// Drops the samples of the set-up. Blocks from before the trace are replayed one at a time, which would look like
-/// growth.
+/// Drops the samples of the set-up. Blocks from before the trace are replayed one at a time, which would look
+/// like growth.
 fn skip_setting_up(capture: &mut Capture, first_event: u64) {
     for series in &mut capture.series {
         let early = series.samples.partition_point(|sample| sample.event < first_event);
@@ -224,8 +225,8 @@ fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
     })
 }
 
-/// Reads source lines from Python files only. A snapshot may come from anyone, and must not make the report quote the
-/// user's other files.
+/// Reads source lines from Python files only. A snapshot may come from anyone, and must not make the report
+/// quote the user's other files.
 fn read_python_sources(capture: &mut Capture) {
     ledger::read_sources(capture, |file| file.ends_with(".py"));
     capture.process.resolved = true;

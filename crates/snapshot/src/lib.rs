@@ -1,7 +1,7 @@
 //! Reads and writes PyTorch's memory snapshots.
 //!
-//! A snapshot is read as a stream. `opcodes` and `unpickle`, or `json`, hand objects to `records`, which keeps only
-//! what a `Snapshot` needs. `import` then replays the `Snapshot` as a capture.
+//! A snapshot is read as a stream. `opcodes` and `unpickle`, or `json`, hand objects to `records`, which
+//! keeps only what a `Snapshot` needs. `import` then replays the `Snapshot` as a capture.
 
 #![forbid(unsafe_code)]
 

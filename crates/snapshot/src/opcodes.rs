@@ -1,4 +1,5 @@
-//! A pickle as a stream of instructions. Only those for plain data are known, so nothing can be imported or called.
+//! A pickle as a stream of instructions. Only those for plain data are known, so nothing can be imported or
+//! called.
 
 use std::io::{self, BufReader, Read};
 
@@ -79,8 +80,8 @@ impl<'a> Instructions<'a> {
                 MEMOIZE | BINPUT | LONG_BINPUT => {
                     let index =
                         if opcode == MEMOIZE { self.memo_length } else { self.unsigned(opcode == BINPUT)? };
-                    // Picklers number memo entries consecutively from 0 or 1. Rejecting any other index stops a small
-                    // file from demanding a huge table.
+                    // Picklers number memo entries consecutively from 0 or 1. Rejecting any other index stops
+                    // a small file from demanding a huge table.
                     if index.saturating_sub(1) > self.memo_length {
                         return Err(DAMAGED);
                     }

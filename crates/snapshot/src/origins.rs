@@ -7,7 +7,8 @@ use vramtrace::ledger::{Capture, Replay};
 use vramtrace_capture::{Backward, FrameId, Origin, OriginId, OwnerId, Place, Space, file_name};
 
 const MAX_DEPTH: usize = 512;
-/// A temporary owner, which keeps the origins of backward's frameless blocks apart from those with no known stack.
+/// A temporary owner, which keeps the origins of backward's frameless blocks apart from those with no known
+/// stack.
 const IN_BACKWARD: &str = "backward";
 const NATIVE_EXTENSIONS: [&str; 14] =
     ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "hxx", "inl", "tcc", "rs", "S", "so"];
@@ -37,8 +38,8 @@ impl<'a> Origins<'a> {
         Self { snapshot, frames: frames.collect(), known: FxHashMap::default(), has_only_python_stacks }
     }
 
-    /// The origin of a request in the trace. One with no Python frames, where others have them, came from a thread
-    /// that runs no Python, and in PyTorch that is backward's.
+    /// The origin of a request in the trace. One with no Python frames, where others have them, came from a
+    /// thread that runs no Python, and in PyTorch that is backward's.
     pub fn of_request(&mut self, replay: &mut Replay, space: Space, stack: u32) -> OriginId {
         if stack == 0 && self.has_only_python_stacks {
             return replay.origin(space, &[], &[], IN_BACKWARD);
@@ -51,7 +52,8 @@ impl<'a> Origins<'a> {
             let stack = self.snapshot.stacks[stack as usize].iter().map(|&index| index as usize);
             let stack = stack.skip_while(|&index| is_recorder(&self.snapshot.frames[index]));
             let frames = stack.map(|index| self.frames[index]).take(MAX_DEPTH);
-            // Native frames outside the innermost Python frame belong to the interpreter, so they are dropped.
+            // Native frames outside the innermost Python frame belong to the interpreter, so they are
+            // dropped.
             let native: Vec<_> =
                 frames.clone().take_while(|(_, is_python)| !is_python).map(|it| it.0).collect();
             let python: Vec<_> = frames.filter(|(_, is_python)| *is_python).map(|it| it.0).collect();
@@ -60,7 +62,8 @@ impl<'a> Origins<'a> {
     }
 }
 
-/// Marks the origins that are in backward. Its thread has no Python frames, but its native ones name the autograd node.
+/// Marks the origins that are in backward. Its thread has no Python frames, but its native ones name the
+/// autograd node.
 pub fn mark_backward(capture: &mut Capture) {
     let mut operators = FxHashMap::<String, OwnerId>::default();
     for index in 0..capture.origins.len() {

@@ -41,7 +41,8 @@ pub mod opcode {
     pub const LONG_BINGET: u8 = b'j';
 }
 
-/// The most items in one batch. The viewer passes a batch as the arguments of one JavaScript call, which limits it.
+/// The most items in one batch. The viewer passes a batch as the arguments of one JavaScript call, which
+/// limits it.
 const BATCH: usize = 1000;
 
 /// `Key` names the objects that are written once and then referred to.

@@ -1,7 +1,8 @@
 //! Reduces a snapshot's dictionaries and lists to small records, as soon as each is complete.
 //!
-//! Inner containers complete before outer ones, so a dictionary is recognised by its keys and a list by its items. A
-//! malformed container becomes `Object::Bad`, which is an error only if the snapshot turns out to need it.
+//! Inner containers complete before outer ones, so a dictionary is recognised by its keys and a list by its
+//! items. A malformed container becomes `Object::Bad`, which is an error only if the snapshot turns out to
+//! need it.
 
 use std::rc::Rc;
 
@@ -32,8 +33,8 @@ pub enum Object {
     Event(Option<Rc<Entry>>),
     Block(Rc<BlockRecord>),
     Segment(Rc<Segment>),
-    /// Before PyTorch 2.1, a block's stack was in a list of history records. This variant is one record, or that
-    /// list.
+    /// Before PyTorch 2.1, a block's stack was in a list of history records. This variant is one record, or
+    /// that list.
     History {
         stack: u32,
     },
@@ -55,7 +56,8 @@ impl Object {
         Self::Text(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into())
     }
 
-    /// The error to report when this object is not what was expected: its own if it is `Bad`, or else `problem`.
+    /// The error to report when this object is not what was expected: its own if it is `Bad`, or else
+    /// `problem`.
     pub fn fault_or(&self, problem: &'static str) -> &'static str {
         if let Self::Bad(fault) = self { fault } else { problem }
     }
@@ -105,7 +107,8 @@ pub struct Records {
     frames: FxHashMap<Frame, u32>,
     stacks: FxHashMap<Rc<[u32]>, u32>,
     frames_in_stacks: usize,
-    /// How many events and blocks the file contains, and how many have been visited through references to them.
+    /// How many events and blocks the file contains, and how many have been visited through references to
+    /// them.
     stored: usize,
     visited: usize,
 }

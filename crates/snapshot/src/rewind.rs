@@ -1,7 +1,8 @@
 //! One device's segments, blocks and trace, made to agree with each other.
 //!
 //! PyTorch's viewer plays the trace backwards from the final state, and throws if a block is ever outside
-//! every segment. So the trace is played the same way here, and begins after the last event that does not fit.
+//! every segment. So the trace is played the same way here, and begins after the last event that does not
+//! fit.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

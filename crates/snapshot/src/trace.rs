@@ -1,7 +1,7 @@
 //! One device's trace, packed into about a dozen bytes an entry. A snapshot may have tens of millions.
 //!
-//! An entry is a few LEB128 numbers, which are short because most say only how it differs from the entry before.
-//! Each chunk of entries stands alone, so the trace can be read in either direction.
+//! An entry is a few LEB128 numbers, which are short because most say only how it differs from the entry
+//! before. Each chunk of entries stands alone, so the trace can be read in either direction.
 
 use rustc_hash::FxHashSet;
 
@@ -60,7 +60,8 @@ impl TraceWriter {
         }
     }
 
-    /// A block stops counting as allocated when its free is requested. Some writers record only the completion.
+    /// A block stops counting as allocated when its free is requested. Some writers record only the
+    /// completion.
     fn is_second_free(&mut self, entry: &Entry) -> bool {
         match entry.action {
             Action::FreeRequested => !self.requested.insert(entry.address),

@@ -1,8 +1,9 @@
 //! Reads a pickle without holding it in memory.
 //!
-//! A pickler puts every object in the memo, in case it is needed again, and few are. So a first pass counts the
-//! uses of each memo entry, and the second keeps an object only until its last use. Containers stay open on the
-//! stack while they are filled. Once one is used it is closed, which reduces it to a record. Nothing recurses.
+//! A pickler puts every object in the memo, in case it is needed again, and few are. So a first pass counts
+//! the uses of each memo entry, and the second keeps an object only until its last use. Containers stay open
+//! on the stack while they are filled. Once one is used it is closed, which reduces it to a record. Nothing
+//! recurses.
 
 use std::io::Read;
 
@@ -40,7 +41,8 @@ pub fn count_uses(input: &mut dyn Read) -> Result<Uses, SnapshotError> {
     }
 }
 
-/// Returns the pickle's outermost object. `input` must be the same pickle that `uses` was counted from, reopened.
+/// Returns the pickle's outermost object. `input` must be the same pickle that `uses` was counted from,
+/// reopened.
 pub fn unpickle(input: &mut dyn Read, uses: Uses, records: &mut Records) -> Result<Object, SnapshotError> {
     let mut machine =
         Machine { records, uses, stack: Vec::new(), marks: Vec::new(), memo: FxHashMap::default() };
@@ -135,7 +137,8 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Moves the stack's objects from `first` onwards into a container, and returns the nesting depth that results.
+    /// Moves the stack's objects from `first` onwards into a container, and returns the nesting depth that
+    /// results.
     fn fill(&mut self, container: &mut Container, first: usize) -> Result<u8, SnapshotError> {
         let mut depth = 1;
         for position in first..self.stack.len() {

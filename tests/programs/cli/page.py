@@ -1,7 +1,7 @@
 """Trains a small network, and prints PyTorch's own figures. The page's tests look for them.
 
-With "long", so much follows the training that its events are no longer the most recent. With "full", a batch is too
-large for a small device.
+With "long", so much follows the training that its events are no longer the most recent. With "full",
+a batch is too large for a small device.
 """
 
 import json

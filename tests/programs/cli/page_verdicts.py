@@ -1,4 +1,4 @@
-"""Gathers and releases a pile, then trains with an idle tensor held. With "leaks" it also leaks, and then fails."""
+"""Gathers and releases a pile, then trains with an idle tensor held. With "leaks" it leaks, and fails."""
 
 import sys
 

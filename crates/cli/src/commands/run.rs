@@ -54,8 +54,8 @@ pub fn main(args: &Args) -> Result<u8> {
     let name = args.program.name();
     let mut command = args.program.command();
     command.envs(environment::traced(&settings)?);
-    // This command prints the report and applies the gate. If a rank exited with 23 itself, its launcher would kill
-    // the other ranks.
+    // This command prints the report and applies the gate. If a rank exited with 23 itself, its launcher
+    // would kill the other ranks.
     command.env("VRAMTRACE_RUN", &run).env("VRAMTRACE_REPORT", "off").env_remove("VRAMTRACE_FAIL_ON_LEAK");
     let mut resident = Resident::default();
     let ending = child::supervise(command, |pid| resident.look(pid))
@@ -75,8 +75,8 @@ pub fn main(args: &Args) -> Result<u8> {
         analysed.name_failures();
         say(where_the_captures_are(&folder.path, &files));
     }
-    // Growth seen from outside is reported only for processes with no capture. A capture has better figures: they are
-    // by step, and leave out the simulated GPU's memory.
+    // Growth seen from outside is reported only for processes with no capture. A capture has better figures:
+    // they are by step, and leave out the simulated GPU's memory.
     let is_uncaptured = |pid| analysed.report.processes.iter().all(|process| process.pid != pid);
     if let Some(growth) =
         resident.largest_growth(is_uncaptured).filter(|_| !settings.options.host && settings.options.record)

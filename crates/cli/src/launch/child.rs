@@ -6,7 +6,8 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 use std::{io, ptr};
 
-/// The signals that users and schedulers send. Stop and continue signals already reach the whole process group.
+/// The signals that users and schedulers send. Stop and continue signals already reach the whole process
+/// group.
 const FORWARDED: [i32; 10] = [
     libc::SIGHUP,
     libc::SIGINT,
@@ -54,8 +55,8 @@ pub fn supervise(mut command: Command, mut look: impl FnMut(u32) -> Duration) ->
     }
 }
 
-/// Whether a signal reached only us, and so must be forwarded. A terminal signals its whole foreground group, and a
-/// second Ctrl-C would interrupt the program's clean-up.
+/// Whether a signal reached only us, and so must be forwarded. A terminal signals its whole foreground group,
+/// and a second Ctrl-C would interrupt the program's clean-up.
 fn needs_forwarding(signal: &libc::siginfo_t, child: libc::pid_t) -> bool {
     // SAFETY: these calls only read ids, and `si_pid` is set in a signal that a process sent.
     unsafe {
@@ -73,7 +74,8 @@ pub fn status_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// Dies of SIGINT if the program did. A shell stops its loop or script only if its own child died of the interrupt.
+/// Dies of SIGINT if the program did. A shell stops its loop or script only if its own child died of the
+/// interrupt.
 pub fn die_if_interrupted(status: ExitStatus) {
     if status.signal() == Some(libc::SIGINT) {
         // SAFETY: the default action ends the process, which has nothing left to do.
@@ -116,8 +118,8 @@ impl HeldSignals {
 }
 
 impl Drop for HeldSignals {
-    /// Discards pending signals before unblocking. The one that ended the program would otherwise kill us before the
-    /// report is printed.
+    /// Discards pending signals before unblocking. The one that ended the program would otherwise kill us
+    /// before the report is printed.
     fn drop(&mut self) {
         let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the sets and the time are valid, and the other arguments may be null.

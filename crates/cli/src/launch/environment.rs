@@ -67,7 +67,8 @@ fn for_loader(hooks: &[&str], sim: bool) -> Result<Variables> {
 }
 
 /// Builds `LD_PRELOAD`: our hooks, then the user's libraries (such as another malloc), then the driver.
-/// AddressSanitizer must be first, so it goes before our hooks. Hooks from an outer `vramtrace run` are dropped.
+/// AddressSanitizer must be first, so it goes before our hooks. Hooks from an outer `vramtrace run` are
+/// dropped.
 fn preload_list(hooks: &[OsString], own: &OsStr, drivers: &[OsString]) -> OsString {
     let name_of =
         |entry: &OsStr| Path::new(entry).file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -67,7 +67,8 @@ fn folder_of_command(names: &[&str]) -> Result<PathBuf> {
     }
 }
 
-/// The folders to try, best first. The later ones are for a home that is read-only, full or has a space in its name.
+/// The folders to try, best first. The later ones are for a home that is read-only, full or has a space in
+/// its name.
 fn caches() -> Vec<PathBuf> {
     let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let own = [folder("XDG_CACHE_HOME"), folder("HOME").map(|home| home.join(".cache"))];

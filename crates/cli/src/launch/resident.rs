@@ -113,8 +113,9 @@ impl History {
     }
 }
 
-/// Returns the lowest readings of the first and last quarters, if the lowest rose from each quarter to the next.
-/// Using the lowest ignores temporary memory. The last readings are left out, because they are of teardown.
+/// Returns the lowest readings of the first and last quarters, if the lowest rose from each quarter to the
+/// next. Using the lowest ignores temporary memory. The last readings are left out, because they are of
+/// teardown.
 fn growth(readings: &[Reading]) -> Option<(Reading, Reading)> {
     if readings.len() < MIN_READINGS {
         return None;

@@ -122,8 +122,8 @@ fn read() -> Config {
     }
 }
 
-/// Parses CUDA_VISIBLE_DEVICES. CUDA accepts indices and UUID prefixes, and stops at the first entry that names no
-/// new device.
+/// Parses CUDA_VISIBLE_DEVICES. CUDA accepts indices and UUID prefixes, and stops at the first entry that
+/// names no new device.
 fn visible(installed: usize) -> Vec<usize> {
     let Some(list) = std::env::var_os("CUDA_VISIBLE_DEVICES") else { return (0..installed).collect() };
     let mut visible = Vec::new();

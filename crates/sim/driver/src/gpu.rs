@@ -62,8 +62,8 @@ pub fn start_tracking() {
     TRACKING.store(true, Release);
 }
 
-/// Reports that the program did something that CUDA leaves undefined. With checks off, the call returns `otherwise`
-/// instead.
+/// Reports that the program did something that CUDA leaves undefined. With checks off, the call returns
+/// `otherwise` instead.
 #[cold]
 pub fn breach(what: Arguments, otherwise: Error) -> Error {
     if config().checks {

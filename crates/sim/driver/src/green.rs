@@ -31,7 +31,8 @@ impl Gpu {
         part == whole || self.contexts.get(&part).is_some_and(|state| state.owner == whole)
     }
 
-    /// Destroys a green context. Its work stays pending, since the header does not say that destroying it waits.
+    /// Destroys a green context. Its work stays pending, since the header does not say that destroying it
+    /// waits.
     pub fn dissolve_green(&mut self, context: &Context) {
         let (id, owner) = (context.id(), context.owner().id());
         let streams = self.timelines.iter().filter(|(_, timeline)| timeline.context == id);

@@ -1,7 +1,8 @@
-//! This library's implementation of NVML. NVML needs no `cuInit`, and sees the devices that CUDA_VISIBLE_DEVICES
-//! hides.
+//! This library's implementation of NVML. NVML needs no `cuInit`, and sees the devices that
+//! CUDA_VISIBLE_DEVICES hides.
 //!
-//! A device's handle is its index plus one. Its used memory is only this process's, and its sensors read zero.
+//! A device's handle is its index plus one. Its used memory is only this process's, and its sensors read
+//! zero.
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::AtomicUsize;

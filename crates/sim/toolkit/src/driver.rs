@@ -193,7 +193,8 @@ fn open() -> Result<[Driver; 2]> {
         unsafe { get(name.as_ptr().cast(), &mut address, version, flags, &mut status) };
         address
     };
-    // NVIDIA's runtime looks up `cuGetProcAddress` through itself and uses the result from then on, so we do too.
+    // NVIDIA's runtime looks up `cuGetProcAddress` through itself and uses the result from then on, so we do
+    // too.
     let itself = ask(first, "cuGetProcAddress\0", 12000, 0);
     // SAFETY: null, or the same function.
     let get =

@@ -5,8 +5,8 @@ use std::ffi::c_char;
 use crate::driver::Raw;
 use crate::{Out, give};
 
-/// This version does not exist. PyTorch caches compiled kernels on disk by version, and a real GPU must never get
-/// ours.
+/// This version does not exist. PyTorch caches compiled kernels on disk by version, and a real GPU must never
+/// get ours.
 const VERSION: (i32, i32) = (13, 999);
 
 export! {

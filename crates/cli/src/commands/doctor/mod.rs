@@ -135,7 +135,8 @@ fn trace(memory: Probed) -> Result<String> {
     Ok(format!("a test block on {place} was recorded with its stack"))
 }
 
-/// Runs a command and returns its standard output. If it fails, the error is the last line of its standard error.
+/// Runs a command and returns its standard output. If it fails, the error is the last line of its standard
+/// error.
 fn output_of(command: &mut Command) -> Result<String> {
     let mut run = || -> std::io::Result<Result<String>> {
         let (mut stdout, mut stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);

@@ -49,8 +49,8 @@ impl Trace {
         };
         let events = capture.events.iter().filter_map(|e| Some((device_of(e.origin, e.size)?, e)));
 
-        // Undoing the events, starting from the last live blocks, gives the blocks that were live before the first
-        // event.
+        // Undoing the events, starting from the last live blocks, gives the blocks that were live before the
+        // first event.
         let blocks = capture.blocks.iter().filter_map(|b| Some((device_of(b.origin, b.size)?, b)));
         let mut older: BTreeMap<_, _> = blocks.map(|(on, b)| ((on, b.address), (b.stream, b.size))).collect();
         let mut traces = BTreeMap::<u8, Self>::new();
@@ -114,8 +114,8 @@ impl Trace {
     }
 }
 
-/// A device with no memory behind its addresses. A capture does not record when GPU work finished, so streams count
-/// as busy until the pool waits for them. Each stream therefore keeps its own cache.
+/// A device with no memory behind its addresses. A capture does not record when GPU work finished, so streams
+/// count as busy until the pool waits for them. Each stream therefore keeps its own cache.
 struct CountingDevice {
     memory: u64,
     taken: Cell<u64>,

@@ -96,7 +96,8 @@ fn interact(
             {
                 break;
             }
-            // A window that shrank and grew back has lost text although its size is unchanged, so redraw all of it.
+            // A window that shrank and grew back has lost text although its size is unchanged, so redraw all
+            // of it.
             Some(Event::Resize(..)) => terminal.clear()?,
             _ => {}
         }

@@ -160,8 +160,8 @@ impl Screen {
         format!("cuda:{index} {moment}: {live} live, {reserved} reserved{total}; peak {peak} live").into()
     }
 
-    /// The summary of `now`, and a line for the last step's alarms that `now` lacks. A leak in a local variable is gone
-    /// when the program ends, and `now` does not cover the host's heap.
+    /// The summary of `now`, and a line for the last step's alarms that `now` lacks. A leak in a local
+    /// variable is gone when the program ends, and `now` does not cover the host's heap.
     fn beside_now(&self, now: &Now) -> impl Iterator<Item = Line<'static>> {
         let process = &self.view.process;
         let is_missing = |it: &&Finding| {
@@ -238,7 +238,8 @@ fn verdict(finding: &Finding) -> String {
     }
 }
 
-/// Whether a finding is part of the live bytes that the screen shows. The sizes of the others are in brackets.
+/// Whether a finding is part of the live bytes that the screen shows. The sizes of the others are in
+/// brackets.
 fn is_live(finding: &Finding) -> bool {
     !finding.is_apart && finding.verdict != Verdict::Fragmentation
 }

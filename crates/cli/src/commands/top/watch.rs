@@ -75,7 +75,8 @@ pub struct Watcher {
     position: usize,
     /// Caches the symbols of the process at `position`.
     resolver: Resolver,
-    /// That process's event count at the last reading. `is_resting` is set if it was the same at the reading before.
+    /// That process's event count at the last reading. `is_resting` is set if it was the same at the reading
+    /// before.
     events: Option<u64>,
     is_resting: bool,
     asked_at: Option<Instant>,
@@ -107,8 +108,8 @@ impl Watcher {
         }
     }
 
-    /// Refreshes the holders of an idle job, such as a notebook. Deleting a variable may free nothing, so its holders
-    /// can change while no event is recorded.
+    /// Refreshes the holders of an idle job, such as a notebook. Deleting a variable may free nothing, so its
+    /// holders can change while no event is recorded.
     fn ask_if_resting(&mut self) {
         if self.is_resting && self.asked_at.is_none_or(|time| time.elapsed() >= MIN_ASK_INTERVAL) {
             ledger::ask(&self.files[self.position], HOLDERS_TIMEOUT);

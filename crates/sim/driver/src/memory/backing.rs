@@ -41,8 +41,8 @@ pub struct Backing {
     _charge: Option<Charge>,
 }
 
-/// Freed ranges stay reserved for a while, so that a stale pointer can be recognised and addresses are reused as on a
-/// real device.
+/// Freed ranges stay reserved for a while, so that a stale pointer can be recognised and addresses are reused
+/// as on a real device.
 struct Freed {
     bytes_by_address: BTreeMap<u64, u64>,
     oldest_first: VecDeque<(u64, u64)>,

@@ -1,5 +1,5 @@
-//! Lets the host compute the results of a foreign kernel: one that the simulator cannot run, such as PyTorch's. The
-//! race checker sees neither the kernel's accesses nor these.
+//! Lets the host compute the results of a foreign kernel: one that the simulator cannot run, such as
+//! PyTorch's. The race checker sees neither the kernel's accesses nor these.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -14,7 +14,8 @@ use crate::gpu::{self, Gpu};
 /// The addresses of stand-ins: results that were not computed, and results that were computed from those.
 static STAND_INS: LazyLock<Mutex<Ranges>> = LazyLock::new(Mutex::default);
 
-/// The addresses of tensors that no operator has written yet. A foreign kernel may have been meant to write them.
+/// The addresses of tensors that no operator has written yet. A foreign kernel may have been meant to write
+/// them.
 static UNWRITTEN: LazyLock<Mutex<Ranges>> = LazyLock::new(Mutex::default);
 
 fn span(address: u64, bytes: u64) -> Range<u64> {

@@ -115,8 +115,8 @@ pub struct Memory {
     arrays: BTreeMap<u64, (u64, Charge)>,
     pools: BTreeMap<u64, pool::Pool>,
     device_pools: BTreeMap<usize, pool::DevicePools>,
-    /// Allocations made during graph capture, by address. Each is a region only between its graph's allocation and
-    /// free nodes.
+    /// Allocations made during graph capture, by address. Each is a region only between its graph's
+    /// allocation and free nodes.
     graph_owned: BTreeMap<u64, Weak<Backing>>,
 }
 

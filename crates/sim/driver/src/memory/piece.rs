@@ -72,7 +72,8 @@ impl Piece {
     }
 }
 
-/// Copies `sources` to `targets`. Each list is contiguous in the program's addresses, and the two have equal sizes.
+/// Copies `sources` to `targets`. Each list is contiguous in the program's addresses, and the two have equal
+/// sizes.
 pub fn copy(targets: Vec<Piece>, sources: Vec<Piece>) {
     let (mut targets, mut sources) = (targets.into_iter(), sources.into_iter());
     let (mut next_target, mut next_source) = (targets.next(), sources.next());

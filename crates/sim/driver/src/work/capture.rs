@@ -43,7 +43,8 @@ impl Gpu {
         self.captures.iter().find(|(_, capture)| capture.streams.contains_key(&stream)).map(|(id, _)| *id)
     }
 
-    /// The captures that work on this stream would implicitly synchronise with. Only the legacy stream has any.
+    /// The captures that work on this stream would implicitly synchronise with. Only the legacy stream has
+    /// any.
     fn implicit_captures(&self, stream: Stream) -> Vec<u64> {
         let context =
             self.contexts.get(&stream.context.id()).filter(|context| context.legacy_stream == stream.id);

@@ -7,7 +7,8 @@ pub struct Stamp {
     pub tick: u64,
 }
 
-/// A set of work, given as the last tick of each stream that is included. Finished work is left out to keep it short.
+/// A set of work, given as the last tick of each stream that is included. Finished work is left out to keep
+/// it short.
 #[derive(Clone, Default)]
 pub struct Clock(pub Vec<Stamp>);
 

@@ -150,8 +150,8 @@ impl Gpu {
     }
 }
 
-/// Submits a copy. With no stream it is synchronous, and waits unless both ends are on a device. A copy into pageable
-/// memory always waits.
+/// Submits a copy. With no stream it is synchronous, and waits unless both ends are on a device. A copy into
+/// pageable memory always waits.
 fn submit(transfer: Transfer, handle: Option<usize>) -> Result {
     let stream = stream::usable(handle.unwrap_or(0))?;
     if transfer.width == 0 || transfer.height == 0 {

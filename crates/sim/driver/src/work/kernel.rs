@@ -194,8 +194,9 @@ entry_points! {
         config.get().and_then(|config| launch(function, config.shape, config.stream, parameters))
     }
 
-    // Runs a routine of the simulated cuBLAS in stream order. `name` must be a string literal. `run`, if given, gets
-    // a copy of `data`. With checks off, the routine is treated as a foreign kernel and does nothing.
+    // Runs a routine of the simulated cuBLAS in stream order. `name` must be a string literal. `run`, if
+    // given, gets a copy of `data`. With checks off, the routine is treated as a foreign kernel and does
+    // nothing.
     #[Hot]
     fn vramtraceSimLaunch @2000 (
         stream: usize, name: *const c_char, footprint: In<Touch>, count: usize,

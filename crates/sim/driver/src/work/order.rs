@@ -11,7 +11,8 @@ use crate::context::CONTEXTS;
 use crate::gpu::{self, Gpu, Locked, PROGRESS};
 use crate::thread;
 
-/// How many queries return `NOT_READY` before pending work completes. A program that only polls must still finish.
+/// How many queries return `NOT_READY` before pending work completes. A program that only polls must still
+/// finish.
 pub static POLLS_BEFORE_DONE: AtomicU32 = AtomicU32::new(2);
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,5 +1,5 @@
-//! The race checker. Each memory access must be to live memory that the device may touch, and must be ordered after
-//! every pending access that it conflicts with.
+//! The race checker. Each memory access must be to live memory that the device may touch, and must be ordered
+//! after every pending access that it conflicts with.
 
 use std::ops::Range;
 
@@ -32,7 +32,8 @@ pub enum Engine {
 struct Access {
     what: &'static str,
     stamp: Stamp,
-    /// The range is in the backing's addresses, so that accesses through two mappings of one handle can conflict.
+    /// The range is in the backing's addresses, so that accesses through two mappings of one handle can
+    /// conflict.
     range: Range<u64>,
     writes: bool,
 }

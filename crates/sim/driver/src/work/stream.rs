@@ -98,7 +98,8 @@ fn slot_of(handle: usize) -> Result<Option<&'static Slot>> {
 }
 
 impl Gpu {
-    /// The work that waiting for the stream covers. For the legacy stream, that includes the blocking streams' work.
+    /// The work that waiting for the stream covers. For the legacy stream, that includes the blocking
+    /// streams' work.
     fn submitted_to(&self, stream: Stream) -> Clock {
         match self.timelines.get(&stream.id) {
             Some(timeline) if timeline.blocking != Blocking::Legacy => timeline.clock.clone(),

@@ -93,8 +93,8 @@ impl Exchange {
         submit(Self { sends: self.parts(source, to), receives: self.parts(target, from), ..self })
     }
 
-    /// Queues the collective on its stream, so that the race checker sees its buffers, and waits until the stream
-    /// reaches it. Returns true if the stream is being captured.
+    /// Queues the collective on its stream, so that the race checker sees its buffers, and waits until the
+    /// stream reaches it. Returns true if the stream is being captured.
     fn enqueue(&self) -> Result<bool> {
         let touch = |writes| {
             move |&(_, Buffer { address, bytes }): &(usize, Buffer)| Touch { address, bytes, writes }

@@ -37,8 +37,8 @@ pub struct Communicator {
     pub context: Raw,
     pub links: Links,
     children: AtomicU64,
-    /// The factors of the reduction operations that the program has created. They are numbered after the built-in
-    /// ones.
+    /// The factors of the reduction operations that the program has created. They are numbered after the
+    /// built-in ones.
     pub factors: Mutex<Vec<Option<Factor>>>,
 }
 

@@ -28,8 +28,8 @@ pub enum Lane {
 struct Peer {
     socket: OnceLock<UnixStream>,
     sending: Mutex<()>,
-    /// The senders wait here until the thread that reads the socket takes them. A rank keeps its own, to send to
-    /// itself.
+    /// The senders wait here until the thread that reads the socket takes them. A rank keeps its own, to send
+    /// to itself.
     deliveries: Mutex<Option<[Sender<Payload>; 2]>>,
     inboxes: [Mutex<Receiver<Payload>>; 2],
 }

@@ -1,6 +1,7 @@
 //! NCCL, among the processes and threads of one machine. Collectives move and reduce real bytes.
 //!
-//! Sending never waits. A call returns once its rank has received what it needs, where NVIDIA's returns at once.
+//! Sending never waits. A call returns once its rank has received what it needs, where NVIDIA's returns at
+//! once.
 
 mod collectives;
 mod communicator;

@@ -41,7 +41,8 @@ impl Payload {
     pub fn load(Buffer { address, bytes }: Buffer) -> Self {
         let chunk = |offset: usize| {
             let (start, length) = (address + offset, CHUNK.min(bytes - offset));
-            // SAFETY: device memory is host memory at the same address, and the caller of NCCL vouches for it.
+            // SAFETY: device memory is host memory at the same address, and the caller of NCCL vouches for
+            // it.
             let data = simulator::is_written(start, length)
                 .then(|| unsafe { std::slice::from_raw_parts(start as *const u8, length) })?;
             (data != &ZEROS[..length]).then(|| (offset, data.to_vec()))

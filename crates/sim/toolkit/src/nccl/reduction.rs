@@ -18,8 +18,8 @@ enum Format {
     Unsigned,
     Single,
     Double,
-    /// A float of under 32 bits. It has the number of fraction bits, and the code that values too large for it round
-    /// to.
+    /// A float of under 32 bits. It has the number of fraction bits, and the code that values too large for
+    /// it round to.
     Narrow {
         fraction: i32,
         top: u64,
@@ -131,7 +131,8 @@ impl Element {
         element.copy_from_slice(&bits.to_le_bytes()[..self.bytes]);
     }
 
-    /// Reduces parts of equal length. Every operation turns zeros into zero, so a chunk that no part has is skipped.
+    /// Reduces parts of equal length. Every operation turns zeros into zero, so a chunk that no part has is
+    /// skipped.
     pub fn reduce(self, operation: Operation, parts: &[Payload]) -> Payload {
         let offsets: BTreeSet<usize> = parts.iter().flat_map(|part| part.chunks.keys().copied()).collect();
         let mut elements = Vec::new();

@@ -15,7 +15,8 @@ macro_rules! sources {
 const SOURCES: [(&str, &str); 7] =
     sources!("values.cpp" "call.h" "cpu.h" "operators.h" "scratch.h" "simulator.h" "tensors.h");
 const LIBRARY: &str = "libvramtrace_sim_values.so";
-/// The C++ standards to try. The older compiles faster, and a PyTorch that needs the newer fails on it at once.
+/// The C++ standards to try. The older compiles faster, and a PyTorch that needs the newer fails on it at
+/// once.
 const STANDARDS: [&str; 2] = ["-std=c++17", "-std=c++20"];
 
 pub struct PyTorch {
@@ -41,8 +42,8 @@ pub fn cached(pytorch: &PyTorch, cache: &Path) -> Result<PathBuf, String> {
         for (name, text) in SOURCES {
             fs::write(folder.join(name), text).map_err(|error| failed(&folder, error))?;
         }
-        // The compiler is started from another thread, because `vramtrace run` watches the main thread's children and
-        // would report the compiler's growth as a leak.
+        // The compiler is started from another thread, because `vramtrace run` watches the main thread's
+        // children and would report the compiler's growth as a leak.
         std::thread::scope(|scope| {
             let worker = std::thread::Builder::new().spawn_scoped(scope, || compile(pytorch, &folder));
             worker
@@ -67,7 +68,8 @@ fn lock(folder: &Path) -> io::Result<Lock> {
 }
 
 impl Drop for Lock {
-    /// Unlocks explicitly. Closing the file would not release the lock if another thread has forked meanwhile.
+    /// Unlocks explicitly. Closing the file would not release the lock if another thread has forked
+    /// meanwhile.
     fn drop(&mut self) {
         // SAFETY: the file is open.
         unsafe { libc::flock(self.0.as_raw_fd(), libc::LOCK_UN) };

@@ -1,4 +1,5 @@
-//! Loads `crates/sim/values`, which computes PyTorch's small and integer results, into a program that uses PyTorch.
+//! Loads `crates/sim/values`, which computes PyTorch's small and integer results, into a program that uses
+//! PyTorch.
 
 mod compile;
 
@@ -98,9 +99,9 @@ fn load(pytorch: &PyTorch) -> Result<Install, String> {
     }
 }
 
-/// An operator such as `nonzero` counts on the device, reads the count back, and allocates that much. This makes the
-/// thread's next copy to the host return `answer`, so the operator allocates as on a GPU. A negative value cancels
-/// it.
+/// An operator such as `nonzero` counts on the device, reads the count back, and allocates that much. This
+/// makes the thread's next copy to the host return `answer`, so the operator allocates as on a GPU. A
+/// negative value cancels it.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimAnswerNextRead(answer: i64) {
     ANSWER.set(answer.try_into().ok());

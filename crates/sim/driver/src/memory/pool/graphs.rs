@@ -7,7 +7,8 @@ use crate::work::Work;
 use crate::{device, gpu};
 
 impl Memory {
-    /// Takes all the memory that a graph's nodes will need at once, since a launch fails before any of them runs.
+    /// Takes all the memory that a graph's nodes will need at once, since a launch fails before any of them
+    /// runs.
     pub fn provide_for(&mut self, nodes: &[Work]) -> Result {
         let mut live: Vec<&Allocation> = Vec::new();
         for node in nodes {
