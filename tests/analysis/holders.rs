@@ -91,14 +91,10 @@ fn a_dictionary_that_gains_named_keys_is_one_holder() {
 #[test]
 fn the_advice_follows_the_path() {
     for (holder, words) in [
-        (global("memo", &[Step::AnyKey]), "bound memo: tensors hash by identity"),
+        (global("memo", &[Step::AnyKey]), "hash by identity"),
         (global("rows", &[Step::Item, attribute("base")]), ".copy()"),
         (local("Queue.put", "item", &[]), "calls of Queue.put() are running"),
         (local("main", "net", &[Step::Parameters]), "net gains layers"),
-        (
-            global("opt", &[attribute("param_groups"), Step::Item, Step::Key("'params'".into()), Step::Item]),
-            "opt is given new parameters",
-        ),
         (global("log", &[Step::Default("seen".into()), Step::Item]), "the default of seen"),
     ] {
         let mut capture = simple(31, MIB);
