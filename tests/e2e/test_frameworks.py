@@ -13,7 +13,7 @@ def test_a_trainer_callbacks_own_list_is_the_container(tmp_path):
     assert (leak["holder"], leak["container"], leak["also_held_by"]) == (f"{samples}[*]", samples, [])
     assert leak["stored_at"]["source"] == "self.samples.append(outputs.hidden_states[-1])"
     assert leak["retained_bytes"] == leak["bytes"]
-    assert f"bound {samples}," in leak["advice"]
+    assert "store `outputs.hidden_states[-1].detach().cpu()`" in leak["advice"] and samples in leak["advice"]
 
 
 def test_a_lightning_module_is_named_as_the_user_names_it(tmp_path):

@@ -13,6 +13,7 @@ from support import PROGRAMS, PYTHON, compile_c, line_of, report_of, traced, vra
 
 LEAKS = f"steps.c:{LEAK_LINE}"
 TRAINING = PROGRAMS / "cli/page.py"
+VERDICTS = PROGRAMS / "cli/page_verdicts.py"
 FORWARD = f"page.py:{line_of(TRAINING, '# forward')}"
 PATIENCE_MILLIS = 15_000
 
@@ -70,7 +71,9 @@ def search(page, words):
 
 def totals(page):
     """The chosen moment's tiles. Every section must name that moment, and add up to them."""
-    (moment,) = page.locator(".moments [aria-pressed=true], .moments [aria-current]:visible").all_inner_texts()
+    (moment,) = page.locator(
+        ".moments [aria-pressed=true], .moments [aria-current]:visible"
+    ).all_inner_texts()
     assert set(page.locator("h2 .dim").all_inner_texts()) == {moment}
     names = page.eval_on_selector_all(".tiles [data-name]", "all => all.map(it => it.dataset.name)")
     tiles = dict(zip(names, sizes(page, ".tiles [data-name]"), strict=True))
@@ -90,7 +93,9 @@ def test_every_section_shows_the_leak(browser, steps, tmp_path):
         expect(page.locator("header")).to_contain_text("simulated GPU")
         sections = page.eval_on_selector_all("section", "all => all.map(it => it.id)")
         assert sections == ["findings", "timeline", "totals", "sites", "flame", "segments", "about"]
-        expect(page.locator("#findings")).to_contain_text(f"at the end of step {count}, growing 1.00 MiB a step")
+        expect(page.locator("#findings")).to_contain_text(
+            f"at the end of step {count}, growing 1.00 MiB a step"
+        )
         assert totals(page)["Live"] == (16 + count) * MIB
 
         expect(page.locator("#run polygon")).to_have_count(2)
@@ -121,7 +126,9 @@ def test_it_opens_on_now_and_each_moment_adds_up_to_pytorchs_own_figures(browser
         assert (now["Live"], now["Reserved"]) == (pytorch["live"], pytorch["reserved"])
         assert sum(sizes(page, ".bars.now .bar-row")) == pytorch["live"]
         expect(page.locator(".bars.now")).to_contain_text("late")
-        expect(page.locator("#findings dl").first).to_contain_text(re.compile(r"storedpage.py:\d+ samples.append"))
+        expect(page.locator("#findings dl").first).to_contain_text(
+            re.compile(r"storedpage.py:\d+ samples.append")
+        )
 
         turn_to(page, "at the end of step")
         (device,) = report_of(capture)["processes"][0]["devices"]
@@ -211,7 +218,8 @@ def test_a_zoomed_flame_graph_has_a_way_back_and_no_label_loses_its_size(browser
         frames = page.locator(".flame button")
         whole = frames.count()
         cut = """all => all.filter(it => it.offsetWidth > 0 &&
-            it.getBoundingClientRect().right > it.closest("button").getBoundingClientRect().right - 10).length"""
+            it.getBoundingClientRect().right >
+            it.closest("button").getBoundingClientRect().right - 10).length"""
         assert page.eval_on_selector_all(".flame b", cut) == 0
         for way_back in ("Show all", "Back"):
             frames.filter(has_text=FORWARD).first.click()
@@ -236,7 +244,9 @@ def test_the_charts_can_be_read_by_keyboard(browser, training):
         page.locator("#step svg").focus()
         press("h")
         assert totals(page)["Live"] == pytorch["peak"]
-        expect(press("ArrowRight", "+")).to_have_attribute("aria-valuetext", re.compile("in step 8, in the backward"))
+        expect(press("ArrowRight", "+")).to_have_attribute(
+            "aria-valuetext", re.compile("in step 8, in the backward")
+        )
         assert totals(page)["Live"] < pytorch["peak"]
 
         page.get_by_label("Frames").focus()
@@ -245,7 +255,9 @@ def test_the_charts_can_be_read_by_keyboard(browser, training):
         expect(press("Enter")).to_have_attribute("style", re.compile("width: 100%"))
         expect(frame).to_contain_text(FORWARD)
         expect(press("Escape")).to_contain_text("everything live")
-        expect(press("Tab", "ArrowRight")).to_have_attribute("aria-label", re.compile("^segment 0x.* live of"))
+        expect(press("Tab", "ArrowRight")).to_have_attribute(
+            "aria-label", re.compile("^segment 0x.* live of")
+        )
         expect(page.locator("#tip")).to_contain_text("live of")
 
 
@@ -254,13 +266,53 @@ def test_nothing_is_cut_in_a_narrow_window(browser, training):
         turn_to(page, "at the peak")
         cut = """all => all.filter(it => {
             const [box, card] = [it, it.closest("svg, .card")].map(node => node.getBoundingClientRect());
-            const isClipped = node => node && (node.scrollWidth > node.clientWidth + 1 && node.clientWidth > 0 ||
+            const isClipped = node => node &&
+                (node.scrollWidth > node.clientWidth + 1 && node.clientWidth > 0 ||
                 node.tagName !== "svg" && node.tagName !== "BODY" && isClipped(node.parentElement));
             return box.left < card.left - 1 || box.right > card.right + 1 || isClipped(it.closest("div"));
         }).map(it => it.textContent)"""
         assert page.eval_on_selector_all("svg text, code, .legend span", cut) == []
-        assert min(page.eval_on_selector_all("svg text", "all => all.map(it => it.getBoundingClientRect().height)")) > 11
+        assert (
+            min(
+                page.eval_on_selector_all(
+                    "svg text", "all => all.map(it => it.getBoundingClientRect().height)"
+                )
+            )
+            > 11
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 900
+
+
+def test_each_verdict_has_its_evidence_and_a_released_pile_is_no_part_of_the_last_step(browser, tmp_path):
+    run = traced(tmp_path / "out", PYTHON, VERDICTS, "leaks", status=3)
+    (gathered,) = run.findings("gathered")
+    with opened(browser, run.folder) as page:
+        expect(page.locator("h1")).to_have_text(
+            f"15.0 MiB is leaking from page_verdicts.py:{line_of(VERDICTS, '# the')}"
+        )
+
+        def card(label):
+            return page.locator("#findings > .card").filter(has=page.locator("h3 .verdict", has_text=label))
+
+        expect(card("stopped")).to_contain_text("failed with exit status 3")
+        expect(card("leak")).to_contain_text("growing 1.00 MiB a call of log(), every 4 steps")
+        expect(card("leak")).to_contain_text("it was never read again; the device is full in about")
+        expect(card("idle")).to_contain_text(re.compile("24.0 MiB .* unread for most of the run.*checkpoint"))
+        expect(card("gathered")).to_have_class(re.compile("tone-quiet"))
+        for words in (
+            "at its largest",
+            f"{gathered['share_of_peak']:.0%} of the peak",
+            "outputs[*]",
+            "it was used",
+        ):
+            expect(card("gathered")).to_contain_text(words)
+
+        turn_to(page, "at the end of step")
+        assert totals(page)["Live"] == run.report["processes"][0]["devices"][0]["live_bytes"]
+        assert search(page, "outputs[*]") == 0
+        card("gathered").get_by_role("button", name="Show this moment").click()
+        expect(page.locator(".moments [aria-pressed=true]")).to_have_text("at the peak")
+        assert search(page, "outputs[*]") == gathered["bytes"] > 32 * MIB
 
 
 def test_a_run_that_ran_out_opens_on_that_moment(browser, tmp_path):
@@ -285,16 +337,25 @@ def test_a_host_report_opens_on_its_largest_cause_with_a_chart_of_ram(browser, t
     vramtrace("run", "--host", "-o", tmp_path / "out", "--", program)
     resident = report_of(tmp_path / "out")["processes"][0]["host_memory"]["resident"]["bytes"]
     with opened(browser, tmp_path / "out") as page:
-        expect(page.locator("h1")).to_contain_text(re.compile(r"^RAM is growing .* a step: .* kept by malloc, and"))
-        assert page.locator("#findings h3 .verdict").all_text_contents()[:3] == ["fragmentation", "RAM", "leak"]
+        expect(page.locator("h1")).to_contain_text(
+            re.compile(r"^RAM is growing .* a step: .* kept by malloc, and")
+        )
+        assert page.locator("#findings h3 .verdict").all_text_contents()[:3] == [
+            "fragmentation",
+            "RAM",
+            "leak",
+        ]
         expect(page.locator("#ram polygon").last).to_have_attribute("data-band", "freed, but kept by malloc")
         page.locator("#ram svg").press("End")
         assert sum(sizes(page, "#ram .band b")) == sum(sizes(page, ".bars.ram .bar-row")) == resident
         assert search(page, "") < resident / 10
 
 
-def snapshot_of(path, trace):
-    """A snapshot at the end of a trace of `(action, number, bytes, frames)`. Each block has a segment."""
+def snapshot_of(path, trace, unrecorded=0):
+    """A snapshot at the end of a trace of `(action, number, bytes, frames)`. Each block has a segment.
+
+    The first `unrecorded` events came before the recording began.
+    """
     live = {}
     for action, number, size, frames in trace:
         if action == "alloc":
@@ -306,7 +367,7 @@ def snapshot_of(path, trace):
         for number, block in live.items()
     ]
     events = [{"action": it[0], "addr": it[1] << 32, "size": it[2], "frames": it[3]} for it in trace]
-    path.write_bytes(pickle.dumps({"segments": segments, "device_traces": [events]}))
+    path.write_bytes(pickle.dumps({"segments": segments, "device_traces": [events[unrecorded:]]}))
     return path
 
 
@@ -323,14 +384,21 @@ def test_a_run_with_no_steps_is_charted_by_each_allocation(browser, tmp_path):
         assert sizes(page, ".tiles [data-name=Live]") == [(8 + 4 + 2 + 97) * MIB]
 
 
-def test_a_snapshots_gradients_are_called_backwards(browser, tmp_path):
+@pytest.mark.parametrize(
+    ("native_frames", "place"),
+    [
+        (["torch::autograd::generated::MmBackward0::apply(list)"], "backward (MmBackward0)"),
+        (["at::sum()", "torch::autograd::Engine::evaluate_function()"], "backward"),
+        # With `stacks="python"`, backward's thread has no frames at all.
+        ([], "backward"),
+    ],
+)
+def test_a_snapshots_gradients_are_called_backwards(browser, tmp_path, native_frames, place):
     forward = [{"filename": "/work/train.py", "name": "main", "line": 3}]
-    node = [{"filename": "??", "name": "torch::autograd::generated::MmBackward0::apply(list)", "line": 0}]
-    # With `stacks="python"`, backward's thread has no frames at all.
-    trace = [("alloc", 1, MIB, forward), ("alloc", 2, 2 * MIB, node), ("alloc", 3, 4 * MIB, [])]
-    with opened(browser, snapshot_of(tmp_path / "backward", trace)) as page:
-        places = page.locator("#sites .place").all_inner_texts()
-        assert places == ["backward", "backward (MmBackward0)", "train.py:3"]
+    backward = [{"filename": "??", "name": name, "line": 0} for name in native_frames]
+    trace = [("alloc", 1, 4 * MIB, []), ("alloc", 2, MIB, forward), ("alloc", 3, 2 * MIB, backward)]
+    with opened(browser, snapshot_of(tmp_path / "backward", trace, unrecorded=1)) as page:
+        assert page.locator("#sites .place").all_inner_texts() == ["no recorded stack", place, "train.py:3"]
 
 
 def test_the_rank_that_differs_comes_first(browser, steps, tmp_path):

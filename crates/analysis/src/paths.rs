@@ -19,7 +19,7 @@ pub fn shape(mut path: Holder) -> Holder {
     path
 }
 
-fn is_subscript(step: &Step) -> bool {
+pub fn is_subscript(step: &Step) -> bool {
     matches!(step, Step::Item | Step::Key(_) | Step::Index(_))
 }
 
@@ -34,10 +34,21 @@ pub fn container(holding: &Holding) -> Option<Holder> {
     Some(holding.container.map_or_else(|| outer_container(path), |steps| path.prefix(steps as usize)))
 }
 
+/// Whether the container has entries, and is not a single value.
+pub fn is_collection(holding: &Holding) -> bool {
+    let steps = container(holding).map_or(0, |container| container.steps.len());
+    holding.holder.as_ref().and_then(|path| path.steps.get(steps)).is_some_and(Step::is_entry)
+}
+
 /// Whether `path` leads into an entry of a container of this shape.
 pub fn is_inside(path: &Holder, container: &Holder) -> bool {
     let steps = container.steps.len();
     path.steps.get(steps).is_some_and(Step::is_entry) && shape(path.prefix(steps)) == *container
+}
+
+/// The model or the collection that the memory is a part of, as something that the user can assign to.
+pub fn whole(path: &Holder) -> Holder {
+    path.prefix(path.steps.iter().take_while(|step| matches!(step, Step::Attribute(_))).count())
 }
 
 /// The variable that a path starts from. `self` alone says too little.

@@ -10,6 +10,7 @@ use vramtrace_capture::{Block, Kind, OriginId, fact};
 use super::context::Context;
 use super::devices::Map;
 use super::piles::MIN_RISES;
+use super::remedies::Remedy;
 use super::stacks::Amount;
 use super::verdicts::{Growing, Reason};
 use super::{DeviceReport, Finding, Verdict};
@@ -39,13 +40,7 @@ pub fn finding(context: &Context, device: &DeviceReport, map: &Map) -> Option<Fi
         return None;
     }
     let is_growing = context.loops[unit].passes.saturating_sub(pace.last + 1) <= 2 * pace.pause;
-    let advice = if context.capture.process.facts.contains_key(fact::CUDA_GRAPHS) {
-        "each CUDA graph has a pool of its own; capture once and replay, pass one pool= to all graphs, or delete the \
-         old graphs and call empty_cache()"
-    } else {
-        "PyTorch keeps freed memory for the stream that allocated it; make one stream and reuse it, in place of a new \
-         stream for each call"
-    };
+    let has_graphs = context.capture.process.facts.contains_key(fact::CUDA_GRAPHS);
     let mut finding = Finding {
         verdict: if is_growing { Verdict::Leak } else { Verdict::Fragmentation },
         device: Some(device.index),
@@ -54,7 +49,7 @@ pub fn finding(context: &Context, device: &DeviceReport, map: &Map) -> Option<Fi
         what: Some("reserved memory with no tensor in it".into()),
         holder: Some("PyTorch's cache".into()),
         reason: Some("new segments were reserved while others as large lay empty".into()),
-        advice: advice.into(),
+        advice: if has_graphs { Remedy::OneGraphPool } else { Remedy::OneStream }.to_string(),
         sites: context.stacks.sites(pile.parts.iter().copied()),
         is_apart: true,
         ..Finding::default()

@@ -29,7 +29,7 @@ pub use origins::{
 pub use path::{Holder, Root, Step};
 pub use process::{Dropped, Ending, Process, Way, fact};
 
-pub use sources::{SourceFile, SourceLine, Store};
+pub use sources::{Form, SourceFile, SourceLine, Statement, Store, Uses, Value};
 pub use stretch::{Excerpt, Lifetime, Stretch};
 
 /// Every id in a capture that was read or taken is a valid index into its table.

@@ -12,6 +12,7 @@ use crate::paths::{PathId, Paths};
 use crate::picture::{Kind, Picture, Rank, Vertex};
 
 const MOST_OTHERS: usize = 32;
+const MOST_RIVALS: usize = 2;
 
 /// One origin's blocks that have the same holder, role and parameter.
 type Group = (OriginId, Option<PathId>, Option<Role>, Option<PathId>);
@@ -57,23 +58,48 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
         let Some(holder) = holder else { return unheld };
         let claims: Vec<_> = blocks.iter().filter_map(|&at| chosen[at]).collect();
         let entries = claims::growing_entries(&claims);
-        let (path, growing) = paths.holder(holder, entries);
         let collection = claims.iter().flat_map(|claim| &claim.entries).find(|it| Some(it.path) == entries);
         let bound = collection.and_then(|entry| picture.bounds.get(&entry.collection));
+        let others: Vec<PathId> = others(picture, held, &blocks, holder).collect();
+        let rival = |&other: &PathId| {
+            let all = blocks.iter().flat_map(|&at| &held[at].claims);
+            described(picture, paths, other, &all.filter(|claim| claim.holder == other).collect::<Vec<_>>())
+        };
         Holding {
-            container: Some(growing.unwrap_or_else(|| last_container(&path)) as u32),
-            holder: Some(path),
+            origin,
+            role,
+            bytes: unheld.bytes,
+            blocks: unheld.blocks,
+            // A single block has not piled up, so no fix is made for it.
+            rivals: others.iter().take(if blocks.len() > 1 { MOST_RIVALS } else { 0 }).map(rival).collect(),
             retained_bytes: Some(bytes(&|held| held.is_alone)),
-            also: others(picture, held, &blocks, holder).map(|other| paths.holder(other, None).0).collect(),
+            also: others.iter().map(|&other| paths.holder(other, None).0).collect(),
             parameter: parameter.map(|path| paths.holder(path, None).0),
             model: claims.last().filter(|claim| claim.is_model).and_then(|claim| model_of(picture, claim)),
-            is_scalar: claims.iter().all(|claim| picture.scalars.contains(&picture.target(claim.link))),
-            has_graph: claims.iter().all(|claim| picture.graphs.contains(&picture.target(claim.link))),
             bytes_when_full: bound.map(|&(count, most)| (unheld.bytes / count.max(1)).saturating_mul(most)),
-            ..unheld
+            ..described(picture, paths, holder, &claims)
         }
     };
     groups.into_iter().map(holding).collect()
+}
+
+/// What a fix needs to know of one holder, from its claims on one origin's blocks.
+fn described(picture: &Picture, paths: &Paths, holder: PathId, claims: &[&Claim]) -> Holding {
+    let (path, growing) = paths.holder(holder, claims::growing_entries(claims));
+    let (container, names) = (growing.unwrap_or_else(|| last_container(&path)), paths.names_along(holder));
+    let class = |name: &Option<u32>| name.map_or("", |name| picture.names[name as usize].word()).to_owned();
+    let attribute = path.steps[..container].iter().rposition(|step| matches!(step, Step::Attribute(_)));
+    let owner = attribute.and_then(|at| picture.lineages.get(&(*names.get(at)?)?));
+    let named = path.steps.iter().take_while(|step| !matches!(step, Step::Graph | Step::View)).count();
+    Holding {
+        container: Some(container as u32),
+        classes: names.iter().take(named).map(class).collect(),
+        owner: owner.cloned().unwrap_or_default(),
+        holder: Some(path),
+        is_scalar: claims.iter().all(|claim| picture.scalars.contains(&picture.target(claim.link))),
+        has_graph: claims.iter().all(|claim| picture.graphs.contains(&picture.target(claim.link))),
+        ..Holding::default()
+    }
 }
 
 /// The cheapest claim, unless a dearer one keeps half as much again of the block's origin. `loss` keeps one step's

@@ -7,7 +7,8 @@
 //! like paths into one. `dominators` tells which blocks have no other path, and `cuts` finds the other holders of
 //! the rest. `holdings` gives each block to one of its holders.
 //!
-//! `statements` finds the source lines that store to a holder.
+//! `statements` finds the source lines that store to a holder, among the `mentions` of its name, and `values` takes
+//! them apart. All three read source text with `python`.
 #![forbid(unsafe_code)]
 
 mod claims;
@@ -15,11 +16,14 @@ mod cuts;
 mod cycles;
 mod dominators;
 mod holdings;
+mod mentions;
 mod paths;
 mod picture;
+mod python;
 mod referrers;
 mod statements;
 mod tree;
+mod values;
 
 pub use picture::{Kind, Label, LabelId, Member, Name, Object, Picture, Rank, RootReference, Vertex};
 pub use statements::stores;

@@ -1,4 +1,5 @@
-//! A snapshot as a capture: its trace is replayed from the state in which it must have begun.
+//! Converts a snapshot to a capture, by replaying its trace from the state in which the trace must have
+//! begun.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -7,7 +8,7 @@ use std::ops::Range;
 
 use super::export::{SIMULATED, TRUNCATED};
 use super::history::History;
-use super::origins::{Origins, name_backward_operators};
+use super::origins::{Origins, mark_backward};
 use super::ranges::{Ranges, remainders, span};
 use super::snapshot::{Action, Entry, Snapshot};
 use vramtrace::ledger::{self, Capture, Replay};
@@ -16,7 +17,7 @@ use vramtrace_capture::{self as capture, Event, Incident, Kind, OriginId, Proces
 /// Which of a snapshot's allocations and frees a capture lists. Its figures always come from all of them.
 #[derive(Clone, Copy)]
 pub enum Events {
-    /// More than a live ledger keeps, which is all that analysis needs.
+    /// The latest events. They are more than a live ledger keeps, and are all that analysis needs.
     Recent,
     All,
 }
@@ -34,35 +35,35 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
         Events::Recent => RECENT_EVENTS,
         Events::All => usize::MAX,
     };
-    let mut player =
-        Player { replay, origins, pages: Ranges::default(), events: VecDeque::new(), max_events };
+    let mut replayer =
+        Replayer { replay, origins, pages: Ranges::default(), events: VecDeque::new(), max_events };
 
     let devices = snapshot.segments.iter().map(|it| it.device).chain((0..=255).take(snapshot.traces.len()));
     let devices: BTreeSet<u8> = devices.collect();
     let histories: Vec<_> = devices.into_iter().map(|device| History::of(snapshot, device)).collect();
-    histories.iter().for_each(|history| player.begin(history));
+    histories.iter().for_each(|history| replayer.begin(history));
     let mut clock = Vec::<(u64, u64)>::new();
     for (device, entry) in in_order_of_time(&histories) {
-        // A capture's times are milliseconds since it began, so only the first event of each is needed.
+        // A capture counts time in milliseconds, so only the first event of each millisecond is needed.
         let millis = |micros: u64| (micros - clock[0].1) / 1000;
         if clock.last().is_none_or(|&(_, last)| millis(last) < millis(entry.unix_micros)) {
-            clock.push((player.replay.now(), entry.unix_micros));
+            clock.push((replayer.replay.now(), entry.unix_micros));
         }
-        player.play(device, &entry);
+        replayer.play(device, &entry);
     }
 
-    let mut capture = player.replay.finish();
-    capture.events = player.events.into();
+    let mut capture = replayer.replay.finish();
+    capture.events = replayer.events.into();
     capture.truncated = truncated;
     skip_setting_up(&mut capture, clock.first().map_or(u64::MAX, |&(event, _)| event));
     set_times(&mut capture, &clock);
     capture.process.warnings.extend(warning(snapshot, &histories));
-    name_backward_operators(&mut capture);
+    mark_backward(&mut capture);
     read_python_sources(&mut capture);
     Ok(capture)
 }
 
-/// Each device's times only rise, so this keeps its order.
+/// Merges the devices' traces by time. Times never fall within one trace, so each keeps its order.
 fn in_order_of_time(histories: &[History]) -> impl Iterator<Item = (u8, Entry)> {
     let mut traces: Vec<_> =
         histories.iter().map(|history| (history.device, history.entries().peekable())).collect();
@@ -80,7 +81,7 @@ fn in_order_of_time(histories: &[History]) -> impl Iterator<Item = (u8, Entry)> 
     })
 }
 
-struct Player<'a> {
+struct Replayer<'a> {
     replay: Replay,
     origins: Origins<'a>,
     pages: Ranges,
@@ -88,9 +89,13 @@ struct Player<'a> {
     max_events: usize,
 }
 
-impl Player<'_> {
+impl Replayer<'_> {
     fn origin(&mut self, kind: Kind, device: u8, stack: u32) -> OriginId {
         self.origins.of(&mut self.replay, Space { kind, device }, stack)
+    }
+
+    fn request_origin(&mut self, device: u8, stack: u32) -> OriginId {
+        self.origins.of_request(&mut self.replay, Space { kind: Kind::Tensor, device }, stack)
     }
 
     fn begin(&mut self, history: &History) {
@@ -110,7 +115,7 @@ impl Player<'_> {
         match action {
             Action::Allocate => {
                 self.free(Kind::Tensor, address);
-                let origin = self.origin(Kind::Tensor, device, stack);
+                let origin = self.request_origin(device, stack);
                 self.replay.allocate(origin, address, size, stream);
                 self.note(capture::Action::Allocate, origin, span(address, size), stream);
             }
@@ -122,7 +127,7 @@ impl Player<'_> {
             }
             Action::Release => self.release(&span(address, size)),
             Action::OutOfMemory { device_free } => {
-                let origin = self.origin(Kind::Tensor, device, stack);
+                let origin = self.request_origin(device, stack);
                 self.replay.out_of_memory(origin, size, device_free);
             }
         }
@@ -162,7 +167,8 @@ impl Player<'_> {
     }
 }
 
-/// What was there before the trace came in one block at a time, which would pass for growth.
+/// Drops the samples of the set-up. Blocks from before the trace are replayed one at a time, which would look
+/// like growth.
 fn skip_setting_up(capture: &mut Capture, first_event: u64) {
     for series in &mut capture.series {
         let early = series.samples.partition_point(|sample| sample.event < first_event);
@@ -177,7 +183,7 @@ fn skip_setting_up(capture: &mut Capture, first_event: u64) {
     capture.series.retain(|series| !series.samples.is_empty());
 }
 
-/// `clock` gives the trace's time from each of its events on. The replay's own times mean nothing.
+/// Replaces the replay's times with the trace's. Each entry of `clock` gives the time from one event onwards.
 fn set_times(capture: &mut Capture, clock: &[(u64, u64)]) {
     let began = clock.first().map_or(0, |&(_, micros)| micros);
     let millis_at = |event: u64| {
@@ -219,7 +225,8 @@ fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
     })
 }
 
-/// A snapshot may come from anyone, and must not be able to have any other file of the user's quoted.
+/// Reads source lines from Python files only. A snapshot may come from anyone, and must not make the report
+/// quote the user's other files.
 fn read_python_sources(capture: &mut Capture) {
     ledger::read_sources(capture, |file| file.ends_with(".py"));
     capture.process.resolved = true;

@@ -1,7 +1,8 @@
 //! One device's segments, blocks and trace, made to agree with each other.
 //!
 //! PyTorch's viewer plays the trace backwards from the final state, and throws if a block is ever outside
-//! every segment. So the trace is played the same way here, and begins after the last event that does not fit.
+//! every segment. So the trace is played the same way here, and begins after the last event that does not
+//! fit.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -73,10 +74,10 @@ pub fn device_state(capture: &Capture, device: u8) -> DeviceState {
 struct State {
     segments: Ranges,
     expandable: Ranges,
-    /// The segments that stand for one block each, which lay in no pages.
+    /// Made-up segments, one for each block that lay in no recorded pages.
     lone: Ranges,
     blocks: Ranges,
-    /// Its pages are pieces of larger segments, as with `expandable_segments`.
+    /// The framework's pages are pieces of larger segments, as with `expandable_segments`.
     framework_expands: bool,
 }
 
@@ -98,7 +99,7 @@ impl State {
         Some(())
     }
 
-    /// Whether it needed a segment of its own.
+    /// Adds a block, and returns whether it needed a segment of its own.
     fn add_block(&mut self, range: Range<u64>) -> Option<bool> {
         let is_lone = !self.segments.overlaps(&range);
         if range.is_empty()
@@ -115,7 +116,7 @@ impl State {
         Some(is_lone)
     }
 
-    /// Takes the state back to before the event, and gives the snapshot's actions for it.
+    /// Undoes an event, and returns the snapshot's actions for it.
     fn undo(&mut self, kind: Kind, event: &Event) -> Option<&'static [&'static str]> {
         let range = span(event.address, event.size);
         Some(match (event.action, kind.is_pages()) {

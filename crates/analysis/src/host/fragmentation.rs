@@ -5,6 +5,8 @@ use super::resident::Readings;
 use super::sources::Sources;
 use crate::context::Context;
 use crate::history::{share, total};
+use crate::libraries;
+use crate::remedies::Remedy;
 use crate::stacks::Amount;
 use crate::{Finding, HostReport, Memory, Site, Verdict};
 use vramtrace_capture::Kind;
@@ -40,26 +42,15 @@ pub fn finding(context: &Context, readings: &Readings, host: &HostReport) -> Opt
         blocks,
         bytes_per_step: kept.bytes_per_step.and_then(|rate| rate.try_into().ok()),
         growing: Some(steps.steps()),
-        advice: advice(context),
+        advice: remedy(context).to_string(),
         sites,
         ..Finding::default()
     })
 }
 
-fn advice(context: &Context) -> String {
-    const CAUSE: &str =
-        "small blocks that outlive each step lie between large ones that were freed; stop keeping them";
-    let facts = &context.capture.process.facts;
-    let remedy = match facts.get("malloc").map_or("", String::as_str) {
-        "glibc" if facts.contains_key("MALLOC_MMAP_THRESHOLD_") => {
-            "set MALLOC_MMAP_THRESHOLD_ below the size of each step's temporaries"
-        }
-        "glibc" => {
-            "run with MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system as they are freed"
-        }
-        name if name.contains("jemalloc") => "run with MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0",
-        name if name.contains("tcmalloc") => "run with TCMALLOC_RELEASE_RATE=10",
-        _ => "have this malloc release its free pages",
-    };
-    format!("{CAUSE}, or {remedy}{}", if context.is_python { ". gc.collect() will not help" } else { "" })
+fn remedy(context: &Context) -> Remedy {
+    Remedy::ReleasePages {
+        switch: libraries::malloc_switch(&context.capture.process),
+        is_python: context.is_python,
+    }
 }

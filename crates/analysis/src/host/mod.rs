@@ -2,7 +2,6 @@
 
 mod fragmentation;
 mod heap;
-mod libraries;
 mod pinned;
 mod private;
 mod resident;

@@ -77,7 +77,7 @@ class Chart {
     return this.floor - (Math.min(bytes, this.highest) / this.highest) * (this.floor - PLOT.top);
   }
 
-  // Of the points that share a column of pixels, the highest. So a peak shows at any zoom.
+  // Keeps the highest point in each column of pixels, so that a peak shows at any zoom.
   visiblePoints() {
     const points = [];
     for (let index = this.view[0], column; index <= this.view[1]; index++) {
@@ -175,9 +175,10 @@ class Chart {
 
   stepLines(dividers) {
     const room = (this.width - PLOT.left) / dividers.length;
-    return room > 12 && dividers.map(({ x, name }) => [
+    const isClear = (index) => !(index + 1 in dividers) || this.x(dividers[index + 1].x) - this.x(dividers[index].x) > 140;
+    return room > 12 && dividers.map(({ x, name }, index) => [
       this.upright(this.x(x), { class: "divider" }),
-      room > 140 && this.label(this.x(x), this.floor - 6, name, { class: "divider" }),
+      room > 140 && isClear(index) && this.label(this.x(x), this.floor - 6, name, { class: "divider" }),
     ]);
   }
 
@@ -211,8 +212,9 @@ class Chart {
     const [index, total] = [this.chosen, this.device?.total_bytes];
     const line = (...children) => element("span", {}, element("i", { class: "swatch line" }), children);
     const figure = (bytes) => index != null && element("b", { "data-bytes": bytes[index] }, `${size(bytes[index])} `);
+    const isInView = ({ bytes }) => bytes[index] > 0 || bytes.slice(this.view[0], this.view[1] + 1).some(Boolean);
     refill(this.key,
-      [...this.bands].reverse().map((band) => element("span", { class: "band" }, swatch(band.colour), figure(band.bytes), element("span", {}, band.name))),
+      this.bands.filter(isInView).reverse().map((band) => element("span", { class: "band" }, swatch(band.colour), figure(band.bytes), element("span", {}, band.name))),
       this.reserved && (this.lines.reserved || index != null) &&
         line(figure(this.reserved), this.lines.reserved ? "reserved" : "reserved, above the chart"),
       total && !this.lines.device && line(element("b", {}, `${size(total)} `), "the device's size, above the chart"));

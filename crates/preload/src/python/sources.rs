@@ -54,7 +54,7 @@ pub struct Sources {
     bytes: usize,
     /// The installed package that the main thread's stack enters first.
     outermost_package: Option<String>,
-    stores: FxHashMap<(Holder, bool), Option<Vec<Store>>>,
+    stores: FxHashMap<(Holder, bool, Vec<String>), Option<Vec<Store>>>,
     recorded: (Vec<SourceFile>, Vec<String>),
 }
 
@@ -152,23 +152,21 @@ impl Sources {
 
     /// Notes the statements that may have put the holding's blocks where they are.
     pub fn find_stores(&mut self, holding: &mut Holding) {
+        holding.rivals.iter_mut().for_each(|rival| self.find_stores(rival));
         let (Some(path), Some(steps)) = (&holding.holder, holding.container) else { return };
         let is_collection = path.steps.get(steps as usize).is_some_and(Step::is_entry);
         let files = &self.files;
-        let found = self.stores.entry((path.prefix(steps as usize), is_collection)).or_insert_with_key(
-            |(container, _)| {
-                let texts = files
-                    .iter()
-                    .filter_map(|(path, file)| Some((path.as_str(), file.source.as_ref()?.lines())));
-                let texts: Vec<_> = texts.collect();
-                // With a file unread, the user's code may well name it.
-                let has_all = !texts.is_empty()
-                    && self.bytes <= MOST_BYTES
-                    && files.values().all(|file| !file.is_changed);
-                vramtrace_holders::stores(container, is_collection, &texts)
-                    .or_else(|| (!has_all).then(Vec::new))
-            },
-        );
+        let key = (path.prefix(steps as usize), is_collection, holding.owner.clone());
+        let found = self.stores.entry(key).or_insert_with_key(|(container, _, owner)| {
+            let texts =
+                files.iter().filter_map(|(path, file)| Some((path.as_str(), file.source.as_ref()?.lines())));
+            let texts: Vec<_> = texts.collect();
+            // With a file unread, the user's code may well name it.
+            let has_all =
+                !texts.is_empty() && self.bytes <= MOST_BYTES && files.values().all(|file| !file.is_changed);
+            vramtrace_holders::stores(container, is_collection, owner, &texts)
+                .or_else(|| (!has_all).then(Vec::new))
+        });
         holding.is_foreign = found.is_none();
         holding.stores = found.clone().unwrap_or_default();
     }
