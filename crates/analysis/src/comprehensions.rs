@@ -16,6 +16,10 @@ pub fn named(capture: &Capture, id: OriginId, path: &Holder) -> Option<Holder> {
     let calls: Vec<_> = capture.frames_of(chain).flat_map(|frame| &frame.calls).collect();
     let at =
         calls.iter().rposition(|call| call.function == function.rsplit('.').next().unwrap_or(function))?;
+    // A comprehension may call a function with another, and the walk does not say whose list it saw.
+    if calls[..at].windows(2).any(|pair| pair[0].function == function && pair[1].function != function) {
+        return None;
+    }
     // Before Python 3.12 a comprehension has a frame of its own.
     let statement = calls.get(at + usize::from(function.ends_with("comp>")))?;
     let variable = target(statement.source.as_deref()?, brackets)?;

@@ -39,7 +39,8 @@ impl<'a> Context<'a> {
     pub fn new(capture: &'a Capture) -> Self {
         let (stacks, holders, libraries) =
             (Stacks::new(capture), Holders::new(capture), Libraries::new(capture));
-        let (loops, lifetimes) = (Loops::new(capture), Lifetimes::new(capture));
+        let loops = Loops::new(capture);
+        let lifetimes = Lifetimes::new(capture, &loops);
         let piles = piles::piles(capture, &lifetimes, &stacks, &libraries, &loops);
         let Verdicts { growing, doubtful } = Judge { capture, loops: &loops, holders: &holders }.all(&piles);
 

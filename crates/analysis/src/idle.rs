@@ -1,6 +1,6 @@
 //! Memory that is held, but that no operator has touched for most of the run.
 
-use vramtrace_capture::{Capture, OriginId, fact, total};
+use vramtrace_capture::{Capture, OriginId, Role, fact, total};
 
 use super::Verdict;
 use super::claims::Claim;
@@ -8,7 +8,10 @@ use super::context::Context;
 
 /// Whether most of a finding's memory is idle.
 pub fn is_idle(context: &Context, claims: &[&Claim]) -> bool {
-    let is_idle = |claim: &&&Claim| claim.verdict == Verdict::Steady && has_rested(context, claim.origin);
+    let is_idle = |claim: &&&Claim| {
+        let is_saved = claim.holding.is_some_and(|holding| holding.role == Some(Role::Activation));
+        claim.verdict == Verdict::Steady && !is_saved && has_rested(context, claim.origin)
+    };
     let bytes = |claim: &&Claim| claim.amount.bytes;
     total(claims.iter().filter(is_idle).map(bytes)) > total(claims.iter().map(bytes)) / 2
         && shows_all_reads(context.capture)

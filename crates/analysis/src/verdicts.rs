@@ -153,9 +153,14 @@ impl Judge<'_, '_> {
 
     fn reason(&self, pile: &Pile, unit: LoopId, pace: &Pace) -> Option<Reason> {
         let holding = self.holders.fullest(pile.origin());
-        if holding.is_some_and(is_one_models) {
-            return None;
-        }
+        let reason = self.evidence(pile, unit, pace, holding)?;
+        // A model is built a part at a time. It leaks only if it gains parts as it runs, and stops using the old ones.
+        let runs = self.loops[unit].trains || self.loops[unit].calls_model;
+        let sheds_parts = runs && !self.loops[unit].is_in_model && pace.rises >= MIN_RISES && reason == Reason::NeverRead;
+        (sheds_parts || !holding.is_some_and(is_one_models)).then_some(reason)
+    }
+
+    fn evidence(&self, pile: &Pile, unit: LoopId, pace: &Pace, holding: Option<&Holding>) -> Option<Reason> {
         if pile.form == Form::Released {
             return self.released(pile, holding?);
         }
@@ -173,12 +178,12 @@ impl Judge<'_, '_> {
             return Some(if fits { Reason::Bounded } else { Reason::BoundTooHigh });
         }
         match reads {
-            Some(reads) => self.by_reads(pile, &self.loops[unit], reads, holding),
+            Some(reads) => self.by_reads(pile, &self.loops[unit], pace, reads, holding),
             None => self.assumed(pile, &self.loops[unit]),
         }
     }
 
-    fn by_reads(&self, pile: &Pile, unit: &Loop, reads: &Reads, holding: Option<&Holding>) -> Option<Reason> {
+    fn by_reads(&self, pile: &Pile, unit: &Loop, pace: &Pace, reads: &Reads, holding: Option<&Holding>) -> Option<Reason> {
         let amount = pile.parts[0].1;
         let goes_on = reads.span.end.saturating_sub(reads.span.start) / 2 > pile.pause.max(pile.tail);
         let is_read = 2 * reads.blocks > amount.blocks || goes_on && reads.blocks >= MIN_RISES;
@@ -186,7 +191,8 @@ impl Judge<'_, '_> {
             >= amount.bytes as f64 * (reads.blocks as f64 / amount.blocks as f64).min(1.0);
         let was_read_before = match pile.form {
             Form::Copies => reads.rereads >= 2,
-            _ => reads.most_reread >= 3 && 3 * reads.most_reread >= reads.blocks,
+            // Each pass reads what it has added itself, which is not to read the pile.
+            _ => reads.most_reread > 2 * amount.blocks.div_ceil(pace.rises.max(MIN_RISES)) && 3 * reads.most_reread >= reads.blocks,
         };
         if was_read_before && 2 * reads.fed_back > reads.births && !unit.trains {
             return Some(Reason::FedBack);

@@ -19,10 +19,12 @@ pub struct Lifetimes<'a> {
     capture: &'a Capture,
     /// In order of birth.
     cohorts: FxHashMap<OriginId, Vec<Cohort>>,
+    /// When the outermost loop around each origin ended.
+    loop_ends: FxHashMap<OriginId, u64>,
 }
 
 impl<'a> Lifetimes<'a> {
-    pub fn new(capture: &'a Capture) -> Self {
+    pub fn new(capture: &'a Capture, loops: &Loops) -> Self {
         let mut cohorts = FxHashMap::<OriginId, Vec<Cohort>>::default();
         for block in capture.blocks.iter().filter(|it| !capture.origin(it.origin).space.kind.is_on_heap()) {
             let (birth, bytes) = (block.birth, block.size);
@@ -33,7 +35,8 @@ impl<'a> Lifetimes<'a> {
             cohorts.entry(lives.origin).or_default().extend(&lives.freed);
         }
         cohorts.values_mut().for_each(|all| all.sort_unstable_by_key(|cohort| cohort.first_birth));
-        Self { capture, cohorts }
+        let loop_end = |&origin: &OriginId| Some((origin, loops[loops.around(origin).last()?].span.end));
+        Self { capture, loop_ends: cohorts.keys().filter_map(loop_end).collect(), cohorts }
     }
 
     pub fn lives(&self, origin: OriginId) -> Option<&'a Lives> {
@@ -55,8 +58,11 @@ impl<'a> Lifetimes<'a> {
     }
 
     fn survivors(&self, origin: OriginId, now: u64) -> Vec<Cohort> {
-        let (freed, mut kept): (Vec<Cohort>, Vec<Cohort>) =
-            self.cohorts(origin).iter().partition(|it| it.death < now);
+        // What is freed after the last birth is teardown, unless the loop goes on and keeps most of the others.
+        let (all, loop_end) = (self.cohorts(origin), self.loop_ends.get(&origin).map_or(now, |&end| end.max(now)));
+        let live_at = |event| amount_of(all.iter().filter(|it| it.death >= event)).blocks;
+        let teardown = if live_at(loop_end) >= live_at(now) / 2 && live_at(loop_end) > 0 { loop_end } else { now };
+        let (freed, mut kept): (Vec<Cohort>, Vec<Cohort>) = all.iter().partition(|it| it.death < teardown);
         let longest = freed.iter().map(|it| it.death - it.first_birth);
         let old_age = Lives::old_age(longest.fold(self.lives(origin).map_or(0, |it| it.longest), u64::max));
         let old = kept.partition_point(|it| now.saturating_sub(it.first_birth) >= old_age);
@@ -69,7 +75,10 @@ impl<'a> Lifetimes<'a> {
                 let ahead = amount_of(&kept[old..=end]).blocks.saturating_mul(gap);
                 4 * kept[end].last_birth.saturating_sub(kept[old - 1].last_birth) >= ahead.saturating_mul(3)
             };
-            end = (old..kept.len()).rfind(|&end| keeps_pace(end)).map_or(old, |last| last + 1);
+            let pause_before = |at: usize| kept[at].first_birth.saturating_sub(kept[at - 1].last_birth);
+            let longest_pause = (1..old).map(pause_before).fold(gap, u64::max);
+            let overdue = (old..kept.len()).find(|&at| pause_before(at) / 2 > longest_pause);
+            end = (old..overdue.unwrap_or(kept.len())).rfind(|&end| keeps_pace(end)).map_or(old, |last| last + 1);
         }
         kept.truncate(end);
         kept

@@ -169,7 +169,7 @@ fn all_clear(page: &mut Page, process: &ProcessReport) {
             "OK",
             &format!("no leak but {}", counted(suppressed as u64, "suppressed finding")),
         );
-    } else if process.unexplained_bytes > 0 {
+    } else if process.judged && process.unexplained_bytes > 0 {
         page.headed(
             Ink::Yellow,
             "UNSURE",
