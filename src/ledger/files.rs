@@ -69,8 +69,8 @@ fn read_latest(path: &Path) -> Result<(Capture, Option<Reader>), ReadError> {
         if let Some(reader) = Reader::open(&name)
             && let Some(mut latest) = reader.capture()
         {
-            // Excerpts are too large for the journal, so only the file has them.
-            latest.excerpts = capture.excerpts;
+            // Excerpts and tensors are too large for the journal, so only the file has them.
+            (latest.excerpts, latest.tensors) = (capture.excerpts, capture.tensors);
             if format::validate(&mut latest).is_err() {
                 latest.excerpts.clear();
             }

@@ -19,7 +19,7 @@ pub use catalog::{Catalog, Limits, SharedCatalog};
 pub use files::{
     EXTENSION, ReadError, ask, captures_in, files_in, read, read_process, running, settle, sweep,
 };
-pub use live::{Ledger, Observers, Operand, Ticket, Writer};
+pub use live::{Description, FoundModule, Instance, Ledger, Lookup, Observers, Operand, Ticket, Writer};
 pub use replay::Replay;
 pub use resolve::{Resolver, read_sources, resolve};
 pub use save::{write, write_linked};

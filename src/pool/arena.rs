@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::device::Device;
 use super::lock::SpinLock;
+use super::peak::Share;
 use super::size::{self, TIERS};
 use super::tier::Tier;
 
@@ -14,9 +13,7 @@ use super::tier::Tier;
 #[repr(C, align(128))]
 pub struct Arena<D: Device> {
     /// Live bytes. Written under the lock, read without it.
-    pub used: AtomicU64,
-    /// While `used` stays at or under this, the device cannot be at a new peak.
-    pub ceiling: AtomicU64,
+    pub share: Share,
     pub books: SpinLock<Books<D>>,
 }
 
@@ -85,21 +82,23 @@ impl<D: Device> Arena<D> {
             reserved: 0,
             sharing: Sharing::Willing,
         };
-        Self { used: AtomicU64::new(0), ceiling: AtomicU64::new(0), books: SpinLock::new(books) }
+        Self { share: Share::default(), books: SpinLock::new(books) }
+    }
+
+    pub fn used(&self) -> u64 {
+        self.share.live() as u64
     }
 
     /// Call with the lock held. True if the device may be at a new peak.
     #[inline]
     pub fn count_allocation(&self, units: u32) -> bool {
-        let used = self.used.load(Relaxed) + size::bytes(units);
-        self.used.store(used, Relaxed);
-        used > self.ceiling.load(Relaxed)
+        self.share.add(size::bytes(units) as i64)
     }
 
     /// Call with the lock held.
     #[inline]
     pub fn count_free(&self, units: u32) {
-        self.used.store(self.used.load(Relaxed) - size::bytes(units), Relaxed);
+        self.share.add(-(size::bytes(units) as i64));
     }
 }
 

@@ -1,7 +1,6 @@
 //! Looking into the pool: for reports, and for checking its invariants.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Books;
 use super::cell::State;
@@ -58,10 +57,10 @@ impl<D: Device> Pool<D> {
     /// Checks that blocks and free spans tile the mapped memory and that every list and counter agrees with
     /// them. No other call may be in progress.
     pub fn validate(&self) -> Result<(), String> {
-        let (mut reserved, mut ceilings, mut extents) = (0, 0, 0);
+        let (mut reserved, mut limits, mut extents) = (0, 0, 0);
         for arena in self.arenas() {
             let books = arena.books.lock();
-            validate_books(&books, arena.used.load(Relaxed))
+            validate_books(&books, arena.used())
                 .map_err(|fault| format!("stream {}: {fault}", books.stream_id))?;
             for extent in books.tiers.iter().flat_map(|tier| tier.space.extents()) {
                 let last = extent.address + size::bytes(extent.units) - 1;
@@ -71,13 +70,13 @@ impl<D: Device> Pool<D> {
                 extents += 1;
             }
             reserved += books.reserved;
-            ceilings += arena.ceiling.load(Relaxed);
+            limits += arena.share.limit() as u64;
         }
         let usage = self.usage();
         agree("directory entries", self.directory.lock().len() as u64, extents)?;
         agree("reserved bytes", usage.reserved, reserved)?;
-        if ceilings > usage.peak_used {
-            return Err(format!("the ceilings allow {ceilings} bytes, over the peak of {}", usage.peak_used));
+        if limits > usage.peak_used {
+            return Err(format!("the limits allow {limits} bytes, over the peak of {}", usage.peak_used));
         }
         Ok(())
     }

@@ -1,11 +1,6 @@
-//! The device's figures, kept without a shared counter on the fast path.
-//!
-//! Each arena counts its own live bytes and has a ceiling. The ceilings add up to no more than the peak, so
-//! only an arena that passes its own need look at the others. The peak is exact, except that calls in
-//! progress on other threads at that moment may be counted as before it or after.
+//! The device's figures. Each arena counts its own live bytes, so that the fast path shares no counter.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::Arena;
 use super::device::{Device, Usage};
@@ -23,17 +18,8 @@ impl<D: Device> Meter<D> {
         Self { arenas: Vec::new(), usage: Usage::default() }
     }
 
-    /// Brings the peak up to date and deals out the room under it, half of it to `asker`.
-    fn deal(&mut self, asker: Option<&Arena<D>>) {
-        self.usage.used = self.arenas.iter().map(|arena| arena.used.load(Relaxed)).sum();
-        self.usage.peak_used = self.usage.peak_used.max(self.usage.used);
-        let room = self.usage.peak_used - self.usage.used;
-        let share = if room == 0 { 0 } else { room / 2 / self.arenas.len() as u64 };
-        for arena in &self.arenas {
-            let is_asker = asker.is_some_and(|asker| std::ptr::eq(asker, &**arena));
-            let extra = if is_asker { room / 2 } else { 0 };
-            arena.ceiling.store(arena.used.load(Relaxed) + share + extra, Relaxed);
-        }
+    fn used(&self) -> u64 {
+        self.arenas.iter().map(|arena| arena.used()).sum()
     }
 }
 
@@ -41,7 +27,9 @@ impl<D: Device> Pool<D> {
     #[cold]
     #[inline(never)]
     pub(super) fn note_peak(&self, arena: &Arena<D>) {
-        self.meter.lock().deal(Some(arena));
+        let Meter { arenas, usage } = &mut *self.meter.lock();
+        let used = arena.share.raise_limit(arenas.iter().map(|arena| &arena.share), usage.peak_used);
+        usage.peak_used = usage.peak_used.max(used);
     }
 
     pub(super) fn arenas(&self) -> Vec<Arc<Arena<D>>> {
@@ -50,7 +38,7 @@ impl<D: Device> Pool<D> {
 
     pub fn usage(&self) -> Usage {
         let meter = self.meter.lock();
-        let used = meter.arenas.iter().map(|arena| arena.used.load(Relaxed)).sum();
+        let used = meter.used();
         let Usage { peak_used, reserved, peak_reserved, .. } = meter.usage;
         Usage {
             used,
@@ -63,8 +51,8 @@ impl<D: Device> Pool<D> {
     /// Lowers the peak of live bytes to what is live now.
     pub fn reset_peak_used(&self) {
         let mut meter = self.meter.lock();
-        meter.usage.peak_used = 0;
-        meter.deal(None);
+        meter.arenas.iter().for_each(|arena| arena.share.drop_slack());
+        meter.usage.peak_used = meter.used();
     }
 
     /// Lowers the peak of reserved bytes to what is reserved now.

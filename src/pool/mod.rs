@@ -15,6 +15,7 @@ mod inspect;
 #[allow(unsafe_code)]
 mod lock;
 mod meter;
+mod peak;
 mod refill;
 mod release;
 mod serve;
@@ -26,4 +27,5 @@ mod tier;
 
 pub use device::{AllocateError, Block, Device, FreeError, Mapping, Patience, Usage};
 pub use lock::{SpinGuard, SpinLock};
+pub(crate) use peak::Share;
 pub use serve::{Lane, Pool};

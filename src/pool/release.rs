@@ -99,7 +99,7 @@ impl<D: Device> Pool<D> {
         }
         for arena in self.arenas().iter().filter(|arena| !Arc::ptr_eq(arena, grower)) {
             let books = arena.books.lock();
-            let cached = books.reserved - arena.used.load(Relaxed);
+            let cached = books.reserved - arena.used();
             let is_willing = books.sharing != Sharing::Keeps || !matches!(books.status, Status::Open);
             drop(books);
             if is_willing && cached >= WORTH_SHARING {

@@ -1,6 +1,7 @@
 //! Every byte accounted for, fragmentation, libraries, and running out.
 
 use super::*;
+use vramtrace_analysis::ShortageKind;
 use vramtrace_capture::{Device, fact};
 
 impl Program {
@@ -71,6 +72,18 @@ fn running_out_is_blamed_on_its_cause() {
         let (fragmentation, text) = cause(requested, free);
         assert!(!fragmentation && text.contains(words), "{text}");
     }
+}
+
+#[test]
+fn a_device_that_others_have_filled_is_not_this_programs_fault() {
+    let mut program = pinned(false);
+    let origin = program.origin(&[4]);
+    program.replay.out_of_memory(origin, 400 * MIB, Some(MIB));
+    let mut capture = program.finish();
+    capture.devices[0].total_bytes = Some(8192 * MIB);
+    let incident = analyse_process(&capture).out_of_memory.remove(0);
+    assert_eq!((incident.kind, incident.fragmentation), (ShortageKind::Elsewhere, false));
+    assert!(incident.remedies[0].action.contains("other processes"));
 }
 
 #[test]

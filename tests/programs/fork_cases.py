@@ -1,6 +1,6 @@
 """Runs many scripts, each in a forked child, so that PyTorch is imported once.
 
-Reads a JSON list of argument lists from standard input. For each it prints a JSON line with the child's pid,
+Reads a JSON list of argument lists from standard input; one may end with a dictionary of variables. For each it prints a JSON line with the child's pid,
 exit status, and PyTorch's and vramtrace's live bytes each time that the script printed, and at its end.
 """
 
@@ -46,6 +46,8 @@ def fork_each(jobs):
 
 
 def run(job, writer):
+    if isinstance(job[-1], dict):
+        os.environ.update(job.pop())
     live_bytes = getattr(LIBC, "vramtrace_live_bytes", None)
     if live_bytes:
         live_bytes.restype = ctypes.c_uint64

@@ -1,4 +1,4 @@
-//! Running out of memory, and misuse.
+//! Peaks, running out of memory, and misuse.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,9 +7,8 @@ use super::context::Context;
 use super::devices::{bytes_of, graph_pools_caveat, on_device};
 use super::history::{Levels, levels_of};
 use super::stacks::Amount;
-use super::words::size;
-use super::{MisuseReport, OutOfMemoryReport, Share, paths};
-use vramtrace_capture::{Holder, Kind, Misuse, OriginId, OutOfMemory};
+use super::{MisuseReport, OutOfMemoryReport, ProcessReport, Share, paths, peak};
+use vramtrace_capture::{Holder, Incident, Kind, Misuse, OriginId, OutOfMemory};
 
 const MAX_HOLDERS: usize = 10;
 
@@ -18,8 +17,26 @@ const PROBES: [&str; 2] = ["Allocator::cacheInfo", "generate_and_filter_plans"];
 /// Where it catches the error and tries cuDNN's next plan.
 const PLAN: &str = "run_conv_plan";
 
+/// Adds each device's peak, each shortage and each misuse. Call once the findings are known.
+pub fn extend(context: &Context, process: &mut ProcessReport) {
+    let idle = process.findings.iter().filter(|finding| finding.is_idle).flat_map(|finding| &finding.origins);
+    let idle: &peak::Idle = &idle.map(|level| level.origin).collect();
+    for incident in &context.capture.incidents {
+        match incident {
+            Incident::OutOfMemory(incident) => {
+                process.out_of_memory.extend(out_of_memory(context, idle, incident))
+            }
+            Incident::Misuse(incident) => process.misuse.push(misuse(context, incident)),
+        }
+    }
+    for device in &mut process.devices {
+        let known = context.capture.devices.iter().find(|known| known.index == device.index);
+        device.peak = known.and_then(|known| peak::peak(context, idle, known));
+    }
+}
+
 /// `None` for a failure that PyTorch asked for.
-pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> Option<OutOfMemoryReport> {
+fn out_of_memory(context: &Context, idle: &peak::Idle, incident: &OutOfMemory) -> Option<OutOfMemoryReport> {
     let capture = context.capture;
     let passes_through = |name: &str| {
         let frames = capture.frames_of(capture.origin(incident.origin).native);
@@ -36,7 +53,7 @@ pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> Option<OutOfM
         device,
         event,
         millis: incident.moment.millis,
-        step: context.step_at(event),
+        step: peak::step_at(context, event),
         requested_bytes: incident.requested_bytes,
         site: context.stacks.site(incident.origin, Amount { bytes: incident.requested_bytes, blocks: 1 }),
         live_bytes,
@@ -50,11 +67,7 @@ pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> Option<OutOfM
             .collect(),
         ..OutOfMemoryReport::default()
     };
-    let leaked =
-        bytes_of(&live.into_iter().filter(|(origin, _)| context.growing.contains_key(origin)).collect());
-    let total =
-        capture.devices.iter().find(|known| known.index == device).and_then(|known| known.total_bytes);
-    (report.fragmentation, report.cause) = cause(&report, total, leaked);
+    peak::shortage(context, idle, incident, &mut report);
     if let Some(caveat) = graph_pools_caveat(context).filter(|_| report.fragmentation) {
         report.cause += &format!("; {caveat}");
     }
@@ -62,30 +75,6 @@ pub fn out_of_memory(context: &Context, incident: &OutOfMemory) -> Option<OutOfM
         report.cause += ". This was a cuDNN workspace, and PyTorch goes on to its next plan if it has one";
     }
     Some(report)
-}
-
-fn cause(report: &OutOfMemoryReport, total: Option<u64>, leaked: u64) -> (bool, String) {
-    let (wanted, idle) = (report.requested_bytes, report.reserved_bytes - report.live_bytes);
-    let free = report.device_free_bytes.unwrap_or(0);
-    let others = total
-        .zip(report.device_free_bytes)
-        .map(|(all, free)| all.saturating_sub(free).saturating_sub(report.reserved_bytes));
-    let cause = if let Some(total) = total.filter(|&total| wanted > total) {
-        format!("the request is larger than the whole device ({})", size(total))
-    } else if free >= wanted.saturating_add(2 << 20) && free / 2 >= wanted.min(10 << 20) {
-        format!("the device had {} free, so a limit on this process or its pool refused it", size(free))
-    } else if idle > 0 && idle.saturating_add(free) >= wanted && idle >= wanted.min(20 << 20) {
-        let cause =
-            format!("fragmentation: {} was reserved and free, but in no piece large enough", size(idle));
-        return (true, cause);
-    } else if leaked >= wanted.min(report.live_bytes / 2).max(1) {
-        format!("memory that kept growing held {}", size(leaked))
-    } else if let Some(others) = others.filter(|&others| others > report.reserved_bytes.max(wanted)) {
-        format!("the CUDA context and other processes held {}", size(others))
-    } else {
-        format!("live memory ({}) left no room", size(report.live_bytes))
-    };
-    (false, format!("{cause}; fragmentation was not the cause"))
 }
 
 /// What one holder, or one site, has of some levels.
@@ -167,7 +156,7 @@ pub fn holders_of<'a>(
         .collect()
 }
 
-pub fn misuse(context: &Context, misuse: &Misuse) -> MisuseReport {
+fn misuse(context: &Context, misuse: &Misuse) -> MisuseReport {
     let amount = Amount { bytes: misuse.size, blocks: 1 };
     let site = |origin| (origin != OriginId::NONE).then(|| context.stacks.site(origin, amount));
     MisuseReport {

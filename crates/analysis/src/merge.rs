@@ -90,6 +90,8 @@ fn join(process: &mut ProcessReport, mut other: ProcessReport) {
         ] {
             *sum = sum.saturating_add(more);
         }
+        // Two recorders' peaks were at different moments, so their budgets cannot be added.
+        ours.peak = ours.peak.take().into_iter().chain(theirs.peak).max_by_key(|peak| peak.live_bytes);
         ours.peak_sites.append(&mut theirs.peak_sites);
         ours.peak_sites.sort_by_key(|site| Reverse(site.bytes));
         ours.segments.append(&mut theirs.segments);
@@ -127,6 +129,8 @@ fn thin(process: &mut ProcessReport) {
     }
     for device in &mut process.devices {
         (device.segments, device.peak_sites) = (Vec::new(), Vec::new());
+        let largest = device.peak.iter_mut().flat_map(|peak| &mut peak.budget.largest);
+        largest.for_each(|tensor| tensor.site.stack = Vec::new());
     }
 }
 

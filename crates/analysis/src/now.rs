@@ -169,7 +169,10 @@ fn outlived(context: &Context, claims: &[Claim]) -> Option<String> {
     }
     let state = parts().find(|(holding, _)| holding.role == Some(Role::OptimizerState));
     let state = state.map(|(holding, _)| {
-        format!(" and its {} state", parameters::optimizer_name(context, holding).unwrap_or("optimizer's"))
+        format!(
+            " and its {} state",
+            parameters::optimizer_name(context.capture, holding.origin).unwrap_or("optimizer's")
+        )
     });
     let (last, others) = keepers.split_last()?;
     let keepers = match others {

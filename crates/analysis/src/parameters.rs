@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::ParameterCost;
 use super::context::Context;
 use super::history::{level_in, total};
-use vramtrace_capture::{Holder, Holding, Role, Step, Walk};
+use vramtrace_capture::{Capture, Holder, Holding, OriginId, Role, Step, Walk};
 
 const MAX_PARAMETERS: usize = 10;
 
@@ -26,7 +26,8 @@ pub fn costs(context: &Context) -> Vec<ParameterCost> {
             cost.bytes = cost.bytes.max(bytes(Role::Parameter));
             cost.gradient_bytes = cost.gradient_bytes.max(bytes(Role::Gradient));
             cost.optimizer_bytes = cost.optimizer_bytes.max(bytes(Role::OptimizerState));
-            if let Some(name) = of(Role::OptimizerState).find_map(|holding| optimizer_name(context, holding))
+            if let Some(name) =
+                of(Role::OptimizerState).find_map(|holding| optimizer_name(context.capture, holding.origin))
             {
                 *optimizer = name;
             }
@@ -65,10 +66,10 @@ fn by_parameter(walk: &Walk) -> BTreeMap<&Holder, Vec<&Holding>> {
 }
 
 /// From the file that allocated the state.
-pub fn optimizer_name(context: &Context, holding: &Holding) -> Option<&'static str> {
+pub fn optimizer_name(capture: &Capture, origin: OriginId) -> Option<&'static str> {
     const NAMES: [&str; 10] =
         ["Adam", "AdamW", "SGD", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "Adafactor"];
-    let frames = context.capture.frames_of(context.capture.origin(holding.origin).python);
+    let frames = capture.frames_of(capture.origin(origin).python);
     frames.flat_map(|frame| &frame.calls).find_map(|call| {
         let stem =
             call.file.as_deref()?.rsplit_once("/optim/")?.1.strip_suffix(".py")?.trim_start_matches('_');

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::context::Context;
 use super::devices::{self, Map};
 use super::{Finding, ProcessReport, claims, findings, growth, host, incidents, notes, parameters, stranded};
-use vramtrace_capture::{Capture, Incident};
+use vramtrace_capture::Capture;
 
 /// One capture's part of a report. Give the parts to [`merge`](super::merge).
 pub fn analyse_process(capture: &Capture) -> ProcessReport {
@@ -39,14 +39,7 @@ pub fn analyse_process(capture: &Capture) -> ProcessReport {
         device.segments = map.segments(|origin| finding_of.get(&origin).copied());
     }
 
-    for incident in &capture.incidents {
-        match incident {
-            Incident::OutOfMemory(incident) => {
-                report.out_of_memory.extend(incidents::out_of_memory(&context, incident))
-            }
-            Incident::Misuse(misuse) => report.misuse.push(incidents::misuse(&context, misuse)),
-        }
-    }
+    incidents::extend(&context, &mut report);
     growth::compare_with_devices(&mut report);
     report.parameters = parameters::costs(&context);
     report.now = super::now::now(&context, &report);

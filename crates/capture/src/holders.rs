@@ -81,4 +81,6 @@ pub struct Walk {
     pub holdings: Vec<Holding>,
     /// The pages that were reserved at that moment. Format 1 does not say.
     pub pages: Option<Vec<Level>>,
+    /// Formats 1 and 2 do not say.
+    pub optimizers: Option<Vec<super::Optimizer>>,
 }

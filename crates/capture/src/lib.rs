@@ -14,6 +14,7 @@ mod path;
 mod process;
 mod sources;
 mod stretch;
+mod tensors;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,7 @@ pub use process::{Dropped, Ending, Process, Way, fact};
 
 pub use sources::{Form, SourceFile, SourceLine, Statement, Store, Uses, Value};
 pub use stretch::{Excerpt, Lifetime, Stretch};
+pub use tensors::{Dtype, Member, NnModule, Optimizer, Parameter, Tensor, TensorNote, Tensors};
 
 /// Every id in a capture that was read or taken is a valid index into its table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,9 +59,11 @@ pub struct Capture {
     pub walks: Vec<Walk>,
     pub marks: Vec<Mark>,
     pub incidents: Vec<Incident>,
+    #[serde(default)]
+    pub tensors: Tensors,
     /// The most recent allocations and frees, oldest first.
     pub events: Vec<Event>,
-    /// Earlier ones, around each device's peak and the last shortage.
+    /// Earlier ones, around each device's peak and each shortage.
     pub excerpts: Vec<Excerpt>,
     /// The gauges when the capture was taken.
     pub gauges: Vec<(Gauge, u64)>,

@@ -11,6 +11,7 @@ mod locals;
 mod observers;
 mod origins;
 mod recording;
+mod tensors;
 mod thread;
 
 pub use entry::Entry;

@@ -1,4 +1,4 @@
-//! Keeps the events around each device's peak and around the last shortage, before the rings lose them.
+//! Keeps the events around each device's peak and around each shortage, before the rings lose them.
 //!
 //! The copy waits until enough events have followed, and is made when a thread next compares clocks. A peak that
 //! is passed before then costs nothing.
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Ledger, State};
 use crate::ledger::shared::{Slot, merge_rings};
-use vramtrace_capture::{Excerpt, Layout, OriginId};
+use vramtrace_capture::{Excerpt, Incident, Layout, OriginId};
 
 /// The events to wait for. A ring then still has more than these from before the moment.
 const EVENTS_AFTER: u64 = 12_288;
@@ -36,8 +36,8 @@ struct Wanted {
 }
 
 impl Excerpts {
-    pub fn all(&self) -> Vec<Excerpt> {
-        self.moments.iter().filter_map(|wanted| wanted.kept.clone()).collect()
+    pub fn all(&self) -> impl Iterator<Item = &Excerpt> {
+        self.moments.iter().filter_map(|wanted| wanted.kept.as_ref())
     }
 
     fn next_due(&self) -> u64 {
@@ -62,7 +62,13 @@ impl Ledger {
     pub(super) fn want_shortage(&self, state: &mut State, origin: OriginId) {
         let device = self.catalog.lock().origin_of(origin).space.device;
         let (event, excerpts) = (state.now(), &mut state.excerpts);
-        excerpts.moments.retain(|it| it.peak.is_some());
+        // A shortage that has made room for later ones needs no events, and one that is retried needs them once.
+        let is_listed = |event| {
+            let mut incidents = state.notes.incidents.iter();
+            incidents
+                .any(|incident| matches!(incident, Incident::OutOfMemory(it) if it.moment.event == event))
+        };
+        excerpts.moments.retain(|it| it.peak.is_some() || it.event != event && is_listed(it.event));
         let due = Some((event + EVENTS_AFTER, 0));
         excerpts.moments.push(Wanted { device, event, peak: None, due, kept: None });
         self.excerpt_due.store(excerpts.next_due(), Relaxed);

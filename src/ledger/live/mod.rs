@@ -16,6 +16,7 @@ mod peaks;
 mod reads;
 mod series;
 mod shard;
+mod tensors;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -28,6 +29,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 pub use reads::Operand;
+pub use tensors::{Description, FoundModule, Instance, Lookup};
 pub use writer::Writer;
 
 use super::shared::{ExtentKind, Mapping, Region, Slot, merge_rings};
@@ -97,6 +99,7 @@ struct State {
     meters: Vec<Meter>,
     notes: Notes,
     excerpts: Excerpts,
+    tensors: tensors::Described,
     journaled: Journaled,
 }
 
@@ -238,6 +241,7 @@ impl Ledger {
             owners: catalog.owners.clone(),
             origins: catalog.origins.clone(),
             usage,
+            tensors: state.tensors.for_capture(),
             blocks,
             layout: Some(state.history.layout.clone()).filter(|layout: &Layout| layout.event != 0),
             series: state.history.all_series(),
@@ -246,7 +250,7 @@ impl Ledger {
             marks: state.notes.marks.clone(),
             incidents: state.notes.incidents.clone(),
             events,
-            excerpts: state.excerpts.all(),
+            excerpts: state.excerpts.all().cloned().collect(),
             gauges,
             dropped: self.dropped(&state, &catalog),
             truncated: false,

@@ -1,11 +1,8 @@
 //! Each device's peaks, and what was live at the highest.
-//!
-//! A counter shared by all threads would stop them from scaling. Instead each thread has a limit, and only
-//! one that passes it adds up the others.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::shard::{Shard, Share};
+use super::shard::Shard;
 use super::{Ledger, State, Totals, levels};
 use vramtrace_capture::format::Record;
 use vramtrace_capture::{Device, OriginId};
@@ -32,7 +29,7 @@ impl State {
     }
 
     fn live_bytes(&self, device: usize) -> i64 {
-        self.shards.iter().map(|shard| shard.meters[device].live.load(Relaxed)).sum()
+        self.shards.iter().map(|shard| shard.meters[device].live()).sum()
     }
 }
 
@@ -48,29 +45,13 @@ impl Ledger {
     #[cold]
     pub(super) fn raise_limit(&self, shard: &Shard, device: usize) {
         let mut state = self.state();
-        let live = state.live_bytes(device).max(0);
-        let before = self.mapping.header().peaks[device].live.fetch_max(live as u64, Relaxed) as i64;
-        if live > before {
+        let peak = &self.mapping.header().peaks[device].live;
+        let shares = state.shards.iter().map(|shard| &shard.meters[device]);
+        let live = shard.meters[device].raise_limit(shares, peak.load(Relaxed));
+        if live > peak.fetch_max(live, Relaxed) {
             state.meter(device as u8).is_at_peak = true;
             self.is_at_peak.store(true, Relaxed);
         }
-        let peak = before.max(live);
-        let own = &shard.meters[device];
-        let others =
-            || state.shards.iter().map(|shard| &shard.meters[device]).filter(|s| !std::ptr::eq(*s, own));
-        let slack = |share: &Share| (share.limit.load(Relaxed) - share.live.load(Relaxed)).max(0);
-        let (spare, promised) = (peak - live, others().map(slack).sum::<i64>());
-        // Threads that each free their own blocks settle on limits that they never pass, if none takes more
-        // than it needs. One whose blocks others free climbs without end, and would be back at once.
-        let is_climbing = own.live.load(Relaxed) > peak;
-        let for_others = promised.min(if is_climbing { spare / 2 } else { spare });
-        if for_others < promised {
-            for share in others() {
-                let kept = i128::from(slack(share)) * i128::from(for_others) / i128::from(promised);
-                share.limit.store(share.live.load(Relaxed) + kept as i64, Relaxed);
-            }
-        }
-        own.limit.store(own.live.load(Relaxed) + spare - for_others, Relaxed);
     }
 
     #[cold]

@@ -9,6 +9,7 @@ use vramtrace_capture::OriginId;
 
 use super::history::CLOCKS;
 use crate::ledger::shared::{DEVICES, Entry, Plain, Region};
+use crate::pool::Share;
 
 #[repr(align(128))]
 pub struct Shard {
@@ -81,17 +82,9 @@ pub struct Passes {
     pub before_last: AtomicU64,
 }
 
-/// One thread's part of a device's live bytes. The limits of all threads add up to no more than the peak,
-/// so there is no new peak while each keeps within its own.
-#[derive(Default)]
-pub struct Share {
-    pub live: AtomicI64,
-    pub limit: AtomicI64,
-}
-
 impl Shard {
     pub fn new(origins: usize, events: usize) -> io::Result<Self> {
-        let shard = Self {
+        Ok(Self {
             time: AtomicU64::new(0),
             sync_at: AtomicU64::new(0),
             rows: Region::new(origins)?,
@@ -99,10 +92,10 @@ impl Shard {
             rows_used: AtomicUsize::new(0),
             ring: Region::new(events)?,
             passes: Default::default(),
-            meters: std::array::from_fn(|_| Share::default()),
-        };
-        shard.meters[UNMETERED].limit.store(i64::MAX, Relaxed);
-        Ok(shard)
+            meters: std::array::from_fn(
+                |at| if at == UNMETERED { Share::unlimited() } else { Share::default() },
+            ),
+        })
     }
 
     #[inline(always)]

@@ -269,3 +269,22 @@ fn the_events_around_a_peak_and_a_shortage_outlast_the_ring() {
     assert_eq!([sizes(shortage - 1), sizes(shortage)], [Some(vec![512]), Some(vec![])]);
     assert_eq!(capture.excerpts.len(), 2);
 }
+
+#[test]
+fn warm_steps_describe_no_tensors_until_one_is_larger() {
+    let ledger = ledger(Limits::default(), None);
+    let mut writer = Writer::new(ledger.clone()).unwrap();
+    let origin = labelled(&ledger, "x");
+    let mut wanted = |size, times| {
+        let one = |_: &_| {
+            let ticket = writer.allocated(origin, 4096, size, 0);
+            let is_wanted = writer.wants_description(size);
+            writer.freed(ticket).unwrap();
+            is_wanted
+        };
+        (0..times).filter(one).count()
+    };
+    assert_eq!(wanted(1024, 20_000), 1 << 14);
+    assert_eq!([wanted(1024, 1000), wanted(512, 1000)], [0, 0]);
+    assert_eq!([wanted(2048, 1), wanted(512, 1000)], [1, 1000]);
+}

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::history::LOOPS;
 use super::reads::Running;
 use super::shard::{Row, Shard, UNMETERED, add, increment};
+use super::tensors::Describing;
 use super::{Ledger, Ticket};
 use crate::ledger::shared::ExtentKind;
-use vramtrace_capture::{Action, Block, Kind, Origin, OriginId, OwnerId};
+use vramtrace_capture::{Action, Block, Event, Kind, Origin, OriginId, OwnerId};
 
 /// Free slots pass between a thread and the ledger this many at a time.
 const TICKET_BATCH: usize = 256;
@@ -26,6 +27,7 @@ pub struct Writer {
     /// A pile has grown with no walk. That is asked for at the next `arrive`, where no lock is held.
     pub(super) wants_walk: bool,
     pub(super) running: Running,
+    pub(super) describing: Describing,
 }
 
 impl Writer {
@@ -53,6 +55,7 @@ impl Writer {
             frees: 0,
             wants_walk: false,
             running: Running::default(),
+            describing: Describing::default(),
         })
     }
 
@@ -182,13 +185,19 @@ impl Writer {
         add(&row.bytes, bytes);
         add(&row.blocks, blocks);
         let meter = row.meter.load(Relaxed) as usize;
-        let share = &self.shard.meters[meter];
-        if add(&share.live, bytes) > share.limit.load(Relaxed) && blocks > 0 {
+        if self.shard.meters[meter].add(bytes) && blocks > 0 {
             self.ledger.raise_limit(&self.shard, meter);
         }
         if row.flags.load(Relaxed) & Row::RESERVES != 0 {
             self.ledger.reserve(origin, bytes);
         }
+    }
+
+    /// This thread's latest allocation or free.
+    #[inline]
+    pub(super) fn last_event(&self) -> Option<Event> {
+        let ring = &*self.shard.ring;
+        ring[self.ring_position.wrapping_sub(1) & (ring.len() - 1)].event()
     }
 
     #[inline(always)]

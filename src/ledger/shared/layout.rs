@@ -123,7 +123,8 @@ impl Entry {
         self.stamp.store(event << 1 | u64::from(action == Action::Free), Release);
     }
 
-    fn event(&self) -> Option<Event> {
+    #[inline]
+    pub fn event(&self) -> Option<Event> {
         let stamp = self.stamp.load(Acquire);
         let origin_and_stream = self.origin_and_stream.load(Relaxed);
         (stamp != 0).then(|| Event {

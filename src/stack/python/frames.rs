@@ -5,7 +5,7 @@ use super::layout::{Layout, field};
 /// Frames of this owner and above mark a call from C into the interpreter, and run no Python code.
 const FIRST_HIDDEN_OWNER: u8 = 3;
 /// From 3.14 a frame's reference to its code carries flags in these bits.
-const REFERENCE_TAGS: usize = 3;
+pub(super) const REFERENCE_TAGS: usize = 3;
 
 /// Where a frame is, as the interpreter stores it.
 #[derive(Clone, Copy)]
@@ -21,6 +21,24 @@ pub(super) struct Position {
 /// on it while the iterator lasts.
 #[inline]
 pub(super) unsafe fn walk(layout: &Layout, thread: usize) -> impl Iterator<Item = Position> {
+    // SAFETY: the caller's promise, by which each address is a live frame's.
+    unsafe {
+        addresses(layout, thread).map(|frame| {
+            let instruction = match layout.code_instructions {
+                Some(_) => field(frame, layout.frame_instruction),
+                None => field::<i32>(frame, layout.frame_instruction).max(0) as usize,
+            };
+            Position { code: field::<usize>(frame, layout.frame_code) & !REFERENCE_TAGS, instruction }
+        })
+    }
+}
+
+/// The addresses of those frames.
+///
+/// # Safety
+/// As for `walk`.
+#[inline]
+pub(super) unsafe fn addresses(layout: &Layout, thread: usize) -> impl Iterator<Item = usize> {
     // SAFETY: only this thread links and unlinks its frames, and it is here.
     let mut next: usize = unsafe {
         match (field(thread, layout.thread_frame), layout.cframe_frame) {
@@ -34,14 +52,7 @@ pub(super) unsafe fn walk(layout: &Layout, thread: usize) -> impl Iterator<Item 
             let frame = next;
             next = field(frame, layout.frame_previous);
             if layout.frame_owner.is_none_or(|offset| field::<u8>(frame, offset) < FIRST_HIDDEN_OWNER) {
-                let instruction = match layout.code_instructions {
-                    Some(_) => field(frame, layout.frame_instruction),
-                    None => field::<i32>(frame, layout.frame_instruction).max(0) as usize,
-                };
-                return Some(Position {
-                    code: field::<usize>(frame, layout.frame_code) & !REFERENCE_TAGS,
-                    instruction,
-                });
+                return Some(frame);
             }
         }
         None

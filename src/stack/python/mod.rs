@@ -11,6 +11,7 @@ mod interpreter;
 mod layout;
 mod layouts;
 mod opcodes;
+mod receivers;
 mod scopes;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -26,6 +27,7 @@ use interpreter::Interpreter;
 pub use interpreter::{can_read_python, python_layout, python_version};
 pub(super) use interpreter::{interpreter, notice_library};
 pub use layout::Layout as PythonLayout;
+pub use receivers::python_receivers;
 pub use scopes::python_scope_changed;
 
 /// The cache starts again when it holds this many stacks, 1.6 MiB.

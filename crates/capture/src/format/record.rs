@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Problem, walks_1};
 use crate::{
     Block, Capture, Chain, Device, Dropped, Event, Excerpt, Frame, Gauge, Incident, Layout, Lives, Mark,
-    Module, Origin, Process, Sample, Series, Usage, Walk,
+    Module, Origin, Process, Sample, Series, Tensors, Usage, Walk,
 };
 
 /// Long tables are split, so that a truncated file loses little of them.
@@ -30,6 +30,7 @@ pub enum Record<'a> {
     Incidents(Cow<'a, [Incident]>),
     Gauges(Cow<'a, [(Gauge, u64)]>),
     Dropped(Dropped),
+    Tensors(Cow<'a, Tensors>),
     // These replace the one with the same number.
     Series(u32, Cow<'a, Series>),
     Device(Cow<'a, Device>),
@@ -115,6 +116,7 @@ pub fn append_capture(bytes: &mut Vec<u8>, capture: &Capture, mapping: Option<&s
     for excerpt in &capture.excerpts {
         append(bytes, &Record::Excerpt(Cow::Borrowed(excerpt)));
     }
+    append(bytes, &Record::Tensors(Cow::Borrowed(&capture.tensors)));
     if !capture.truncated {
         append(bytes, &Record::End);
     }
@@ -161,6 +163,7 @@ impl Assembler {
             Record::Incidents(incidents) => capture.incidents = incidents.into_owned(),
             Record::Gauges(gauges) => capture.gauges = gauges.into_owned(),
             Record::Dropped(dropped) => capture.dropped = dropped,
+            Record::Tensors(tensors) => capture.tensors = tensors.into_owned(),
             Record::Series(number, series) => drop(self.series.insert(number, series.into_owned())),
             Record::Device(device) => drop(self.devices.insert(device.index, device.into_owned())),
             Record::Lives(lives) => {

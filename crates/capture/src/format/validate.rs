@@ -3,7 +3,7 @@
 use super::Problem;
 use crate::{
     Block, Capture, ChainId, Clock, Device, Event, Frame, FrameId, Incident, Level, Lives, Origin, OriginId,
-    OwnerId, Place, Sample, Series, Usage,
+    OwnerId, Place, Sample, Series, Tensors, Usage,
 };
 
 /// No address space is larger, and sums of this many bytes do not overflow.
@@ -21,6 +21,7 @@ pub fn validate(capture: &mut Capture) -> Result<(), Problem> {
         (history_is_sound(capture), "its history is out of order, too long, or refers to no stack"),
         (lives_are_sound(capture), "the lives of its blocks are impossible"),
         (extras_are_sound(capture), "a holder or an incident refers to no stack"),
+        (tensors_are_sound(&capture.tensors), "a tensor refers to a shape or a module that it does not hold"),
     ];
     checks.iter().find(|(sound, _)| !sound).map_or(Ok(()), |(_, problem)| Err(Problem::Damaged(problem)))
 }
@@ -112,6 +113,14 @@ fn device_is_sound(capture: &Capture, device: &Device) -> bool {
     let sizes = [device.total_bytes, device.other_bytes].into_iter().flatten();
     levels_are_sound(capture, &device.peak.levels)
         && sum_is_sound(sizes.chain([device.peak_live_bytes, device.peak_reserved_bytes]))
+}
+
+fn tensors_are_sound(tensors: &Tensors) -> bool {
+    let Tensors { descriptions, notes, requests, modules, .. } = tensors;
+    let mut described = descriptions.iter().chain(requests.iter().map(|(_, tensor)| tensor));
+    described.all(|tensor| tensor.module.is_none_or(|id| (id as usize) < modules.len()))
+        && notes.iter().all(|note| (note.description as usize) < descriptions.len())
+        && (0..).zip(modules).all(|(id, module)| module.parent.is_none_or(|parent| parent < id))
 }
 
 fn lives_are_sound(capture: &Capture) -> bool {

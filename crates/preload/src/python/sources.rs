@@ -29,6 +29,7 @@ pub struct Program {
     /// The files of the main thread's frames, outermost first.
     pub main_stack: Vec<String>,
     pub cells: Vec<Cell>,
+    pub optimizers: Vec<vramtrace_capture::Optimizer>,
 }
 
 /// A notebook's cell, whose text is in no file.

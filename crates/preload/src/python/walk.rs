@@ -90,12 +90,13 @@ pub fn search(Taken { reason, event, picture, program, pages, heap_origins }: Ta
     };
     add_rest_of_nodes(&mut holdings, &heap_origins);
     if let Some(mut entry) = record::enter() {
+        let optimizers = partial.is_none().then(|| program.optimizers.clone());
         // A fault here costs only the source lines.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             sources.update(program, &mut entry);
             holdings.iter_mut().for_each(|holding| sources.find_stores(holding));
         }));
-        entry.add_walk(Walk { event, reason, partial, holdings, pages: Some(pages) });
+        entry.add_walk(Walk { event, reason, partial, holdings, pages: Some(pages), optimizers });
     }
 }
 

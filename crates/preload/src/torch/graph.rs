@@ -113,6 +113,32 @@ impl Reader {
         Some((memory.field(tensor, slot + SLOT_TO_COUNT)? as u64, element))
     }
 
+    /// Where the flag is differs between releases, so PyTorch is asked. It is shown copies, which no thread can free.
+    #[cfg(target_arch = "x86_64")]
+    pub fn requires_gradient(&mut self, memory: &mut Memory, tensor: usize) -> bool {
+        static REAL: Real = Real::new(c"_ZNK3c1010TensorImpl13requires_gradEv");
+        let mut copy = memory.words(tensor, SMALLEST_TENSOR / WORD);
+        let is_meta = |&word: &usize| {
+            let class = copy.get(word).and_then(|&part| self.classes.of(memory, part));
+            matches!(class, Some(Class::AutogradMeta | Class::ViewMeta))
+        };
+        let Some((word, real)) = TENSOR_PARTS.into_iter().find(is_meta).zip(REAL.find()) else {
+            return false;
+        };
+        let mut meta = memory.words(copy[word], 2 * VIEW_META_WORDS);
+        meta.resize(2 * VIEW_META_WORDS, 0);
+        // A view's answer comes from its base, which is not copied.
+        if self.classes.of(memory, copy[word]) != Some(Class::AutogradMeta)
+            || memory.word(copy[word]) != Some(meta[0])
+        {
+            return true;
+        }
+        copy[word] = meta.as_ptr() as usize;
+        // SAFETY: this is `bool TensorImpl::requires_grad() const`, which reads two fields of the autograd data.
+        // The copy of that begins with the virtual table that gave its class.
+        unsafe { std::mem::transmute::<usize, extern "C" fn(*const usize) -> bool>(real)(copy.as_ptr()) }
+    }
+
     pub fn python_storage(&mut self, memory: &mut Memory, python: usize, links: &mut Vec<Link>) {
         for word in memory.words(python + 2 * WORD, 2) {
             if self.classes.of(memory, word) == Some(Class::Storage) {

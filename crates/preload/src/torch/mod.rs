@@ -6,9 +6,15 @@ mod backward;
 mod classes;
 mod forward;
 pub mod graph;
+#[cfg(target_arch = "x86_64")]
+mod modules;
 mod node;
+#[cfg(target_arch = "x86_64")]
+mod objects;
 pub mod reads;
 pub mod real;
+#[cfg(target_arch = "x86_64")]
+mod shapes;
 pub mod tensors;
 
 use std::ffi::c_int;
@@ -31,5 +37,7 @@ pub fn note_thread_counts() {
 pub fn forked() {
     forward::forget();
     backward::forget();
+    #[cfg(target_arch = "x86_64")]
+    shapes::forget();
     reads::forked();
 }

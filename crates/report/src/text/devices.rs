@@ -1,4 +1,4 @@
-//! Each device's bytes, running out of them, and misuse.
+//! Each device's bytes, and misuse.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,7 +9,6 @@ use vramtrace_analysis::words::{counted, size};
 use vramtrace_analysis::{DeviceReport, Fit, MisuseReport, ProcessReport, Site};
 use vramtrace_capture::Fault;
 
-const MAX_HOLDERS: usize = 4;
 const MAX_MISUSES: usize = 4;
 
 pub fn account(page: &mut Page, device: &DeviceReport) {
@@ -85,33 +84,6 @@ fn by_place(page: &Page, sites: &[Site]) -> Vec<(String, u64)> {
     let mut places = Vec::from_iter(places);
     places.sort_by_key(|&(_, bytes)| Reverse(bytes));
     places
-}
-
-/// The last time is the one that ended the program, if any did.
-pub fn out_of_memory(page: &mut Page, process: &ProcessReport) {
-    let times = process.out_of_memory.len();
-    for incident in &process.out_of_memory[if page.style.full { 0 } else { times.saturating_sub(1) }..] {
-        let mut text = format!("on cuda:{}, asking for {}", incident.device, size(incident.requested_bytes));
-        text += &format!(" with {} live", size(incident.live_bytes));
-        if let Some(free) = incident.device_free_bytes {
-            text += &format!(" and {} free", size(free));
-        }
-        if times > 1 && !page.style.full {
-            text += &format!(" (the last of {} recorded)", counted(times as u64, "time"));
-        }
-        page.headed(Ink::Red, "OUT OF MEMORY", &text);
-        page.site("asked at", &incident.site, "", 1);
-        page.wrapped("cause", &incident.cause);
-        let mut label = "largest";
-        for share in incident.holders.iter().take(page.style.shown(incident.holders.len(), MAX_HOLDERS)) {
-            let held = match &share.holder {
-                Some(holder) => format!("{}, {}", clipped(holder), page.place_of(&share.site)),
-                None => page.quote(&share.site),
-            };
-            page.labelled(std::mem::take(&mut label), &format!("{:>9}  {held}", size(share.bytes)));
-        }
-        page.gap();
-    }
 }
 
 pub fn misuses(page: &mut Page, process: &ProcessReport) {

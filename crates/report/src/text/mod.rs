@@ -5,6 +5,7 @@ pub mod findings;
 mod host;
 mod now;
 pub mod page;
+mod peaks;
 mod style;
 
 pub use style::{Ink, Style, harmless};
@@ -136,7 +137,7 @@ fn title(page: &Page, report: &Report, group: &Group) -> String {
 fn process_in_full(page: &mut Page, process: &ProcessReport, is_background: bool) {
     page.gap();
     devices::misuses(page, process);
-    devices::out_of_memory(page, process);
+    peaks::out_of_memory(page, process);
     // Whoever asks a running program wants to know what it holds. Of one that has ended, the verdict matters most.
     let now = now::worth_showing(process).filter(|_| !is_background);
     now.filter(|_| process.ending == Ending::Running).inspect(|now| now::show(page, process, now));
@@ -149,6 +150,9 @@ fn process_in_full(page: &mut Page, process: &ProcessReport, is_background: bool
     now.inspect(|now| now::turn_to_last_step(page, process, now));
     if !is_background {
         findings::calm(page, process);
+    }
+    if !is_background {
+        peaks::healthy(page, process);
     }
     for device in &process.devices {
         devices::account(page, device);

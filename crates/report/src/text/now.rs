@@ -30,7 +30,8 @@ fn is_apart(process: &ProcessReport, now: &Now) -> bool {
 }
 
 pub fn show(page: &mut Page, process: &ProcessReport, now: &Now) {
-    let on_devices = now.devices.iter().map(|it| format!("{} live on cuda:{}", size(it.live_bytes), it.index));
+    let on_devices =
+        now.devices.iter().map(|it| format!("{} live on cuda:{}", size(it.live_bytes), it.index));
     let on_host = total(now.findings.iter().filter(|it| it.device.is_none()).map(|it| it.bytes));
     let on_host = (on_host > 0).then(|| format!("{} of tensors in host memory", size(on_host)));
     let when = if now.is_at_end { " when the program's last line had run" } else { "" };

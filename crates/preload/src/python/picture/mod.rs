@@ -19,6 +19,7 @@ mod heap;
 mod labels;
 mod literals;
 mod object;
+mod optimizers;
 mod program;
 mod references;
 mod roots;
@@ -156,7 +157,8 @@ pub unsafe fn take(request: Request) -> Outcome {
             record::warn(UNKNOWN_TORCH);
         }
         picture.labels = labels.finish(&mut reader.classes, heap.codes);
-        return Outcome::Taken(Box::new(picture), program::read(reader, &roots));
+        let program = Program { optimizers: torch.optimizers, ..program::read(reader, &roots) };
+        return Outcome::Taken(Box::new(picture), program);
     }
 }
 

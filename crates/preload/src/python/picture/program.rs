@@ -15,6 +15,7 @@ pub fn read(reader: &mut Reader, roots: &Roots) -> Program {
         module_files: roots.module_files().collect(),
         main_stack: main_stack.collect(),
         cells: cells(reader, roots).unwrap_or_default(),
+        ..Program::default()
     }
 }
 

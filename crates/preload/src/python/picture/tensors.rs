@@ -24,6 +24,7 @@ pub struct Torch {
     /// Python tensors whose C++ side was found, and was not.
     pub read: usize,
     pub unread: usize,
+    pub optimizers: Vec<vramtrace_capture::Optimizer>,
 }
 
 impl Torch {
@@ -36,6 +37,7 @@ impl Torch {
             optimizer: roots.loaded(reader, c"torch.optim.optimizer", c"Optimizer"),
             read: 0,
             unread: 0,
+            optimizers: Vec::new(),
         }
     }
 }
@@ -142,6 +144,9 @@ impl Describer<'_> {
             (c"_buffers", Member::Buffer),
         ];
         if !table.is_dict() {
+            if name.is(c"param_groups") && owner.is_instance(self.torch.optimizer) {
+                self.optimizer(owner, table);
+            }
             return false;
         }
         if name.is(c"state") && owner.is_instance(self.torch.optimizer) {
