@@ -14,12 +14,12 @@ use super::tier::Tier;
 pub struct Arena<D: Device> {
     /// Live bytes. Written under the lock, read without it.
     pub share: Share,
-    pub books: SpinLock<Books<D>>,
+    pub state: SpinLock<ArenaState<D>>,
 }
 
 #[repr(C)]
-pub struct Books<D: Device> {
-    /// Counts the streams that have closed here, so that a lane kept past its stream is refused.
+pub struct ArenaState<D: Device> {
+    /// Counts the streams that have closed on this arena, so that a closed stream's lane is refused.
     pub generation: u64,
     pub tiers: [Tier<D::Memory>; TIERS],
     pub stream_id: u64,
@@ -43,10 +43,11 @@ pub enum Status<E> {
 /// Whether an idle stream's cache is released when another stream grows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
-    Willing,
-    Gave,
-    /// It had to grow again after giving. Streams that take turns would otherwise thrash the driver.
-    Keeps,
+    Allowed,
+    Released,
+    /// The stream had to grow again after its cache was released, so it now keeps its cache. Streams that
+    /// take turns would otherwise thrash the driver.
+    Refused,
 }
 
 /// Blocks freed on one other stream, oldest first. A queue for each stream keeps a slow one from holding back
@@ -72,7 +73,7 @@ pub fn drop_event<D: Device>(device: &D, event: Arc<D::Event>) {
 
 impl<D: Device> Arena<D> {
     pub fn new(stream_id: u64, stream: D::Stream) -> Self {
-        let books = Books {
+        let state = ArenaState {
             generation: 0,
             tiers: std::array::from_fn(Tier::new),
             stream_id,
@@ -80,9 +81,9 @@ impl<D: Device> Arena<D> {
             status: Status::Open,
             pending: Vec::new(),
             reserved: 0,
-            sharing: Sharing::Willing,
+            sharing: Sharing::Allowed,
         };
-        Self { share: Share::default(), books: SpinLock::new(books) }
+        Self { share: Share::default(), state: SpinLock::new(state) }
     }
 
     pub fn used(&self) -> u64 {
@@ -102,7 +103,7 @@ impl<D: Device> Arena<D> {
     }
 }
 
-impl<D: Device> Books<D> {
+impl<D: Device> ArenaState<D> {
     /// The only tier whose first extent could hold `address`, found without a branch.
     #[inline]
     pub fn likely_tier(&mut self, address: u64) -> &mut Tier<D::Memory> {

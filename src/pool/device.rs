@@ -4,8 +4,8 @@
 ///
 /// Any thread may call any method. Only [`wait`](Self::wait), [`synchronize`](Self::synchronize) and
 /// [`release`](Self::release) may wait for the GPU: the pool calls those three with no lock held. No method
-/// may call back into the pool. A capture may begin just before `wait` or `synchronize`, or during it: they must
-/// not spoil it, and may fail instead.
+/// may call back into the pool. A capture may begin just before `wait` or `synchronize`, or during it: they
+/// must not spoil it, and may fail instead.
 pub trait Device {
     /// Whatever is needed to name a stream to the driver.
     type Stream: Clone;
@@ -38,7 +38,8 @@ pub trait Device {
     fn allocate_segment(&self, bytes: u64) -> Result<(u64, Self::Memory), Self::Error>;
     /// Gives back one whole handle or segment. No work is using the memory.
     fn release(&self, address: u64, bytes: u64, memory: Self::Memory);
-    /// Whether [`release`](Self::release) might now have to wait for work that has nothing to do with the memory.
+    /// Whether [`release`](Self::release) might now have to wait for work that has nothing to do with the
+    /// memory.
     fn is_busy(&self) -> bool {
         false
     }

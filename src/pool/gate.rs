@@ -10,14 +10,14 @@ use super::sync::AtomicUsize;
 
 /// Counts the threads that are doing some piece of work, so that another can wait for them to finish.
 #[derive(Default)]
-pub struct Headcount(AtomicUsize);
+pub struct ActiveThreads(AtomicUsize);
 
-pub struct Inside<'a>(&'a Headcount);
+pub struct ActiveGuard<'a>(&'a ActiveThreads);
 
-impl Headcount {
-    pub fn enter(&self) -> Inside<'_> {
+impl ActiveThreads {
+    pub fn enter(&self) -> ActiveGuard<'_> {
         self.0.fetch_add(1, SeqCst);
-        Inside(self)
+        ActiveGuard(self)
     }
 
     pub fn wait_until_empty(&self) {
@@ -25,7 +25,7 @@ impl Headcount {
     }
 }
 
-impl Drop for Inside<'_> {
+impl Drop for ActiveGuard<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, SeqCst);
     }
@@ -34,12 +34,12 @@ impl Drop for Inside<'_> {
 #[derive(Default)]
 pub struct Gate {
     captures: AtomicUsize,
-    housekeepers: Headcount,
+    housekeepers: ActiveThreads,
 }
 
 impl Gate {
     /// Returns `None` while a capture is open. Otherwise no capture begins until the result is dropped.
-    pub fn enter(&self) -> Option<Inside<'_>> {
+    pub fn enter(&self) -> Option<ActiveGuard<'_>> {
         // Checking before entering keeps a stream of refused callers from starving `close`.
         let is_open = || self.captures.load(SeqCst) == 0;
         is_open().then(|| self.housekeepers.enter()).filter(|_| is_open())

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arena::{Arena, Books, Sharing};
+use super::arena::{Arena, ArenaState, Sharing};
 use super::device::Device;
-use super::serve::{Listing, Pool};
+use super::serve::{DirectoryEntry, Pool};
 use super::size::{self, LARGE, MIB};
 use super::space::Extent;
 use super::tier::Tier;
@@ -30,24 +30,24 @@ impl<D: Device> Pool<D> {
     pub(super) fn grow(
         &self,
         arena: &Arc<Arena<D>>,
-        books: &mut Books<D>,
+        state: &mut ArenaState<D>,
         units: u32,
     ) -> Result<(), D::Error> {
-        if books.sharing == Sharing::Gave {
-            books.sharing = Sharing::Keeps;
+        if state.sharing == Sharing::Released {
+            state.sharing = Sharing::Refused;
         }
         let tier = size::tier(units);
         let units = size::padded(units);
         let mut place = None;
         if let Some(page) = self.device.page_size().map(|bytes| size::units(bytes).max(SMALLEST_PAGE)) {
-            let find = |books: &Books<D>| cheapest_hole(&books.tiers[tier], units, page);
-            place = find(books)
-                .or_else(|| self.reserve(arena, books, tier, units, page).and_then(|()| find(books)))
+            let find = |state: &ArenaState<D>| cheapest_hole(&state.tiers[tier], units, page);
+            place = find(state)
+                .or_else(|| self.reserve(arena, state, tier, units, page).and_then(|()| find(state)))
                 .map(|(hole, needed)| (hole, needed, page));
         }
         match place {
-            Some((hole, needed, page)) => self.map(books, tier, hole, needed, page)?,
-            None => self.add_segment(arena, books, tier, units)?,
+            Some((hole, needed, page)) => self.map(state, tier, hole, needed, page)?,
+            None => self.add_segment(arena, state, tier, units)?,
         }
         // A growth that fails half way is undone, and must not set a new peak.
         let usage = &mut self.meter.lock().usage;
@@ -58,7 +58,7 @@ impl<D: Device> Pool<D> {
     fn reserve(
         &self,
         arena: &Arc<Arena<D>>,
-        books: &mut Books<D>,
+        state: &mut ArenaState<D>,
         tier: usize,
         units: u32,
         page: u32,
@@ -68,15 +68,15 @@ impl<D: Device> Pool<D> {
         let device = size::units(self.device.total_memory());
         let roomy = [device / 4, device, device.saturating_mul(2)][tier].min(LARGEST_RESERVATION);
         let units = roomy.max(units).checked_next_multiple_of(page)?;
-        let offset = books.tiers[tier].space.room_for(units)?;
+        let offset = state.tiers[tier].space.room_for(units)?;
         let address = self.device.reserve(size::bytes(units)).ok()?;
-        self.add_extent(arena, &mut books.tiers[tier], Extent { offset, units, address, is_virtual: true });
+        self.add_extent(arena, &mut state.tiers[tier], Extent { offset, units, address, is_virtual: true });
         Some(())
     }
 
     fn map(
         &self,
-        books: &mut Books<D>,
+        state: &mut ArenaState<D>,
         tier: usize,
         hole: Range<u32>,
         needed: u32,
@@ -91,16 +91,16 @@ impl<D: Device> Pool<D> {
             return Err(D::out_of_memory());
         }
         let is_eager = tier == LARGE && !self.is_tight.load(Relaxed);
-        let step = size::units((books.reserved * GROWTH_SCALE).isqrt());
+        let step = size::units((state.reserved * GROWTH_SCALE).isqrt());
         let least = if is_eager { step.min(handle) / page * page } else { 0 };
         let end = hole.start + needed.max(least).min(hole.end - hole.start);
         let handles =
             (hole.start..end).step_by(handle as usize).map(|offset| (offset, handle.min(end - offset)));
         let sizes: Vec<_> = handles.clone().map(|(_, units)| size::bytes(units)).collect();
         let mut mapped = Vec::new();
-        let result = self.device.map(books.tiers[tier].space.address(hole.start), &sizes, &mut mapped);
+        let result = self.device.map(state.tiers[tier].space.address(hole.start), &sizes, &mut mapped);
         for ((offset, units), memory) in handles.zip(mapped) {
-            self.add_chunk(books, tier, offset, units, memory);
+            self.add_chunk(state, tier, offset, units, memory);
         }
         result
     }
@@ -108,29 +108,30 @@ impl<D: Device> Pool<D> {
     fn add_segment(
         &self,
         arena: &Arc<Arena<D>>,
-        books: &mut Books<D>,
+        state: &mut ArenaState<D>,
         tier: usize,
         units: u32,
     ) -> Result<(), D::Error> {
         let shares = tier == LARGE && units <= SHARED_SEGMENT / 2 && !self.is_tight.load(Relaxed);
         let units = if shares { Some(SHARED_SEGMENT) } else { units.checked_next_multiple_of(SMALLEST_PAGE) };
         let units = units.ok_or_else(D::out_of_memory)?;
-        let offset = books.tiers[tier].space.room_for(units).ok_or_else(D::out_of_memory)?;
+        let offset = state.tiers[tier].space.room_for(units).ok_or_else(D::out_of_memory)?;
         let (address, memory) = self.device.allocate_segment(size::bytes(units))?;
-        self.add_extent(arena, &mut books.tiers[tier], Extent { offset, units, address, is_virtual: false });
-        self.add_chunk(books, tier, offset, units, memory);
+        self.add_extent(arena, &mut state.tiers[tier], Extent { offset, units, address, is_virtual: false });
+        self.add_chunk(state, tier, offset, units, memory);
         Ok(())
     }
 
     fn add_extent(&self, arena: &Arc<Arena<D>>, tier: &mut Tier<D::Memory>, extent: Extent) {
         tier.space.add_extent(extent);
-        let listing = Listing { end: extent.address + size::bytes(extent.units), arena: arena.clone() };
+        let listing =
+            DirectoryEntry { end: extent.address + size::bytes(extent.units), arena: arena.clone() };
         self.directory.lock().insert(extent.address, listing);
     }
 
-    fn add_chunk(&self, books: &mut Books<D>, tier: usize, offset: u32, units: u32, memory: D::Memory) {
-        books.tiers[tier].add_chunk(offset, units, memory);
-        books.reserved += size::bytes(units);
+    fn add_chunk(&self, state: &mut ArenaState<D>, tier: usize, offset: u32, units: u32, memory: D::Memory) {
+        state.tiers[tier].add_chunk(offset, units, memory);
+        state.reserved += size::bytes(units);
         let usage = &mut self.meter.lock().usage;
         usage.reserved += size::bytes(units);
         usage.driver_allocations += 1;

@@ -81,7 +81,7 @@ impl Heap {
 
     /// Like `take`, but with no limit on the search. It is slow, so use it only when the alternative is to
     /// grow.
-    pub fn take_thoroughly(&mut self, units: u32) -> Option<u32> {
+    pub fn take_exhaustively(&mut self, units: u32) -> Option<u32> {
         let id = self.tightest(bin_of(units), units, usize::MAX)?;
         Some(self.carve(id, units))
     }

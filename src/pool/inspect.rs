@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::arena::Books;
+use super::arena::ArenaState;
 use super::cell::State;
 use super::device::{Block, Device, Mapping};
 use super::serve::Pool;
@@ -18,16 +18,16 @@ impl<D: Device> Pool<D> {
     /// The live block that holds `address`.
     pub fn block_at(&self, address: u64) -> Option<Block> {
         let arena = self.arena_of(address)?;
-        let books = arena.books.lock();
-        let (tier, offset) = books.locate(address)?;
-        books.tiers[tier].live_entry_at(offset).map(|entry| books.tiers[tier].block(entry))
+        let state = arena.state.lock();
+        let (tier, offset) = state.locate(address)?;
+        state.tiers[tier].live_entry_at(offset).map(|entry| state.tiers[tier].block(entry))
     }
 
     /// The live blocks, by address.
     pub fn blocks(&self) -> Vec<Block> {
         let mut blocks = Vec::new();
         for arena in self.arenas() {
-            for tier in &arena.books.lock().tiers {
+            for tier in &arena.state.lock().tiers {
                 blocks.extend(tier.entries().filter(|e| e.state == State::Live).map(|e| tier.block(e)));
             }
         }
@@ -39,13 +39,13 @@ impl<D: Device> Pool<D> {
     pub fn mappings(&self) -> Vec<Mapping> {
         let mut mappings = Vec::new();
         for arena in self.arenas() {
-            let books = arena.books.lock();
-            for space in books.tiers.iter().map(|tier| &tier.space) {
+            let state = arena.state.lock();
+            for space in state.tiers.iter().map(|tier| &tier.space) {
                 let held = space.chunks.iter().filter(|(_, chunk)| chunk.memory.is_some());
                 mappings.extend(held.map(|(&offset, chunk)| Mapping {
                     address: space.address(offset),
                     bytes: size::bytes(chunk.units),
-                    stream: books.stream_id,
+                    stream: state.stream_id,
                     is_virtual: space.extent(offset).is_virtual,
                 }));
             }
@@ -59,17 +59,17 @@ impl<D: Device> Pool<D> {
     pub fn validate(&self) -> Result<(), String> {
         let (mut reserved, mut limits, mut extents) = (0, 0, 0);
         for arena in self.arenas() {
-            let books = arena.books.lock();
-            validate_books(&books, arena.used())
-                .map_err(|fault| format!("stream {}: {fault}", books.stream_id))?;
-            for extent in books.tiers.iter().flat_map(|tier| tier.space.extents()) {
+            let state = arena.state.lock();
+            validate_arena(&state, arena.used())
+                .map_err(|fault| format!("stream {}: {fault}", state.stream_id))?;
+            for extent in state.tiers.iter().flat_map(|tier| tier.space.extents()) {
                 let last = extent.address + size::bytes(extent.units) - 1;
                 if !self.arena_of(last).is_some_and(|owner| std::sync::Arc::ptr_eq(&owner, &arena)) {
                     return Err(format!("{extent:?} is not in the directory"));
                 }
                 extents += 1;
             }
-            reserved += books.reserved;
+            reserved += state.reserved;
             limits += arena.share.limit() as u64;
         }
         let usage = self.usage();
@@ -82,20 +82,20 @@ impl<D: Device> Pool<D> {
     }
 }
 
-fn validate_books<D: Device>(books: &Books<D>, used: u64) -> Result<(), String> {
-    books.tiers.iter().try_for_each(validate_tier)?;
-    let bytes_in = |state| {
-        let entries = books.tiers.iter().flat_map(Tier::entries);
-        entries.filter(|entry| entry.state == state).map(|entry| size::bytes(entry.units)).sum()
+fn validate_arena<D: Device>(state: &ArenaState<D>, used: u64) -> Result<(), String> {
+    state.tiers.iter().try_for_each(validate_tier)?;
+    let bytes_in = |wanted| {
+        let entries = state.tiers.iter().flat_map(Tier::entries);
+        entries.filter(|entry| entry.state == wanted).map(|entry| size::bytes(entry.units)).sum()
     };
-    let chunks = books.tiers.iter().flat_map(|tier| tier.space.chunks.values());
+    let chunks = state.tiers.iter().flat_map(|tier| tier.space.chunks.values());
     agree("live bytes", used, bytes_in(State::Live))?;
     agree(
         "pending bytes",
-        books.pending_frees().map(|f| size::bytes(f.units)).sum(),
+        state.pending_frees().map(|f| size::bytes(f.units)).sum(),
         bytes_in(State::Pending),
     )?;
-    agree("reserved bytes", books.reserved, chunks.map(|chunk| size::bytes(chunk.units)).sum())
+    agree("reserved bytes", state.reserved, chunks.map(|chunk| size::bytes(chunk.units)).sum())
 }
 
 fn validate_tier<M>(tier: &Tier<M>) -> Result<(), String> {

@@ -1,7 +1,7 @@
 //! The caching pool of one device. It knows no CUDA: see [`Device`], and `docs/pool.md` for the design.
 //!
-//! Locks are taken in this order: the list of streams, one arena (never two), then the directory or the meter.
-//! None is held while the host waits for the GPU.
+//! Locks are taken in this order: the list of streams, one arena (never two), then the directory or the
+//! meter. None is held while the host waits for the GPU.
 
 #![deny(unsafe_code)]
 

@@ -1,13 +1,15 @@
-//! An exact peak of bytes that many threads count, with no shared counter. The pool and the ledger both use it.
+//! An exact peak of bytes that many threads count, with no shared counter. The pool and the ledger both use
+//! it.
 //!
-//! Each counter has a limit, and the limits add up to no more than the peak. So there is no new peak while each keeps
-//! within its own, and only one that passes it adds up the others. A call in progress on another thread at that moment
-//! may be counted as before the peak or after it.
+//! Each counter has a limit, and the limits add up to no more than the peak. So there is no new peak while
+//! each keeps within its own, and only one that passes it adds up the others. A call in progress on another
+//! thread at that moment may be counted as before the peak or after it.
 
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// One counter. Only one thread at a time changes `live`, which is below zero if it frees what others allocated.
+/// One counter. Only one thread at a time changes `live`, which is below zero if it frees what others
+/// allocated.
 #[derive(Default)]
 pub struct Share {
     live: AtomicI64,
@@ -47,8 +49,8 @@ impl Share {
         self.limit.store(self.live(), Relaxed);
     }
 
-    /// Takes the room under `peak` that the others have not been promised, and returns the live bytes of them all,
-    /// which may be a new peak. `all` includes this share. The callers must hold one lock.
+    /// Takes the room under `peak` that the others have not been promised, and returns the live bytes of them
+    /// all, which may be a new peak. `all` includes this share. The callers must hold one lock.
     pub fn raise_limit<'a>(&self, all: impl Iterator<Item = &'a Self> + Clone, peak: u64) -> u64 {
         let live = all.clone().map(Self::live).sum::<i64>().max(0);
         let peak = live.max(peak as i64);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arena::{Arena, Books, drop_event};
+use super::arena::{Arena, ArenaState, drop_event};
 use super::device::{AllocateError, Device, Patience};
 use super::lock::SpinGuard;
 use super::serve::{Lane, Pool};
@@ -15,7 +15,7 @@ const MOST_PENDING_FREES: usize = 1024;
 const MOST_PENDING_BYTES: u64 = 64 << 20;
 
 /// Room for a block: the arena, still locked, and the offset.
-type Room<'a, D> = (&'a Arena<D>, SpinGuard<'a, Books<D>>, u32);
+type Room<'a, D> = (&'a Arena<D>, SpinGuard<'a, ArenaState<D>>, u32);
 type Attempt<'a, D> = Result<Room<'a, D>, AllocateError<<D as Device>::Error>>;
 
 impl<D: Device> Pool<D> {
@@ -63,27 +63,27 @@ impl<D: Device> Pool<D> {
         units: u32,
         is_urgent: bool,
     ) -> Result<Option<Room<'a, D>>, AllocateError<D::Error>> {
-        let mut books = lane.lock().ok_or(AllocateError::StreamClosed)?;
-        if !books.pending.is_empty()
+        let mut state = lane.lock().ok_or(AllocateError::StreamClosed)?;
+        if !state.pending.is_empty()
             && let Some(_housekeeping) = self.gate.enter()
         {
-            books.reclaim_completed(&self.device).map_err(AllocateError::Device)?;
+            state.reclaim_completed(&self.device).map_err(AllocateError::Device)?;
         }
-        let mut offset = books.tiers[size::tier(units)].take(units);
-        if offset.is_none() && self.allows_dependencies.load(Relaxed) && (is_urgent || has_backlog(&books)) {
-            books.reclaim_behind_events(&self.device).map_err(AllocateError::Device)?;
-            offset = books.tiers[size::tier(units)].take(units);
+        let mut offset = state.tiers[size::tier(units)].take(units);
+        if offset.is_none() && self.allows_dependencies.load(Relaxed) && (is_urgent || has_backlog(&state)) {
+            state.reclaim_behind_events(&self.device).map_err(AllocateError::Device)?;
+            offset = state.tiers[size::tier(units)].take(units);
         }
-        Ok(offset.map(|offset| (&*lane.arena, books, offset)))
+        Ok(offset.map(|offset| (&*lane.arena, state, offset)))
     }
 
     fn take_or_grow<'a>(&self, lane: &'a Lane<D>, units: u32) -> Attempt<'a, D> {
-        let mut books = lane.lock().ok_or(AllocateError::StreamClosed)?;
+        let mut state = lane.lock().ok_or(AllocateError::StreamClosed)?;
         loop {
-            if let Some(offset) = books.tiers[size::tier(units)].take(units) {
-                return Ok((&lane.arena, books, offset));
+            if let Some(offset) = state.tiers[size::tier(units)].take(units) {
+                return Ok((&lane.arena, state, offset));
             }
-            self.grow(&lane.arena, &mut books, units).map_err(AllocateError::Device)?;
+            self.grow(&lane.arena, &mut state, units).map_err(AllocateError::Device)?;
         }
     }
 
@@ -95,18 +95,18 @@ impl<D: Device> Pool<D> {
         let stream = lane.lock()?.stream.clone();
         let tier = size::tier(units);
         arenas.iter().find_map(|arena| {
-            let mut books = arena.books.lock();
-            let offset = books.tiers[tier].take(units)?;
-            if books.is_quiet(&self.device) || self.order_after_arena(&stream, &books) {
-                return Some((&**arena, books, offset));
+            let mut state = arena.state.lock();
+            let offset = state.tiers[tier].take(units)?;
+            if state.is_quiet(&self.device) || self.order_after_arena(&stream, &state) {
+                return Some((&**arena, state, offset));
             }
-            books.tiers[tier].recycle(offset, units);
+            state.tiers[tier].recycle(offset, units);
             None
         })
     }
 
-    fn order_after_arena(&self, stream: &D::Stream, books: &Books<D>) -> bool {
-        let fence = self.allows_dependencies.load(Relaxed).then(|| books.fence(&self.device)).flatten();
+    fn order_after_arena(&self, stream: &D::Stream, state: &ArenaState<D>) -> bool {
+        let fence = self.allows_dependencies.load(Relaxed).then(|| state.fence(&self.device)).flatten();
         fence.is_some_and(|event| {
             let ordered = self.device.order_after(stream, &event).is_ok();
             drop_event(&self.device, event);
@@ -119,9 +119,9 @@ fn is_short<D: Device>(attempt: &Attempt<'_, D>) -> bool {
     matches!(attempt, Err(AllocateError::Device(error)) if D::is_out_of_memory(error))
 }
 
-fn has_backlog<D: Device>(books: &Books<D>) -> bool {
-    let frees: usize = books.pending.iter().map(|queue| queue.frees.len()).sum();
+fn has_backlog<D: Device>(state: &ArenaState<D>) -> bool {
+    let frees: usize = state.pending.iter().map(|queue| queue.frees.len()).sum();
     frees >= MOST_PENDING_FREES
-        || books.pending_frees().map(|free| size::bytes(free.units)).sum::<u64>()
-            >= MOST_PENDING_BYTES.max(books.reserved / 4)
+        || state.pending_frees().map(|free| size::bytes(free.units)).sum::<u64>()
+            >= MOST_PENDING_BYTES.max(state.reserved / 4)
 }

@@ -1,12 +1,12 @@
 //! Giving memory back to the driver.
 //!
-//! Wholly free chunks are first taken out of the heap, under the arena's lock. The wait for their last use and
-//! the unmapping happen with no lock held, and only then can their addresses be mapped again.
+//! Wholly free chunks are first taken out of the heap, under the arena's lock. The wait for their last use
+//! and the unmapping happen with no lock held, and only then can their addresses be mapped again.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::arena::{Arena, Books, Sharing, Status, drop_event};
+use super::arena::{Arena, ArenaState, Sharing, Status, drop_event};
 use super::device::{Device, Patience};
 use super::serve::Pool;
 use super::size;
@@ -15,7 +15,7 @@ use super::tier::Tier;
 /// Less than this in an idle stream's cache is not worth the driver calls.
 const WORTH_SHARING: u64 = 32 << 20;
 
-struct Leaving<M> {
+struct DetachedChunk<M> {
     tier: usize,
     offset: u32,
     units: u32,
@@ -70,10 +70,10 @@ impl<D: Device> Pool<D> {
     pub fn releasable_bytes(&self) -> u64 {
         let Some(_housekeeping) = self.gate.enter() else { return 0 };
         let in_arena = |arena: &Arc<Arena<D>>| {
-            let mut books = arena.books.lock();
+            let mut state = arena.state.lock();
             // A failure is met again by the next allocation.
-            let _ = books.reclaim_completed(&self.device);
-            books.tiers.iter_mut().map(Tier::free_chunk_bytes).sum::<u64>()
+            let _ = state.reclaim_completed(&self.device);
+            state.tiers.iter_mut().map(Tier::free_chunk_bytes).sum::<u64>()
         };
         self.arenas().iter().map(in_arena).sum()
     }
@@ -98,54 +98,55 @@ impl<D: Device> Pool<D> {
             return;
         }
         for arena in self.arenas().iter().filter(|arena| !Arc::ptr_eq(arena, grower)) {
-            let books = arena.books.lock();
-            let cached = books.reserved - arena.used();
-            let is_willing = books.sharing != Sharing::Keeps || !matches!(books.status, Status::Open);
-            drop(books);
-            if is_willing && cached >= WORTH_SHARING {
+            let state = arena.state.lock();
+            let cached = state.reserved - arena.used();
+            let may_share = state.sharing != Sharing::Refused || !matches!(state.status, Status::Open);
+            drop(state);
+            if may_share && cached >= WORTH_SHARING {
                 let _releasing = self.releasers.enter();
                 if self.release_from(arena, u64::MAX, Patience::NoWait).is_ok_and(|bytes| bytes > 0) {
-                    arena.books.lock().sharing = Sharing::Gave;
+                    arena.state.lock().sharing = Sharing::Released;
                 }
             }
         }
     }
 
-    /// The gate is left for each wait, since the work waited for may need a thread that is beginning a capture.
+    /// This leaves the gate before each wait, since the awaited work may need a thread that is beginning a
+    /// capture.
     fn release_from(&self, arena: &Arena<D>, most: u64, patience: Patience) -> Result<u64, D::Error> {
         if patience == Patience::Wait && self.gate.enter().is_some() {
             self.wait_for_pending_frees(arena)?;
         }
         let Some(mut _housekeeping) = self.gate.enter() else { return Ok(0) };
-        let mut books = arena.books.lock();
-        books.reclaim_completed(&self.device)?;
-        let is_quiet = books.is_quiet(&self.device);
+        let mut state = arena.state.lock();
+        state.reclaim_completed(&self.device)?;
+        let is_quiet = state.is_quiet(&self.device);
         if !is_quiet && patience == Patience::NoWait {
             return Ok(0);
         }
-        let leaving = detach_free_chunks(&mut books, most);
-        let is_unfenced = matches!(books.status, Status::Unfenced);
-        if is_quiet || (leaving.is_empty() && !is_unfenced) {
-            drop(books);
+        let detached = detach_free_chunks(&mut state, most);
+        let is_unfenced = matches!(state.status, Status::Unfenced);
+        if is_quiet || (detached.is_empty() && !is_unfenced) {
+            drop(state);
         } else {
             let (fence, stream, generation) =
-                (books.fence(&self.device), books.stream.clone(), books.generation);
-            drop((books, _housekeeping));
+                (state.fence(&self.device), state.stream.clone(), state.generation);
+            drop((state, _housekeeping));
             let waited = fence.map_or_else(|| self.device.synchronize(&stream), |event| self.wait(event));
             let inside = self.gate.enter().filter(|_| waited.is_ok());
-            let mut books = arena.books.lock();
+            let mut state = arena.state.lock();
             let Some(inside) = inside else {
-                for Leaving { tier, offset, units, memory } in leaving {
-                    books.tiers[tier].add_chunk(offset, units, memory);
+                for DetachedChunk { tier, offset, units, memory } in detached {
+                    state.tiers[tier].add_chunk(offset, units, memory);
                 }
                 return waited.map(|()| 0);
             };
             _housekeeping = inside;
-            if is_unfenced && books.generation == generation && matches!(books.status, Status::Unfenced) {
-                books.status = Status::Settled;
+            if is_unfenced && state.generation == generation && matches!(state.status, Status::Unfenced) {
+                state.status = Status::Settled;
             }
         }
-        Ok(leaving.into_iter().map(|chunk| self.release_chunk(arena, chunk)).sum())
+        Ok(detached.into_iter().map(|chunk| self.release_chunk(arena, chunk)).sum())
     }
 
     fn wait(&self, event: Arc<D::Event>) -> Result<(), D::Error> {
@@ -155,34 +156,34 @@ impl<D: Device> Pool<D> {
     }
 
     fn wait_for_pending_frees(&self, arena: &Arena<D>) -> Result<(), D::Error> {
-        let books = arena.books.lock();
-        let last_frees = books.pending.iter().filter_map(|queue| queue.frees.back());
+        let state = arena.state.lock();
+        let last_frees = state.pending.iter().filter_map(|queue| queue.frees.back());
         let events: Vec<_> = last_frees.map(|free| free.event.clone()).collect();
-        drop(books);
+        drop(state);
         events.into_iter().map(|event| self.wait(event)).fold(Ok(()), Result::and)
     }
 
-    fn release_chunk(&self, arena: &Arena<D>, chunk: Leaving<D::Memory>) -> u64 {
+    fn release_chunk(&self, arena: &Arena<D>, chunk: DetachedChunk<D::Memory>) -> u64 {
         let bytes = size::bytes(chunk.units);
-        let mut books = arena.books.lock();
-        let space = &mut books.tiers[chunk.tier].space;
+        let mut state = arena.state.lock();
+        let space = &mut state.tiers[chunk.tier].space;
         let (address, extent) = (space.address(chunk.offset), space.extent(chunk.offset));
         if !extent.is_virtual {
             // The driver may give these addresses to anyone as soon as it has them back.
             space.remove_segment(extent);
             self.directory.lock().remove(&address);
         }
-        drop(books);
+        drop(state);
 
         self.device.release(address, bytes, chunk.memory);
 
-        let mut books = arena.books.lock();
-        let tier = &mut books.tiers[chunk.tier];
+        let mut state = arena.state.lock();
+        let tier = &mut state.tiers[chunk.tier];
         if extent.is_virtual {
             tier.space.remove_chunk(chunk.offset);
         }
         tier.heap.set_top(tier.space.top());
-        books.reserved -= bytes;
+        state.reserved -= bytes;
         let usage = &mut self.meter.lock().usage;
         usage.reserved -= bytes;
         usage.driver_releases += 1;
@@ -191,9 +192,9 @@ impl<D: Device> Pool<D> {
 }
 
 /// Takes up to `most` bytes of wholly free chunks out of the heaps, highest first.
-fn detach_free_chunks<D: Device>(books: &mut Books<D>, mut most: u64) -> Vec<Leaving<D::Memory>> {
-    let mut leaving = Vec::new();
-    for (index, tier) in books.tiers.iter_mut().enumerate().rev() {
+fn detach_free_chunks<D: Device>(state: &mut ArenaState<D>, mut most: u64) -> Vec<DetachedChunk<D::Memory>> {
+    let mut detached = Vec::new();
+    for (index, tier) in state.tiers.iter_mut().enumerate().rev() {
         tier.flush();
         let mut spans: Vec<_> = tier.heap.spans().collect();
         spans.sort_unstable_by_key(|span| std::cmp::Reverse(span.start));
@@ -207,25 +208,25 @@ fn detach_free_chunks<D: Device>(books: &mut Books<D>, mut most: u64) -> Vec<Lea
                     tier.heap.remove(span.clone(), offset..offset + units);
                     span.end = offset;
                     most -= size::bytes(units);
-                    leaving.push(Leaving { tier: index, offset, units, memory });
+                    detached.push(DetachedChunk { tier: index, offset, units, memory });
                 }
             }
         }
     }
-    leaving
+    detached
 }
 
 impl<D: Device> Drop for Pool<D> {
     fn drop(&mut self) {
         for arena in self.arenas() {
-            let mut books = arena.books.lock();
-            books.generation += 1;
-            let streams = books.pending.iter().map(|queue| &queue.stream).chain([&books.stream]);
+            let mut state = arena.state.lock();
+            state.generation += 1;
+            let streams = state.pending.iter().map(|queue| &queue.stream).chain([&state.stream]);
             let is_done = streams.into_iter().all(|stream| self.device.synchronize(stream).is_ok());
-            let _ = books.reclaim::<()>(&self.device, |queue| Ok(queue.frees.len()));
-            books.set_status(&self.device, Status::Settled);
+            let _ = state.reclaim::<()>(&self.device, |queue| Ok(queue.frees.len()));
+            state.set_status(&self.device, Status::Settled);
             // Memory that work may still be using is better leaked than unmapped.
-            for space in books.tiers.iter_mut().map(|tier| &mut tier.space).filter(|_| is_done) {
+            for space in state.tiers.iter_mut().map(|tier| &mut tier.space).filter(|_| is_done) {
                 for (offset, chunk) in std::mem::take(&mut space.chunks) {
                     if let Some(memory) = chunk.memory {
                         self.device.release(space.address(offset), size::bytes(chunk.units), memory);

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::arena::{Arena, Books, PendingFree, Status};
+use super::arena::{Arena, ArenaState, PendingFree, Status};
 use super::cell::HUGE;
 use super::device::{AllocateError, Block, Device, FreeError};
-use super::gate::{Gate, Headcount};
+use super::gate::{ActiveThreads, Gate};
 use super::lock::{SpinGuard, SpinLock};
 use super::meter::Meter;
 use super::size;
@@ -19,11 +19,11 @@ pub struct Pool<D: Device> {
     pub(super) device: D,
     pub(super) streams: SpinLock<Streams<D>>,
     /// Every reservation and segment, by its first address.
-    pub(super) directory: SpinLock<BTreeMap<u64, Listing<D>>>,
+    pub(super) directory: SpinLock<BTreeMap<u64, DirectoryEntry<D>>>,
     pub(super) meter: SpinLock<Meter<D>>,
     pub(super) gate: Gate,
     /// Threads that are giving memory back to the driver.
-    pub(super) releasers: Headcount,
+    pub(super) releasers: ActiveThreads,
     pub(super) release_threshold: AtomicU64,
     /// The bytes to keep, for a trim that was postponed because the device was busy.
     pub(super) postponed_trim: AtomicU64,
@@ -32,7 +32,7 @@ pub struct Pool<D: Device> {
     pub(super) is_tight: AtomicBool,
 }
 
-pub(super) struct Listing<D: Device> {
+pub(super) struct DirectoryEntry<D: Device> {
     pub end: u64,
     pub arena: Arc<Arena<D>>,
 }
@@ -46,8 +46,8 @@ pub struct Lane<D: Device> {
 impl<D: Device> Lane<D> {
     /// `None` if the stream has closed.
     #[inline(always)]
-    pub(super) fn lock(&self) -> Option<SpinGuard<'_, Books<D>>> {
-        Some(self.arena.books.lock()).filter(|books| books.generation == self.generation)
+    pub(super) fn lock(&self) -> Option<SpinGuard<'_, ArenaState<D>>> {
+        Some(self.arena.state.lock()).filter(|state| state.generation == self.generation)
     }
 }
 
@@ -65,7 +65,7 @@ impl<D: Device> Pool<D> {
             directory: SpinLock::new(BTreeMap::new()),
             meter: SpinLock::new(Meter::new()),
             gate: Gate::default(),
-            releasers: Headcount::default(),
+            releasers: ActiveThreads::default(),
             release_threshold: AtomicU64::new(u64::MAX),
             postponed_trim: AtomicU64::new(u64::MAX),
             allows_dependencies: AtomicBool::new(true),
@@ -91,8 +91,8 @@ impl<D: Device> Pool<D> {
             return Ok(address);
         }
         let (units, mut lenders) = (size::units(bytes), Vec::new());
-        let (arena, mut books, offset) = self.refill(lane, units, &mut lenders)?;
-        Ok(self.hand_out(arena, &mut books.tiers[size::tier(units)], offset, units, ticket))
+        let (arena, mut state, offset) = self.refill(lane, units, &mut lenders)?;
+        Ok(self.hand_out(arena, &mut state.tiers[size::tier(units)], offset, units, ticket))
     }
 
     /// The fast path of [`allocate`](Self::allocate), which makes no call to the device. If it returns
@@ -108,8 +108,8 @@ impl<D: Device> Pool<D> {
             return None;
         }
         let units = size::units(bytes);
-        let mut books = lane.lock()?;
-        let tier = &mut books.tiers[size::tier(units)];
+        let mut state = lane.lock()?;
+        let tier = &mut state.tiers[size::tier(units)];
         let offset = tier.take(units)?;
         Some(self.hand_out(&lane.arena, tier, offset, units, ticket))
     }
@@ -141,9 +141,9 @@ impl<D: Device> Pool<D> {
         if self.free_to_cache(lane, address, &mut freed) {
             return Ok(());
         }
-        let books = lane.lock().ok_or(FreeError::StreamClosed)?;
-        let (stream_id, stream) = (books.stream_id, books.stream.clone());
-        drop(books);
+        let state = lane.lock().ok_or(FreeError::StreamClosed)?;
+        let (stream_id, stream) = (state.stream_id, state.stream.clone());
+        drop(state);
         self.free_after(address, stream_id, &stream, freed)
     }
 
@@ -151,8 +151,8 @@ impl<D: Device> Pool<D> {
     /// nothing has changed and `free` may still succeed.
     #[inline(always)]
     pub fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
-        let Some(mut books) = lane.lock() else { return false };
-        let Some((units, ticket)) = books.likely_tier(address).cache(address) else { return false };
+        let Some(mut state) = lane.lock() else { return false };
+        let Some((units, ticket)) = state.likely_tier(address).cache(address) else { return false };
         lane.arena.count_free(units);
         freed(Block { address, bytes: size::bytes(units), ticket });
         true
@@ -181,20 +181,20 @@ impl<D: Device> Pool<D> {
         freed: impl FnOnce(Block),
     ) -> Result<(), FreeError<D::Error>> {
         let arena = self.arena_of(address).ok_or(FreeError::NotOurs)?;
-        let mut books = arena.books.lock();
-        let (tier, offset) = books.locate(address).ok_or(FreeError::NotOurs)?;
-        let entry = books.tiers[tier].live_entry_at(offset).ok_or(FreeError::NotLive)?;
-        let block = books.tiers[tier].block(entry);
+        let mut state = arena.state.lock();
+        let (tier, offset) = state.locate(address).ok_or(FreeError::NotOurs)?;
+        let entry = state.tiers[tier].live_entry_at(offset).ok_or(FreeError::NotLive)?;
+        let block = state.tiers[tier].block(entry);
         if block.address != address {
             return Err(FreeError::Interior { block: block.address, ticket: block.ticket });
         }
-        let is_home = |stream_id| matches!(books.status, Status::Open) && books.stream_id == stream_id;
+        let is_home = |stream_id| matches!(state.status, Status::Open) && state.stream_id == stream_id;
         match order.filter(|&(stream_id, _)| !is_home(stream_id)) {
             Some((stream_id, stream)) => {
                 let event = Arc::new(self.device.record(stream).map_err(FreeError::Device)?);
-                books.defer(stream_id, stream, PendingFree { event, offset, units: entry.units });
+                state.defer(stream_id, stream, PendingFree { event, offset, units: entry.units });
             }
-            None => books.tiers[tier].recycle(offset, entry.units),
+            None => state.tiers[tier].recycle(offset, entry.units),
         }
         arena.count_free(entry.units);
         freed(block);

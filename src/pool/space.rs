@@ -1,7 +1,7 @@
 //! A tier's offsets, the device addresses they stand for, and the physical memory behind them.
 //!
-//! Offsets are units in a space of the tier's own. Each *extent* of it stands for a reserved range of addresses
-//! or for a plain segment. Nearly always there is just one, a reservation at offset 0.
+//! Offsets are units in a space of the tier's own. Each *extent* of it stands for a reserved range of
+//! addresses or for a plain segment. Nearly always there is just one, a reservation at offset 0.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -39,10 +39,10 @@ impl<D: Device> Pool<D> {
             self.meter.lock().arenas.push(arena.clone());
             arena
         });
-        let mut books = arena.books.lock();
-        books.set_status(&self.device, Status::Open);
-        (books.stream_id, books.stream, books.sharing) = (stream_id, stream, Sharing::Willing);
-        let lane = Lane { arena: arena.clone(), generation: books.generation };
+        let mut state = arena.state.lock();
+        state.set_status(&self.device, Status::Open);
+        (state.stream_id, state.stream, state.sharing) = (stream_id, stream, Sharing::Allowed);
+        let lane = Lane { arena: arena.clone(), generation: state.generation };
         streams.open.insert(stream_id, lane.clone());
         lane
     }
@@ -50,11 +50,11 @@ impl<D: Device> Pool<D> {
     /// A closed arena whose free memory `stream` may use from now on.
     fn adoptable(&self, closed: &VecDeque<Arc<Arena<D>>>, stream: &D::Stream) -> Option<usize> {
         let _housekeeping = self.gate.enter()?;
-        closed.iter().position(|arena| arena.books.lock().is_quiet(&self.device)).or_else(|| {
+        closed.iter().position(|arena| arena.state.lock().is_quiet(&self.device)).or_else(|| {
             if closed.len() < MOST_DRAINING || !self.allows_dependencies.load(Relaxed) {
                 return None;
             }
-            closed.iter().position(|arena| match &arena.books.lock().status {
+            closed.iter().position(|arena| match &arena.state.lock().status {
                 Status::Draining(event) => self.device.order_after(stream, event).is_ok(),
                 _ => false,
             })
@@ -66,8 +66,8 @@ impl<D: Device> Pool<D> {
         self.close(stream_id, true);
     }
 
-    /// As [`close_stream`](Self::close_stream), for a stream that can take no event: one that is capturing, or
-    /// whose thread has gone. Its cache is not reused until the pool has waited for its context.
+    /// As [`close_stream`](Self::close_stream), for a stream that can take no event: one that is capturing,
+    /// or whose thread has gone. Its cache is not reused until the pool has waited for its context.
     pub fn abandon_stream(&self, stream_id: u64) {
         self.close(stream_id, false);
     }
@@ -75,30 +75,30 @@ impl<D: Device> Pool<D> {
     fn close(&self, stream_id: u64, can_record: bool) {
         let mut streams = self.streams.lock();
         let Some(Lane { arena, .. }) = streams.open.remove(&stream_id) else { return };
-        let mut books = arena.books.lock();
-        let event = can_record.then(|| self.device.record(&books.stream).ok()).flatten();
-        books.status = event.map_or(Status::Unfenced, |event| Status::Draining(Arc::new(event)));
-        books.generation += 1;
-        drop(books);
+        let mut state = arena.state.lock();
+        let event = can_record.then(|| self.device.record(&state.stream).ok()).flatten();
+        state.status = event.map_or(Status::Unfenced, |event| Status::Draining(Arc::new(event)));
+        state.generation += 1;
+        drop(state);
         streams.closed.push_back(arena);
     }
 
-    /// Call when a context has been destroyed, which ends its work. `doomed` selects its streams, which are
-    /// closed and their events recycled. Their blocks stay live.
-    pub fn forget_streams(&self, mut doomed: impl FnMut(&D::Stream) -> bool) {
+    /// Call when a context has been destroyed, which ends its work. `is_destroyed` selects its streams, which
+    /// are closed and their events recycled. Their blocks stay live.
+    pub fn forget_streams(&self, mut is_destroyed: impl FnMut(&D::Stream) -> bool) {
         let mut streams = self.streams.lock();
         for arena in self.arenas() {
-            let mut books = arena.books.lock();
-            let Ok(()) = books.reclaim::<Infallible>(&self.device, |queue| {
-                Ok(if doomed(&queue.stream) { queue.frees.len() } else { 0 })
+            let mut state = arena.state.lock();
+            let Ok(()) = state.reclaim::<Infallible>(&self.device, |queue| {
+                Ok(if is_destroyed(&queue.stream) { queue.frees.len() } else { 0 })
             });
-            if doomed(&books.stream) {
-                if matches!(books.status, Status::Open) {
-                    streams.open.remove(&books.stream_id);
+            if is_destroyed(&state.stream) {
+                if matches!(state.status, Status::Open) {
+                    streams.open.remove(&state.stream_id);
                     streams.closed.push_back(arena.clone());
-                    books.generation += 1;
+                    state.generation += 1;
                 }
-                books.set_status(&self.device, Status::Settled);
+                state.set_status(&self.device, Status::Settled);
             }
         }
     }

@@ -14,7 +14,7 @@ const END: u32 = u32::MAX;
 /// A block at least this large gets the best fit among all free memory, since its place decides how much
 /// memory the run needs. Otherwise the layout would drift from step to step, and a loop of fixed shapes would
 /// sometimes grow.
-const SMALLEST_CHOOSER: u32 = MIB / 8;
+const MIN_BEST_FIT_UNITS: u32 = MIB / 8;
 
 /// A block of a tier, in units.
 #[derive(Debug, Clone, Copy)]
@@ -67,7 +67,7 @@ impl<M> Tier<M> {
     #[inline(never)]
     fn take_from_heap(&mut self, units: u32) -> Option<u32> {
         let units = size::padded(units);
-        if units < SMALLEST_CHOOSER
+        if units < MIN_BEST_FIT_UNITS
             && let Some(offset) = self.heap.take(units).or_else(|| self.heap.take_from_tail(units))
         {
             return Some(offset);
@@ -75,7 +75,7 @@ impl<M> Tier<M> {
         self.flush();
         let heap = &mut self.heap;
         let offset = heap.take(units).or_else(|| heap.take_from_tail(units));
-        let offset = offset.or_else(|| heap.take_thoroughly(units))?;
+        let offset = offset.or_else(|| heap.take_exhaustively(units))?;
         if units >= HUGE {
             self.huge_sizes.insert(offset, units);
         }

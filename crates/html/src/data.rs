@@ -73,7 +73,7 @@ struct Builder {
 impl Builder {
     fn site(&mut self, site: &Site, has_stack: bool) -> Value {
         let mut page = place(site);
-        page["bytes"] = site.bytes.into();
+        (page["bytes"], page["library"]) = (site.bytes.into(), json!(site.library));
         page["nodes"] = json!(has_stack.then(|| self.frames.of_site(&site.stack)));
         page
     }

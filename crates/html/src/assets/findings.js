@@ -78,7 +78,8 @@ function headline(process) {
 function siteWithStack(process, site, note) {
   const hasStack = site.nodes?.some(Boolean);
   const line = siteLine(site, note);
-  return hasStack ? folder(element("summary", {}, line), () => stackList(process, site.nodes), { class: "site" }) : line;
+  const library = site.library && element("div", { class: "library" }, dim("in "), siteLine(site.library));
+  return [hasStack ? folder(element("summary", {}, line), () => stackList(process, site.nodes), { class: "site" }) : line, library];
 }
 
 function card(tone, label, title, aside, link, ...children) {
