@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::device::Device;
 use super::lock::SpinLock;
+use super::peak::Share;
 use super::size::{self, TIERS};
 use super::tier::Tier;
 
@@ -14,15 +13,13 @@ use super::tier::Tier;
 #[repr(C, align(128))]
 pub struct Arena<D: Device> {
     /// Live bytes. Written under the lock, read without it.
-    pub used: AtomicU64,
-    /// While `used` stays at or under this, the device cannot be at a new peak.
-    pub ceiling: AtomicU64,
-    pub books: SpinLock<Books<D>>,
+    pub share: Share,
+    pub state: SpinLock<ArenaState<D>>,
 }
 
 #[repr(C)]
-pub struct Books<D: Device> {
-    /// Counts the streams that have closed here, so that a lane kept past its stream is refused.
+pub struct ArenaState<D: Device> {
+    /// Counts the streams that have closed on this arena, so that a closed stream's lane is refused.
     pub generation: u64,
     pub tiers: [Tier<D::Memory>; TIERS],
     pub stream_id: u64,
@@ -46,10 +43,11 @@ pub enum Status<E> {
 /// Whether an idle stream's cache is released when another stream grows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
-    Willing,
-    Gave,
-    /// It had to grow again after giving. Streams that take turns would otherwise thrash the driver.
-    Keeps,
+    Allowed,
+    Released,
+    /// The stream had to grow again after its cache was released, so it now keeps its cache. Streams that
+    /// take turns would otherwise thrash the driver.
+    Refused,
 }
 
 /// Blocks freed on one other stream, oldest first. A queue for each stream keeps a slow one from holding back
@@ -75,7 +73,7 @@ pub fn drop_event<D: Device>(device: &D, event: Arc<D::Event>) {
 
 impl<D: Device> Arena<D> {
     pub fn new(stream_id: u64, stream: D::Stream) -> Self {
-        let books = Books {
+        let state = ArenaState {
             generation: 0,
             tiers: std::array::from_fn(Tier::new),
             stream_id,
@@ -83,27 +81,29 @@ impl<D: Device> Arena<D> {
             status: Status::Open,
             pending: Vec::new(),
             reserved: 0,
-            sharing: Sharing::Willing,
+            sharing: Sharing::Allowed,
         };
-        Self { used: AtomicU64::new(0), ceiling: AtomicU64::new(0), books: SpinLock::new(books) }
+        Self { share: Share::default(), state: SpinLock::new(state) }
+    }
+
+    pub fn used(&self) -> u64 {
+        self.share.live() as u64
     }
 
     /// Call with the lock held. True if the device may be at a new peak.
     #[inline]
     pub fn count_allocation(&self, units: u32) -> bool {
-        let used = self.used.load(Relaxed) + size::bytes(units);
-        self.used.store(used, Relaxed);
-        used > self.ceiling.load(Relaxed)
+        self.share.add(size::bytes(units) as i64)
     }
 
     /// Call with the lock held.
     #[inline]
     pub fn count_free(&self, units: u32) {
-        self.used.store(self.used.load(Relaxed) - size::bytes(units), Relaxed);
+        self.share.add(-(size::bytes(units) as i64));
     }
 }
 
-impl<D: Device> Books<D> {
+impl<D: Device> ArenaState<D> {
     /// The only tier whose first extent could hold `address`, found without a branch.
     #[inline]
     pub fn likely_tier(&mut self, address: u64) -> &mut Tier<D::Memory> {

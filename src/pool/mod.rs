@@ -1,7 +1,7 @@
 //! The caching pool of one device. It knows no CUDA: see [`Device`], and `docs/pool.md` for the design.
 //!
-//! Locks are taken in this order: the list of streams, one arena (never two), then the directory or the meter.
-//! None is held while the host waits for the GPU.
+//! Locks are taken in this order: the list of streams, one arena (never two), then the directory or the
+//! meter. None is held while the host waits for the GPU.
 
 #![deny(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod inspect;
 #[allow(unsafe_code)]
 mod lock;
 mod meter;
+mod peak;
 mod refill;
 mod release;
 mod serve;
@@ -26,4 +27,5 @@ mod tier;
 
 pub use device::{AllocateError, Block, Device, FreeError, Mapping, Patience, Usage};
 pub use lock::{SpinGuard, SpinLock};
+pub(crate) use peak::Share;
 pub use serve::{Lane, Pool};
