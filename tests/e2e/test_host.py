@@ -156,6 +156,28 @@ def test_survivors_that_pin_the_heap_are_named_and_the_remedy_works(tmp_path):
     assert host_memory(cured)["resident"]["bytes_per_step"] < memory["resident"]["bytes_per_step"] / 4
 
 
+@pytest.mark.parametrize("seed", ["0", "1", "2"])
+def test_holes_are_named_whenever_they_make_resident_memory_climb(tmp_path, seed):
+    run = on_host(tmp_path, PYTHON, HOST / "survivors.py", env={"PYTHONHASHSEED": seed})
+    # Whether malloc leaves holes depends on everything that the process did before.
+    rate = host_memory(run)["resident"]["bytes_per_step"]
+    assert run.findings("fragmentation") or rate < MIB
+
+
+def test_pytorchs_pinned_cache_is_a_librarys(tmp_path):
+    run = traced(tmp_path, PYTHON, CASES / "pinned_cache.py", flags=["--host"])
+    (cache,) = [finding for finding in run.findings("library") if "pinned" in finding["holder"]]
+    assert cache["bytes"] == pytest.approx(128 * MIB, rel=0.01) and not run.findings(*ALARMS)
+
+
+def test_pages_that_a_worker_copies_are_a_leak_and_its_end_is_no_kill(tmp_path):
+    program = [PYTHON, CASES / "worker_copy_on_read.py"]
+    run = on_host(tmp_path / "lists", *program)
+    (leak,) = run.findings(*ALARMS)
+    assert "copied from the parent" in leak["what"] and "killed" not in run.stderr
+    assert not on_host(tmp_path / "arrays", *program, "--fixed").findings(*ALARMS)
+
+
 def test_onednns_cache_is_a_librarys(tmp_path):
     program = CASES / "onednn_shapes.py"
     run = on_host(tmp_path, PYTHON, program, "--device", "cpu")

@@ -22,6 +22,17 @@ def python(version):
 
 def test_the_layouts_are_those_of_cpythons_headers():
     assert script("python-layouts") == (ROOT / "src/stack/python/layouts.rs").read_text()
+    assert script("python-layouts", "--opcodes") == (ROOT / "src/stack/python/opcodes.rs").read_text()
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
+def test_loops_of_every_form_are_counted_exactly(tmp_path, version):
+    program = PROGRAMS / "stack/loops.py"
+    marked = (line.partition(":  # ")[2] or line.partition("]  # ")[2] for line in program.read_text().splitlines())
+    expected = {(number, int(passes)) for number, passes in enumerate(marked, 1) if passes}
+    leaks = traced(tmp_path, python(version), program).findings("leak")
+    assert {(leak["growing"]["line"], leak["bytes"] // 4096) for leak in leaks} == expected
+    assert [leak["bytes_per_step"] for leak in leaks] == [4096] * len(expected)
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
