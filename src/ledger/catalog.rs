@@ -8,8 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::lock;
 use crate::stack::{RawFrame, StackStore};
 use vramtrace_capture::{
-    Call, Chain, ChainId, Dropped, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,
-    file_name,
+    Call, Chain, ChainId, Dropped, Frame, FrameId, MOST_NUMBERED, Module, ModuleId, Origin, OriginId,
+    OwnerId, Place, file_name, without_numbers,
 };
 
 /// Past each of these the program goes on allocating, and the capture counts what was dropped.
@@ -49,6 +49,8 @@ pub struct Catalog {
     frame_ids: HashIndex,
     chain_ids: HashIndex,
     owner_ids: FxHashMap<String, OwnerId>,
+    /// How many owners there are of each form.
+    numbered: FxHashMap<String, usize>,
     origin_ids: FxHashMap<Origin, OriginId>,
 }
 
@@ -83,6 +85,7 @@ impl Catalog {
             frame_ids: HashIndex::default(),
             chain_ids: HashIndex::default(),
             owner_ids: FxHashMap::default(),
+            numbered: FxHashMap::default(),
             origin_ids: FxHashMap::default(),
         }
     }
@@ -144,9 +147,17 @@ impl Catalog {
         if let Some(&id) = self.owner_ids.get(label) {
             return id;
         }
+        // A scope for each request would otherwise give each its own origins, in which no loop or pile shows.
+        let form = without_numbers(label);
+        if form != label && self.numbered.get(&form) == Some(&MOST_NUMBERED) {
+            return self.owner(&form);
+        }
         if self.owners.len() > self.limits.owners {
             self.dropped.owners += 1;
             return OwnerId::NONE;
+        }
+        if form != label {
+            *self.numbered.entry(form).or_default() += 1;
         }
         let id = OwnerId(self.owners.len() as u32);
         self.owners.push(label.to_owned());

@@ -119,6 +119,15 @@ def test_a_buffer_becomes_a_slice_with_no_copy_where_there_are_hooks(run, reques
     assert run("conversions").stdout == ("false\n" if "alone" in request.node.name else "true\n")
 
 
+def test_a_scope_for_each_request_gives_one_finding(run):
+    (process,) = json.loads(run("leaking_requests").stdout)["processes"]
+    (leak,) = process["findings"]
+    assert (leak["verdict"], leak["bytes"], process["steps"]["count"]) == ("leak", 40 << 16, 400)
+    assert leak["sites"][0]["line"] == line_of(OWNERS, "// a request's output")
+    assert leak["stored_at"]["line"] == line_of(OWNERS, "sessions.extend")
+    assert json.loads(run("requests").stdout)["processes"][0]["findings"] == []
+
+
 def test_a_clone_is_placed_on_the_programs_line(run):
     (process,) = json.loads(run("kept_copies").stdout)["processes"]
     (leak,) = [finding for finding in process["findings"] if finding["verdict"] in ALARMS]

@@ -6,7 +6,7 @@ use super::edits::{self, Container};
 use super::piles::MIN_RISES;
 use super::remedies::{Advice, Remedy, Unheld};
 use super::verdicts::Reason;
-use super::{Finding, Verdict, libraries, paths};
+use super::{Finding, Verdict, libraries, native, paths};
 use vramtrace_capture::{Holder, Holding, Role, Root, Step, Way};
 
 /// A finding may have several containers, each with its own fix. Past this many the text no longer fits a screen.
@@ -25,7 +25,9 @@ pub fn advise(context: &Context, claims: &[&Claim], finding: &mut Finding) {
         (Verdict::Leak, _) if finding.holder.is_none() && kind.is_on_heap() => {
             vec![Remedy::Unheld(on_heap(context, finding))]
         }
-        (Verdict::Leak, _) if !context.is_python => vec![Remedy::Unheld(native(context, claims, finding))],
+        (Verdict::Leak, _) if !context.is_python => {
+            vec![Remedy::Native(native::remedy(context, claims, finding))]
+        }
         (Verdict::Leak, _) => leaking(context, claims, &holdings, finding),
         (Verdict::Gathered, _) => gathered(context, claims, &holdings, finding),
         (Verdict::Unfreed, _) => vec![Remedy::FreeBeforeExit],
@@ -166,19 +168,7 @@ fn on_heap(context: &Context, finding: &Finding) -> Unheld {
     }
 }
 
-fn native(context: &Context, claims: &[&Claim], finding: &Finding) -> Unheld {
-    if claims[0].growing.is_some_and(|growing| growing.by_copying) {
-        Unheld::Joined
-    } else if let Some(library) = libraries::maker_of(context.capture, claims[0].origin) {
-        Unheld::MadeBy(library)
-    } else if is_in_rust(finding) {
-        Unheld::RustBuffers
-    } else {
-        Unheld::Blocks
-    }
-}
-
-fn is_in_rust(finding: &Finding) -> bool {
+pub fn is_in_rust(finding: &Finding) -> bool {
     finding.sites.first().and_then(|site| site.file.as_deref()).is_some_and(|file| file.ends_with(".rs"))
 }
 

@@ -189,7 +189,7 @@ impl<'a> Context<'a> {
 }
 
 pub fn is_python(capture: &Capture) -> bool {
-    !capture.walks.is_empty()
+    capture.walks.iter().any(|walk| !walk.is_native)
         || capture.origins.iter().any(|origin| origin.python != ChainId::NONE)
         || capture.process.command.first().is_some_and(|path| file_name(path).starts_with("python"))
 }

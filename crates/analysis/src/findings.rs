@@ -1,5 +1,6 @@
 //! Groups claims into findings: the memory that one holder keeps for one reason.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
@@ -10,7 +11,7 @@ use super::history::{level_in, sum_by_origin, total};
 use super::loops::LoopId;
 use super::stacks::{Amount, SiteKey};
 use super::{Finding, Memory, StepKind, Verdict, advice, causes, growth, idle, naming, paths, recursion};
-use vramtrace_capture::{Holder, Level, OriginId, Role};
+use vramtrace_capture::{Holder, Level, OriginId, Role, Root, without_numbers};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
 const MAX_FINDINGS: usize = 100;
@@ -19,7 +20,7 @@ const MAX_FINDINGS: usize = 100;
 enum Keeper<'a> {
     Library(&'static str),
     Path(Holder, Option<Role>),
-    Owner(&'a str),
+    Owner(Cow<'a, str>),
     /// Memory that a walk looked for and could not reach.
     Unreachable,
     /// Leaks with no known holder that rose in the same steps, as the parts of one graph do.
@@ -72,9 +73,16 @@ pub fn findings(context: &Context, claims: &[Claim]) -> Vec<(Finding, Vec<Origin
 }
 
 fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, Holder>) -> Keeper<'a> {
-    let owner = context.capture.owner(context.capture.origin(claim.origin).owner);
+    let owner = context.stacks.owner(claim.origin);
     let path = claim.holding.and_then(|holding| Some((holding.holder.as_ref()?, holding.role)));
     let growing = claim.holding.filter(|_| claim.verdict.is_pile()).and_then(paths::container);
+    // A stale word may seem to keep a part of a graph, so places on the stack do not tell leaks apart.
+    if let Some(Holder { root: Root::Slot { .. }, .. }) = growing
+        && let Some(pile) = claim.growing
+    {
+        let together = Keeper::Together(pile.pace.first, pile.pace.rises);
+        return owner.map_or(together, |owner| Keeper::Owner(without_numbers(owner).into()));
+    }
     if let Some(container) = growing.filter(|_| claim.library.is_none()).map(paths::shape) {
         return Keeper::Path(causes.get(&container).cloned().unwrap_or(container), None);
     }
@@ -84,8 +92,11 @@ fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, H
             Keeper::Path(paths::variable(path), Some(role))
         }
         (_, Some((path, _)), _) => Keeper::Path(paths::shape(paths::outer_container(path)), None),
-        (_, None, Some(owner)) => Keeper::Owner(owner),
-        _ if claim.verdict == Verdict::Leak && claim.holding.is_some() => Keeper::Unreachable,
+        (_, None, Some(owner)) if claim.verdict.is_pile() => Keeper::Owner(without_numbers(owner).into()),
+        (_, None, Some(owner)) => Keeper::Owner(owner.into()),
+        _ if claim.verdict == Verdict::Leak && claim.holding.is_some() && context.is_python => {
+            Keeper::Unreachable
+        }
         _ => match claim.growing.filter(|_| claim.verdict == Verdict::Leak) {
             Some(growing) => Keeper::Together(growing.pace.first, growing.pace.rises),
             None => Keeper::Site(context.stacks.key(claim.origin)),

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::history::{Levels, share, sum_by_origin, total};
 use super::paths;
 use super::stacks::Amount;
-use vramtrace_capture::{Capture, Holding, OriginId, Walk, WalkReason};
+use vramtrace_capture::{Capture, Holding, OriginId, OwnerId, Root, Walk, WalkReason};
 
 /// A part of an origin's memory and, if a walk saw it, what the walk said of it.
 pub type Portion<'a> = (Option<&'a Holding>, Amount);
@@ -29,6 +29,7 @@ impl Sighting<'_> {
 }
 
 pub struct Holders<'a> {
+    capture: &'a Capture,
     /// Oldest first.
     sightings: FxHashMap<OriginId, Vec<Sighting<'a>>>,
     /// The last walk before the program ended.
@@ -54,7 +55,11 @@ impl<'a> Holders<'a> {
                 }
             }
         }
-        Self { sightings, latest: capture.walks.iter().rfind(|walk| walk.reason != WalkReason::Exit) }
+        Self {
+            capture,
+            sightings,
+            latest: capture.walks.iter().rfind(|walk| walk.reason != WalkReason::Exit),
+        }
     }
 
     fn of(&self, origin: OriginId) -> &[Sighting<'a>] {
@@ -148,6 +153,14 @@ impl<'a> Holders<'a> {
         };
         // Holders can change with no allocation between two walks, so a tie goes to the later.
         let Some(best) = seen.iter().rev().min_by_key(likeness) else { return vec![(None, whole)] };
+        // An owner label, or else the allocating line, says more of level memory than a place on the stack does.
+        let is_slot =
+            |it: &&Holding| it.holder.as_ref().is_none_or(|path| matches!(path.root, Root::Slot { .. }));
+        if best.walk.is_native
+            && (self.capture.origin(origin).owner != OwnerId::NONE || best.holdings.iter().any(is_slot))
+        {
+            return vec![(None, whole)];
+        }
         let mut holdings: Vec<_> =
             best.holdings.iter().copied().filter(|holding| !holding.is_garbage()).collect();
         if best.bytes(|holding| !holding.is_garbage()) > whole.bytes {

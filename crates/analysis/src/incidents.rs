@@ -148,7 +148,7 @@ pub fn holders_of<'a>(
     if let Some(library) = context.libraries.of(origin) {
         return vec![(Some(Name::Label(library.name)), whole)];
     }
-    let owner = context.capture.owner(context.capture.origin(origin).owner).map(Name::Label);
+    let owner = context.stacks.owner(origin).map(Name::Label);
     let portions =
         context.holders.at(origin, whole, event).into_iter().filter(|(_, amount)| amount.bytes > 0);
     portions

@@ -27,6 +27,7 @@ mod loops;
 mod merge;
 mod model;
 mod naming;
+mod native;
 mod notes;
 mod now;
 mod origins;

@@ -8,7 +8,7 @@ use super::claims::Claim;
 use super::context::Context;
 use super::history::{share, total};
 use super::{Finding, StoredAt, comprehensions, paths};
-use vramtrace_capture::{Holder, Holding, Kind, Role, Step, Store};
+use vramtrace_capture::{Holder, Holding, Kind, Role, Step, Store, without_numbers};
 
 /// `claims` are the finding's, largest first.
 pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) {
@@ -35,7 +35,7 @@ pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) 
     let is_whole_role = finding.role.is_some() && !finding.verdict.is_alarm();
     let path = if is_whole_role { paths::common(&held) } else { paths::summary(&held) };
     let Some(path) = path.filter(|_| library.is_none()) else {
-        finding.holder = library.or(context.capture.owner(origin.owner)).map(str::to_owned);
+        finding.holder = library.map(str::to_owned).or_else(|| label(context, claims));
         return;
     };
     finding.also_held_by = others(&holdings, held[0], finding.bytes).map(Holder::to_string).collect();
@@ -46,6 +46,20 @@ pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) 
     }
     let path = comprehensions::named(context.capture, claims[0].origin, &path).unwrap_or(path);
     finding.set_holder(path, finding.verdict.is_pile().then_some(container));
+    // A Rust program's own name for its memory stays its holder, which suppressions go by.
+    let own =
+        context.stacks.owner(claims[0].origin).filter(|label| !context.is_python && !label.contains('*'));
+    if own.is_some() && claims.iter().all(|claim| context.stacks.owner(claim.origin) == own) {
+        finding.holder = own.map(str::to_owned);
+    }
+}
+
+/// The largest claim's owner, with `*` for its numbers if another's differs.
+fn label(context: &Context, claims: &[&Claim]) -> Option<String> {
+    let first = context.stacks.owner(claims[0].origin)?;
+    let is_shared =
+        claims.iter().all(|claim| context.stacks.owner(claim.origin).is_none_or(|it| it == first));
+    Some(if is_shared { first.into() } else { without_numbers(first) })
 }
 
 fn bytes_where(holdings: &[(&Holding, u64)], matches: impl Fn(&Holding) -> bool) -> u64 {
@@ -154,10 +168,15 @@ pub fn likely_stores<'a>(holding: &'a Holding, finding: &Finding) -> Vec<&'a Sto
 pub fn distance(store: &Store, finding: &Finding) -> Option<(bool, u32)> {
     let function = store.function.as_deref().unwrap_or("<module>");
     let frames = finding.sites.iter().flat_map(|site| &site.stack);
-    let around =
-        frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && frame.function == function);
+    let around = frames.filter(|frame| frame.file.as_ref() == Some(&store.file) && is_in(frame, function));
     let last = store.statement.as_ref().map_or(store.line, |statement| statement.last_line);
     around.filter_map(|frame| frame.line).map(|line| (last < line, store.line.abs_diff(line))).min()
+}
+
+/// A native frame's name has its namespaces and its parameters too.
+fn is_in(frame: &super::StackFrame, function: &str) -> bool {
+    frame.function == function
+        || frame.module.is_some() && frame.function.split([':', '(', '<', ' ']).any(|word| word == function)
 }
 
 fn role_name(role: Role) -> &'static str {

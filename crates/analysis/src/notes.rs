@@ -4,8 +4,8 @@ use super::context::Context;
 use super::history::total;
 use super::piles::MIN_RISES;
 use super::words::{counted, size};
-use super::{ProcessReport, Site, is_users_file, paths};
-use vramtrace_capture::{Kind, file_name};
+use super::{ProcessReport, Site, Verdict, is_users_file, paths};
+use vramtrace_capture::{Holder, Kind, Root, file_name};
 
 pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
     let capture = context.capture;
@@ -31,7 +31,11 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
             notes.push(format!("at the ledger's limit, {} {outcome}", counted(count, noun)));
         }
     }
-    if let Some(cause) = capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()) {
+    let leaks = || report.findings.iter().filter(|finding| finding.verdict == Verdict::Leak);
+    let matters = context.is_python || leaks().any(|finding| finding.holder.is_none());
+    if let Some(cause) =
+        capture.walks.iter().rev().take(2).find_map(|walk| walk.partial.as_ref()).filter(|_| matters)
+    {
         notes.push(format!("holders are partial: {cause}"));
     }
     let telling = report.findings.iter().filter(|finding| finding.verdict.is_alarm());
@@ -41,8 +45,19 @@ pub fn notes(context: &Context, report: &ProcessReport) -> Vec<String> {
              or debug = \"line-tables-only\" in its Cargo profile, and do not strip it",
             file_name(module)
         ));
+    } else if leaks().any(|it| {
+        it.holder.as_ref().is_some_and(|name| it.path.as_ref().is_some_and(|path| is_unnamed(path, name)))
+    }) {
+        notes.push(
+            "for the holder's name, build with full debug information: -g (C, C++) or debug = true in the Cargo profile".into(),
+        );
     }
     notes
+}
+
+/// Whether a holder that is shown is a place on the stack, and not an owner label.
+fn is_unnamed(path: &Holder, shown: &str) -> bool {
+    matches!(path.root, Root::Slot { .. }) && path.to_string() == shown
 }
 
 /// The largest of what may be a leak, had the run been longer: its bytes, and a note.

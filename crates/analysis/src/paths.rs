@@ -7,7 +7,7 @@ pub fn typed_steps(path: &Holder) -> usize {
     let is_typed = |at: usize| match path.steps[at] {
         Step::Gradient => path.steps[..at].last() != Some(&Step::Parameters),
         Step::Attribute(_) | Step::AnyAttribute | Step::Parameters | Step::Buffers | Step::Repeat(_) => true,
-        Step::Item | Step::Key(_) | Step::Index(_) | Step::AnyKey => true,
+        Step::Item | Step::FixedItem | Step::Key(_) | Step::Index(_) | Step::AnyKey => true,
         _ => false,
     };
     (0..path.steps.len()).take_while(|&at| is_typed(at)).count()
@@ -20,12 +20,18 @@ pub fn shape(mut path: Holder) -> Holder {
 }
 
 pub fn is_subscript(step: &Step) -> bool {
-    matches!(step, Step::Item | Step::Key(_) | Step::Index(_))
+    matches!(step, Step::Item | Step::FixedItem | Step::Key(_) | Step::Index(_))
 }
 
 /// The path up to its first collection, or to its first step that the user cannot type.
 pub fn outer_container(path: &Holder) -> Holder {
-    path.prefix(path.steps.iter().take(typed_steps(path)).take_while(|step| !step.is_entry()).count())
+    path.prefix(
+        path.steps
+            .iter()
+            .take(typed_steps(path))
+            .take_while(|step| !step.is_entry() && **step != Step::FixedItem)
+            .count(),
+    )
 }
 
 /// The container that grows. Format 1 did not record it, and there it is the outermost.
@@ -63,6 +69,7 @@ pub fn in_its_scope(path: &Holder) -> String {
     let root = match &path.root {
         Root::Local { name, .. } => Root::Global { module: None, name: name.clone() },
         Root::Unnamed { class, .. } => Root::Unnamed { function: None, class: class.clone() },
+        Root::Slot { used_at, .. } => Root::Slot { function: None, used_at: used_at.clone() },
         other => other.clone(),
     };
     Holder { root, steps: path.steps.clone() }.to_string()

@@ -4,7 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::standing::{Standing, is_our_own, module_of, standing};
 use super::{BackwardSite, Site, StackFrame};
-use vramtrace_capture::{Call, Capture, ChainId, Frame, FrameId, Origin, OriginId, Place, file_name};
+use vramtrace_capture::{
+    Call, Capture, ChainId, Frame, FrameId, Origin, OriginId, OwnerId, Place, file_name,
+};
 
 /// Sites past this many in one list are added up as one, with no place.
 const MAX_SITES: usize = 100;
@@ -44,6 +46,8 @@ pub struct Stacks<'a> {
     best: Vec<Option<(Standing, Spot)>>,
     /// By chain: the first that differs from it only in our own frames.
     alike: Vec<ChainId>,
+    /// By owner: the one that it is shown as.
+    owners: Vec<OwnerId>,
 }
 
 impl<'a> Stacks<'a> {
@@ -73,13 +77,19 @@ impl<'a> Stacks<'a> {
             let own = chain.frames.iter().take_while(|id| ours[id.0 as usize]).count();
             *firsts.entry(&chain.frames[own..]).or_insert(ChainId(id))
         });
-        Self { capture, best: best.collect(), alike: alike.collect() }
+        Self { capture, best: best.collect(), alike: alike.collect(), owners: capture.folded_owners() }
     }
 
     /// Equal for origins that are one to the program, as are the fast and slow ways through our allocator.
     pub fn as_the_program_sees(&self, id: OriginId) -> Origin {
         let origin = self.capture.origin(id);
-        Origin { native: self.alike[origin.native.0 as usize], ..*origin }
+        let owner = self.owners.get(origin.owner.0 as usize).copied().unwrap_or(origin.owner);
+        Origin { native: self.alike[origin.native.0 as usize], owner, ..*origin }
+    }
+
+    /// An origin's owner label. Many that differ only in a number are one.
+    pub fn owner(&self, id: OriginId) -> Option<&'a str> {
+        self.capture.owner(self.as_the_program_sees(id).owner)
     }
 
     pub fn key(&self, id: OriginId) -> SiteKey {

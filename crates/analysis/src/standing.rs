@@ -138,7 +138,11 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
     let is_installed = ["/usr/lib", "/lib", "/usr/local/cuda"].iter().any(|top| module.path.starts_with(top))
         || installed_path(&module.path).is_some()
         || super::libraries::is_library_module(library);
-    if is_installed || is_package || named(frames::PACKAGE_NAMES) {
+    if is_installed
+        || is_package
+        || named(frames::PACKAGE_NAMES)
+        || file.is_none() && named(frames::BINDING_NAMES)
+    {
         Standing::Framework
     } else if file.is_some() || module.is_executable && !library.starts_with("python") {
         Standing::User

@@ -1,4 +1,4 @@
-//! What a walk of the Python heap found.
+//! What a walk of the heap found.
 
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,8 @@ pub struct Walk {
     pub holdings: Vec<Holding>,
     /// The pages that were reserved at that moment. Format 1 does not say.
     pub pages: Option<Vec<Level>>,
+    /// It is of a Rust or C++ program.
+    pub is_native: bool,
     /// Formats 1 and 2 do not say.
     pub optimizers: Option<Vec<super::Optimizer>>,
 }

@@ -8,6 +8,7 @@ pub mod format;
 mod history;
 mod holders;
 mod incidents;
+mod labels;
 mod lives;
 mod origins;
 mod path;
@@ -22,6 +23,7 @@ pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
 pub use holders::{Holding, Role, Walk, WalkReason};
 pub use incidents::{Fault, Incident, Misuse, OutOfMemory};
+pub use labels::{MOST_NUMBERED, without_numbers};
 pub use lives::{Climb, Cohort, Height, Lives, Reads};
 pub use origins::{
     Backward, Call, Chain, ChainId, Flow, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,

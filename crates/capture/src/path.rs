@@ -31,6 +31,9 @@ pub enum Root {
     Garbage { start: String, cycle: Vec<Step> },
     /// An unreachable cycle that the collector cannot see. `start` is `None` for a tensor.
     NativeCycle { start: Option<String>, cycle: Vec<Step> },
+    /// A value in a native frame that the debug information does not name, with the file and line that store to it, or
+    /// else that first use it.
+    Slot { function: Option<String>, used_at: Option<(String, u32)> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,6 +88,8 @@ pub enum Step {
     Repeat(Vec<Step>),
     /// The rest of a path that is too long.
     Elided,
+    /// Any entry of a collection whose length was the same at every walk, so that it is not what grows.
+    FixedItem,
 }
 
 impl Step {
@@ -149,6 +154,15 @@ impl Display for Root {
             Self::Unnamed { function: Some(function), class } => {
                 write!(out, "{function}(): <unnamed {class}>")
             }
+            Self::Slot { function, used_at } => {
+                function.iter().try_for_each(|function| write!(out, "{function}(): "))?;
+                match used_at {
+                    Some((file, line)) => {
+                        write!(out, "<the variable used at {}:{line}>", crate::file_name(file))
+                    }
+                    None => write!(out, "<a value on the stack>"),
+                }
+            }
             Self::AtExit => write!(out, "<atexit callbacks>"),
             Self::Signal(number) => write!(out, "signal.getsignal({number})"),
             Self::Context => write!(out, "<a thread's context>"),
@@ -177,7 +191,7 @@ impl Display for Steps<'_> {
             match step {
                 Step::Attribute(name) => write!(out, ".{name}"),
                 Step::AnyAttribute => write!(out, ".*"),
-                Step::Item => write!(out, "[*]"),
+                Step::Item | Step::FixedItem => write!(out, "[*]"),
                 Step::Key(literal) => write!(out, "[{literal}]"),
                 Step::Index(index) => write!(out, "[{index}]"),
                 Step::AnyKey => write!(out, ".keys()[*]"),

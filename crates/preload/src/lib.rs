@@ -1,10 +1,11 @@
 //! The LD_PRELOAD library: the driver hooks of `install!()`, the PyTorch hooks and the bridge to Python.
 
 mod host;
-mod memory;
 mod pages;
 mod python;
 mod torch;
+
+use vramtrace_native::memory;
 
 vramtrace::__interpose!(Shim);
 vramtrace::__serve_library!();

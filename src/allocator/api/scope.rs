@@ -7,7 +7,7 @@ use super::backend::{self, Period};
 use super::error::{Error, Result};
 use super::marks::Diff;
 use super::{owners, report};
-use vramtrace_capture::{Capture, Level, Moment, OriginId, OwnerId};
+use vramtrace_capture::{Capture, Level, Moment, OriginId, OwnerId, without_numbers};
 
 /// Opens a scope: until it is dropped, it owns what this thread allocates.
 ///
@@ -92,12 +92,14 @@ pub(super) fn check_released(path: &str, periods: &[Period]) -> Result<()> {
 }
 
 fn unreleased(capture: &Capture, path: &str, periods: &[Period]) -> Vec<Level> {
-    let mut levels = BTreeMap::<OriginId, Level>::new();
+    let (mut levels, form) = (BTreeMap::<OriginId, Level>::new(), without_numbers(path));
     for block in capture.blocks.iter().filter(|block| Period::any_made(periods, block)) {
         let origin = capture.origin(block.origin);
         // A block with no owner is one whose label the ledger had no room for.
         let ours = capture.owner(origin.owner).is_none_or(|owner| {
-            owner.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            let is_in =
+                |path| owner.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+            is_in(path) || is_in(&form)
         });
         if ours && backend::is_in_use_on_device(origin.space.kind) {
             let level = levels.entry(block.origin).or_default();

@@ -158,7 +158,7 @@ impl Entry {
         let origin = self.here(space);
         self.read(|ledger| {
             ledger.out_of_memory(origin, requested_bytes, device_free_bytes);
-            observers::schedule_walk(WalkReason::OutOfMemory);
+            observers::walk_due(WalkReason::OutOfMemory);
         });
     }
 
@@ -240,6 +240,7 @@ impl Entry {
 
     /// Everything so far, unresolved: see `ledger::resolve`.
     pub fn capture(&mut self) -> Capture {
+        recording::current().inspect(|recording| recording.native_walks.settle());
         self.read(|ledger| Some(ledger.capture())).unwrap_or_else(|| Capture::new(Default::default()))
     }
 }

@@ -70,6 +70,7 @@ extern "C" fn exiting(status: c_int, _: *mut c_void) {
 /// Returns the status with which the gate fails the run, if it does.
 fn finish(recording: &Recording, status: c_int) -> Option<c_int> {
     let options = Options::get();
+    recording.native_walks.settle();
     let mut saving = lock(&recording.saving);
     saving.is_final = true;
     // Frees go unrecorded once recording has stopped, so what is live then was not "never freed".

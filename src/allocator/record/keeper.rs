@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::recording::{self, Recording};
-use super::{observers, thread};
+use super::{native_walks, observers, thread};
 use crate::ledger::{self, lock, process};
 use crate::stack::thread::with_signals_blocked;
 use vramtrace_capture::WalkReason;
@@ -41,11 +41,11 @@ fn keep(recording: &Recording) {
             // Or a reader that asks again and again would keep the program from running at all.
             std::thread::sleep(next_asked_walk.saturating_duration_since(Instant::now()));
             let began = Instant::now();
-            await_walk();
+            await_walk(recording);
             next_asked_walk = Instant::now() + (3 * began.elapsed()).min(LONGEST_REST);
         }
         if walk_timer.is_due(ledger.now()) {
-            observers::schedule_walk(WalkReason::Step);
+            observers::walk_due(WalkReason::Step);
         }
         let interval = if mapping.name().is_some() { SAVE_EVERY } else { SAVE_UNSHARED_EVERY };
         if question.is_some() || saved.elapsed() >= interval.max(50 * save_took).min(SAVE_EVERY) {
@@ -62,12 +62,14 @@ fn keep(recording: &Recording) {
     }
 }
 
-fn await_walk() {
+fn await_walk(recording: &Recording) {
     let (before, start) = (observers::walks_done(), Instant::now());
     if observers::schedule_walk(WalkReason::Asked) {
         while observers::walks_done() == before && start.elapsed() < WALK_PATIENCE {
             std::thread::sleep(Duration::from_millis(10));
         }
+    } else {
+        native_walks::ask(recording);
     }
 }
 

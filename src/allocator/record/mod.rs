@@ -8,6 +8,7 @@ mod exit;
 mod fork;
 mod keeper;
 mod locals;
+mod native_walks;
 mod observers;
 mod origins;
 mod recording;

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::recording;
+use super::{native_walks, recording};
 use crate::cuda::loader;
 use crate::ledger::{Observers, process};
 use vramtrace_capture::{Gauge, WalkReason};
@@ -40,6 +40,15 @@ pub(super) fn schedule_walk(reason: WalkReason) -> bool {
     SCHEDULE_WALK.get().is_some_and(|schedule| schedule(reason))
 }
 
+/// After running out of memory, call it on the thread that did, holding none of the ledger's locks.
+pub(super) fn walk_due(reason: WalkReason) {
+    match reason {
+        _ if schedule_walk(reason) => {}
+        WalkReason::OutOfMemory => native_walks::walk(reason),
+        _ => native_walks::make_due(),
+    }
+}
+
 /// A program with no loop gives the walker no other cue to arrange its walk at exit.
 pub(super) fn python_allocated() {
     // Under `--host` the first allocations come before the interpreter is ready.
@@ -64,9 +73,7 @@ pub(super) fn for_ledger() -> Observers {
     Observers {
         read_gauges,
         watch_operators: |is_on| WATCH_OPERATORS.get().is_some_and(|switch| switch(is_on)),
-        walk_due: |reason| {
-            schedule_walk(reason);
-        },
+        walk_due,
     }
 }
 

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::observers;
 use super::thread::Local;
+use super::{native_walks, observers};
 use crate::pytorch;
 use vramtrace_capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
 
@@ -22,6 +22,7 @@ impl Local {
     pub fn arrive(&mut self, space: Space, owner: OwnerId) -> OriginId {
         let origin = self.origin_here(space, owner);
         self.writer.arrive(origin);
+        native_walks::walk_if_due(space.kind);
         origin
     }
 

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex};
 
 use super::locals::Locals;
+use super::native_walks::NativeWalks;
 use super::thread;
 use super::{exit, fork, keeper, observers};
 use crate::ledger::{self, EXTENSION, Ledger, Limits, SharedCatalog, lock, process};
@@ -52,6 +53,7 @@ pub(super) struct Recording {
     pub path: Option<PathBuf>,
     pub locals: Mutex<Locals>,
     pub saving: Mutex<Saving>,
+    pub native_walks: NativeWalks,
 }
 
 #[derive(Default)]
@@ -178,8 +180,14 @@ pub(super) fn start() -> Option<&'static Recording> {
         setup.catalog.get_or_insert_with(|| Arc::new(SharedCatalog::new(Limits::default()))).clone();
     let ledger =
         Ledger::new(process, catalog, path.as_deref(), observers).inspect_err(|error| stop(error)).ok()?;
-    let recording =
-        Recording { ledger: Arc::new(ledger), pid, path, locals: Mutex::default(), saving: Mutex::default() };
+    let recording = Recording {
+        ledger: Arc::new(ledger),
+        pid,
+        path,
+        locals: Mutex::default(),
+        saving: Mutex::default(),
+        native_walks: NativeWalks::new(),
+    };
     let recording = Box::leak(Box::new(recording));
     recording.save(&mut lock(&recording.saving), &recording.ledger.capture());
     CURRENT.store(recording, Release);

@@ -5,12 +5,16 @@ use std::borrow::Cow;
 use super::{Ledger, State};
 use crate::ledger::Catalog;
 use vramtrace_capture::format::Record;
-use vramtrace_capture::{Dropped, Incident, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk};
+use vramtrace_capture::{
+    Climb, Dropped, Incident, Lives, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk,
+};
 
 const MAX_WALKS: usize = 12;
 const MAX_MARKS: usize = 256;
 const MAX_OUT_OF_MEMORY: usize = 8;
 const MAX_MISUSES: usize = 64;
+/// An origin that has gained so many blocks since the last new stack is past any warm-up.
+const MOST_GAPS: u64 = 16;
 
 #[derive(Default)]
 pub struct Notes {
@@ -34,6 +38,28 @@ impl Ledger {
         walks.push(walk);
         let walks = walks.clone();
         self.journal(&mut state, &[Record::Holders(walks.into())]);
+    }
+
+    /// The origins that have grown since an event and may be piles. While new stacks keep coming, the program is
+    /// warming up, and what grows then does not count.
+    pub fn piling_since(&self, since: u64) -> Vec<OriginId> {
+        let state = self.state();
+        let (now, usage) = (state.now(), state.usage());
+        let quiet = now.saturating_sub(usage.iter().map(|usage| usage.first).max().unwrap_or(0));
+        let goes_on = |climb: &Climb, additions: u64| {
+            let span = climb.last.event.saturating_sub(climb.first.event);
+            let gap = span / additions.saturating_sub(1).max(1);
+            let is_recent = now.saturating_sub(climb.last.event) <= 2 * climb.longest_pause + 2;
+            climb.last.event > since
+                && is_recent
+                && quiet >= (gap + gap / 2).max(span / 4).min(MOST_GAPS * gap)
+        };
+        let is_piling = |lives: &Lives| {
+            let (blocks, high) = (state.standing(lives.origin).blocks, lives.highs.last.blocks);
+            blocks >= 3 && 2 * blocks > high && goes_on(&lives.highs, high)
+                || lives.swelling.rises >= 3 && goes_on(&lives.swelling, lives.swelling.rises)
+        };
+        self.growing_lives(&state, since).into_iter().filter(is_piling).map(|lives| lives.origin).collect()
     }
 
     pub fn mark(&self, name: &str) -> Moment {

@@ -199,7 +199,7 @@ fn a_reader_of_the_mapping_sees_what_the_process_does() {
     let mut writer = Writer::new(ledger.clone()).unwrap();
     // Enough blocks for a second extent of slots, and enough labels to outgrow the first journal.
     for block in 0..9_000 {
-        writer.allocated(labelled(&ledger, &format!("{:0>999}", block % 300)), block * 512, 512, 0);
+        writer.allocated(labelled(&ledger, &"x".repeat(700 + block as usize % 300)), block * 512, 512, 0);
         if block % 100 == 99 {
             writer.step();
         }

@@ -14,7 +14,26 @@ pub const CASES: &[Case] = &[
     ("not_recording", not_recording),
     ("only_cudarc", only_cudarc),
     ("beside_cudarc", beside_cudarc),
+    ("requests", || serve(false)),
+    ("leaking_requests", || serve(true)),
 ];
+
+/// Each request has a scope of its own. With `leaks`, one in ten keeps its output.
+fn serve(leaks: bool) -> Result {
+    let gpu = Allocator::new(0)?;
+    let mut sessions = Vec::new();
+    for id in 0..400 {
+        let request = scope(&format!("request-{id}"));
+        let input = gpu.alloc_zeros::<u8>(1 << 16)?;
+        let output = gpu.clone_dtod(&input)?; // a request's output
+        let is_kept = leaks && id % 10 == 0;
+        sessions.extend(is_kept.then_some(output));
+        drop(input);
+        assert_eq!(request.close().is_err(), is_kept);
+    }
+    println!("{}", vramtrace::report()?.to_json());
+    Ok(())
+}
 
 /// Each owner holds a size of its own, by which the test knows it in the capture.
 fn owners() -> Result {

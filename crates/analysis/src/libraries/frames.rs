@@ -71,12 +71,17 @@ pub const PACKAGE_NAMES: &[&str] = &[
     "burn_cubecl::",
     "burn_fusion::",
     "cubecl",
+    "tch::",
+    "torch_sys::",
     "at::",
     "torch::",
     "thrust::",
     "cub::",
     "rmm::",
 ];
+
+/// tch's C functions. A user's may begin alike, so these count only where there is no file to go by.
+pub const BINDING_NAMES: &[&str] = &["atg_", "at_", "ato_", "atm_"];
 
 /// Parts of the paths of installed packages' native sources.
 pub const PACKAGE_FILES: &[&str] = &[

@@ -1,6 +1,7 @@
 //! Tells which library some memory is, by the native frames that allocated it or by its holder.
 
 pub mod frames;
+pub mod spellings;
 mod table;
 
 use std::cell::OnceCell;
@@ -32,8 +33,6 @@ enum Sign {
     Cache(Frames),
     /// Host heap that these frames allocate.
     Heap(Frames),
-    /// Tensors that these frames compute, in a program with no Python.
-    Maker(Frames),
     /// The analysis tells by other means.
     Elsewhere,
     /// Tensors whose holder has all of these clues.
@@ -90,15 +89,6 @@ pub fn cache_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
     capture.frames_of(capture.origin(id).native).find_map(|frame| {
         LIBRARIES.iter().find(|library| {
             matches!(&library.sign, Sign::Cache(frames) if frames.have(capture, frame, |name, part| name.contains(part)))
-        })
-    })
-}
-
-/// The native framework that computed an origin's blocks.
-pub fn maker_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
-    capture.frames_of(capture.origin(id).native).find_map(|frame| {
-        LIBRARIES.iter().find(|library| {
-            matches!(&library.sign, Sign::Maker(frames) if frames.have(capture, frame, |name, part| name.contains(part)))
         })
     })
 }

@@ -3,7 +3,7 @@
 //! It names and advises. `tests/e2e/test_remedies.py` follows the advice of each `Holder` row.
 
 use super::Clue::*;
-use super::Sign::{Cache, Device, Elsewhere, Heap, Holder, Maker};
+use super::Sign::{Cache, Device, Elsewhere, Heap, Holder};
 use super::{Frames, Library};
 use vramtrace_capture::Step;
 
@@ -142,12 +142,6 @@ pub static LIBRARIES: &[Library] = &[
                  TF_GPU_ALLOCATOR=cuda_malloc_async makes them show",
         if_growing: OWN_POOL,
         sign: Device(Frames { functions: &["BFCAllocator::Extend"], modules: &[] }),
-    },
-    Library {
-        name: "candle's graphs",
-        advice: "a kept Tensor keeps every tensor that it was computed from; store to_scalar() or detach() instead",
-        if_growing: None,
-        sign: Maker(Frames { functions: &["candle_core::"], modules: &[] }),
     },
     // PyTorch's own holders of tensors.
     Library {

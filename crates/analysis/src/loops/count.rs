@@ -1,6 +1,7 @@
 //! Counts each loop's passes from how often the calls in its body allocated.
 
-use vramtrace_capture::{Action, Capture, OriginId};
+use rustc_hash::FxHashMap;
+use vramtrace_capture::{Action, Capture, Origin, OriginId, OwnerId, Usage};
 
 use super::tree::{Node, NodeId};
 use super::{Loop, LoopId, MIN_STEPS};
@@ -18,9 +19,9 @@ struct Count {
 }
 
 pub fn count_passes(capture: &Capture, nodes: &[Node], innermost: &[Option<LoopId>], loops: &mut [Loop]) {
-    let mut counts = vec![Count::default(); nodes.len()];
+    let (mut counts, owners) = (vec![Count::default(); nodes.len()], capture.folded_owners());
     for (id, node) in nodes.iter().enumerate().rev() {
-        let own = times_of(capture, &node.origins);
+        let own = times_of(capture, &owners, &node.origins);
         let below = || node.children.iter().map(|&child| counts[child]);
         let divisor = below().map(|it| it.divisor).chain((own > 1).then_some(own)).fold(0, common_divisor);
         let most = below().map(|it| it.most).fold(own, u64::max);
@@ -47,8 +48,19 @@ pub fn count_passes(capture: &Capture, nodes: &[Node], innermost: &[Option<LoopI
 }
 
 /// One operator may allocate many times with one stack, so of the origins that last, the least count is taken.
-fn times_of(capture: &Capture, origins: &[OriginId]) -> u64 {
-    let usage = || origins.iter().map(|origin| capture.usage[origin.0 as usize]);
+fn times_of(capture: &Capture, owners: &[OwnerId], origins: &[OriginId]) -> u64 {
+    // Origins that differ only in a numbered owner are one call.
+    let mut calls = FxHashMap::<Origin, Usage>::default();
+    for &id in origins {
+        let (origin, own) = (capture.origin(id), capture.usage[id.0 as usize]);
+        let owner = owners.get(origin.owner.0 as usize).copied().unwrap_or(origin.owner);
+        let add = |sum: &mut Usage| {
+            sum.allocations = sum.allocations.saturating_add(own.allocations);
+            (sum.first, sum.last) = (sum.first.min(own.first), sum.last.max(own.last));
+        };
+        calls.entry(Origin { owner, ..*origin }).and_modify(add).or_insert(own);
+    }
+    let usage = || calls.values();
     let (first, last) =
         usage().fold((u64::MAX, 0), |(first, last), it| (first.min(it.first), last.max(it.last)));
     let lasting = usage().filter(|it| it.first <= first.midpoint(last) && it.last >= first.midpoint(last));

@@ -1,5 +1,6 @@
 //! What to do about a finding, as data.
 
+pub mod native;
 mod words;
 
 pub use words::Advice;
@@ -65,6 +66,8 @@ pub enum Remedy {
         container: String,
     },
     Unheld(Unheld),
+    /// For a leak of device memory in a Rust or C++ program.
+    Native(native::NativeRemedy),
     BreakNativeCycle,
     /// `link` is one reference in the cycle.
     Collect {
@@ -225,10 +228,6 @@ pub enum Unheld {
     /// The rest are for programs with no Python.
     RustHeap,
     Heap,
-    Joined,
-    MadeBy(&'static Library),
-    RustBuffers,
-    Blocks,
 }
 
 impl Remedy {

@@ -50,8 +50,9 @@ impl Display for Advice<'_> {
         // Without a holder, nobody knows if the collector would free it.
         let is_held = !matches!(remedies.first(), Some(Remedy::Unheld(why)) if !matches!(why, Unheld::Extension | Unheld::Native));
         let is_workspace = finding.what.is_some() && finding.holder == finding.what;
+        let is_native = matches!(remedies.first(), Some(Remedy::Native(_)));
         match finding.memory {
-            _ if finding.verdict != Verdict::Leak || !is_held || is_workspace => Ok(()),
+            _ if finding.verdict != Verdict::Leak || !is_held || is_workspace || is_native => Ok(()),
             Memory::Device => out.write_str(". gc.collect() and empty_cache() will not help"),
             Memory::Host => out.write_str(". gc.collect() will not help"),
         }
@@ -133,16 +134,8 @@ impl Display for Remedy {
                 }
                 Unheld::RustHeap => "look for a collection that only grows, an Rc cycle, mem::forget or Box::leak",
                 Unheld::Heap => "free each step's block, or bound the container that keeps it",
-                Unheld::Joined => {
-                    "each step replaces it with a larger block; bound what it gathers, or move that to the host"
-                }
-                Unheld::MadeBy(library) => library.advice,
-                Unheld::RustBuffers => {
-                    "drop each step's buffer, or copy what you need to the host; look for a collection that only \
-                     grows, an Rc cycle or mem::forget. Trimming the pool will not help"
-                }
-                Unheld::Blocks => "free each step's block, or allocate once before the loop and reuse it",
             }),
+            Self::Native(remedy) => remedy.fmt(out),
             Self::BreakNativeCycle => {
                 out.write_str("break the cycle: set one of its links to None when you are done, or make it a weakref")
             }

@@ -50,6 +50,7 @@ impl From<Walk> for capture::Walk {
             partial: walk.partial,
             holdings: holdings.collect(),
             pages: None,
+            is_native: false,
             optimizers: None,
         }
     }

@@ -5,7 +5,6 @@
 
 mod api;
 mod atexit;
-mod budget;
 mod interface;
 mod picture;
 mod schedule;

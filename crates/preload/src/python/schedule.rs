@@ -14,9 +14,9 @@ use vramtrace::allocator::record;
 use vramtrace::ledger::process;
 use vramtrace::stack::thread;
 use vramtrace_capture::WalkReason;
+use vramtrace_native::budget::{self, Budget};
 
 use super::api::{self, Api, Method, Raw};
-use super::budget::{self, Budget};
 use super::sources::Sources;
 use super::walk::{self, Taken};
 use super::{atexit, picture};

@@ -96,7 +96,15 @@ pub fn search(Taken { reason, event, picture, program, pages, heap_origins }: Ta
             sources.update(program, &mut entry);
             holdings.iter_mut().for_each(|holding| sources.find_stores(holding));
         }));
-        entry.add_walk(Walk { event, reason, partial, holdings, pages: Some(pages), optimizers });
+        entry.add_walk(Walk {
+            event,
+            reason,
+            partial,
+            holdings,
+            pages: Some(pages),
+            optimizers,
+            is_native: false,
+        });
     }
 }
 

@@ -81,6 +81,28 @@ impl Memory {
         (0..count).map_while(|index| self.field(address, index)).collect()
     }
 
+    /// Those of `count` words that can be read and are not 0.
+    pub(crate) fn nonzero_words(&mut self, address: usize, count: usize) -> Vec<usize> {
+        let (mut words, mut at, end) =
+            (Vec::new(), address & !(WORD - 1), address.saturating_add(count * WORD));
+        while is_possible(at) && at < end {
+            let length = (PAGE - at % PAGE).min(end - at);
+            let bytes = self.page(at / PAGE).map_or(&[][..], |page| &page[at % PAGE..][..length]);
+            if *bytes != [0; PAGE][..bytes.len()] {
+                words.extend(
+                    bytes
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .map(|&word| usize::from_ne_bytes(word))
+                        .filter(|&word| word != 0),
+                );
+            }
+            at += length;
+        }
+        words
+    }
+
     /// The start of a C string.
     pub fn name(&mut self, address: usize) -> Vec<u8> {
         (0..LONGEST_NAME)

@@ -14,7 +14,7 @@ const RESERVE: Duration = Duration::from_millis(5500);
 /// Programs that retry after running out of memory do so again and again.
 const FREE_OUT_OF_MEMORY_WALKS: u32 = 2;
 
-fn processor_time() -> Duration {
+pub(crate) fn processor_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place for the answer.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };

@@ -1,13 +1,9 @@
 //! The walks' budget, on a clock of its own.
 
-#[allow(dead_code)]
-#[path = "../src/python/budget.rs"]
-mod budget;
-
 use std::time::Duration;
 
-use budget::Budget;
 use vramtrace_capture::WalkReason;
+use vramtrace_native::budget::Budget;
 
 const TEN_MINUTES: u64 = 600;
 

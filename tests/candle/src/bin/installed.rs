@@ -1,5 +1,0 @@
-vramtrace::install!();
-
-fn main() -> candle_core::Result<()> {
-    candle_training::train()
-}

@@ -1,3 +1,0 @@
-fn main() -> candle_core::Result<()> {
-    candle_training::train()
-}
