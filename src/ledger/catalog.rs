@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::dispatch::{self, Dispatched};
 use super::lock;
 use crate::stack::{RawFrame, StackStore};
 use vramtrace_capture::{
@@ -48,6 +49,7 @@ pub struct Catalog {
     frames_in_chains: usize,
     frame_ids: HashIndex,
     chain_ids: HashIndex,
+    pub(super) dispatched: Dispatched,
     owner_ids: FxHashMap<String, OwnerId>,
     /// How many owners there are of each form.
     numbered: FxHashMap<String, usize>,
@@ -84,6 +86,7 @@ impl Catalog {
             frames_in_chains: 0,
             frame_ids: HashIndex::default(),
             chain_ids: HashIndex::default(),
+            dispatched: Dispatched::default(),
             owner_ids: FxHashMap::default(),
             numbered: FxHashMap::default(),
             origin_ids: FxHashMap::default(),
@@ -125,6 +128,14 @@ impl Catalog {
                 ChainId::NONE
             }
             Err(key) => {
+                let offset_in_dispatcher = |id: FrameId| {
+                    let Place::Native { module, offset } = self.frames[id.0 as usize].place else { return None };
+                    let path = &self.modules.get(module.0 as usize)?.path;
+                    file_name(path).starts_with(dispatch::LIBRARY).then_some(offset)
+                };
+                if let Some(same) = self.dispatched.find_or_add(&self.chains, &chain.frames, offset_in_dispatcher) {
+                    return same;
+                }
                 let id = self.chains.len() as u32;
                 self.frames_in_chains += chain.frames.len();
                 self.chains.push(chain);
