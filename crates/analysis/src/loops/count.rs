@@ -1,6 +1,7 @@
 //! Counts each loop's passes from how often the calls in its body allocated.
 
-use vramtrace_capture::{Action, Capture, OriginId};
+use rustc_hash::FxHashMap;
+use vramtrace_capture::{Action, Capture, Origin, OriginId, OwnerId, Usage};
 
 use super::tree::{Node, NodeId};
 use super::{Loop, LoopId, MIN_STEPS};
@@ -10,19 +11,20 @@ const MOST_BRANCHES: usize = 256;
 
 pub fn count_passes(capture: &Capture, nodes: &[Node], innermost: &[Option<LoopId>], loops: &mut [Loop]) {
     // By node: how often its call was made. 0 if it allocates only in loops, and the recorder did not count it.
-    let mut times = vec![0; nodes.len()];
+    let (mut times, owners) = (vec![0; nodes.len()], capture.folded_owners());
     for (id, node) in nodes.iter().enumerate().rev() {
         let mut totals = totals(nodes, &times, &node.children);
         totals.sort_unstable_by(|a, b| b.cmp(a));
         let highest = totals.first().copied().unwrap_or(0);
         let Some(at) = node.within.filter(|_| node.is_loop) else {
             let entries = node.last_entry.map_or(0, |sample| sample.pass + 1);
-            times[id] = times_of(capture, &node.origins).max(highest).max(entries);
+            times[id] = times_of(capture, &owners, &node.origins).max(highest).max(entries);
             continue;
         };
         // A call that repeats in native code counts too many, so a number on which two calls agree is believed first.
         let agreed = totals.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0]);
-        let counted = agreed.filter(|&it| it >= MIN_STEPS && highest > it && highest % it == 0).unwrap_or(highest);
+        let counted =
+            agreed.filter(|&it| it >= MIN_STEPS && highest > it && highest % it == 0).unwrap_or(highest);
         // What only the first passes allocate, such as a workspace, says nothing of the rest.
         let middle = loops[at].span.start.midpoint(loops[at].span.end);
         let lasts = |node: &&Node| {
@@ -37,7 +39,7 @@ pub fn count_passes(capture: &Capture, nodes: &[Node], innermost: &[Option<LoopI
                 let mut around = std::iter::successors(innermost[origin.0 as usize], |&it| loops[it].parent);
                 around.any(|it| it == at)
             };
-            infer(capture, &lasting, || layers(capture, &loops[at], is_inside))
+            infer(capture, &owners, &lasting, || layers(capture, &loops[at], is_inside))
         };
         (loops[at].is_inferred, loops[at].passes) = (inferred > counted, counted.max(inferred).max(1));
     }
@@ -54,8 +56,14 @@ fn below<'a, 'b>(nodes: &'b [Node<'a>], id: NodeId, with_loops: bool) -> Vec<&'b
 }
 
 /// The passes of a loop that allocates only in loops within it. Each pass makes each call a whole number of times.
-fn infer(capture: &Capture, calls: &[&Node], layers: impl FnOnce() -> Option<u64>) -> u64 {
-    let counts = || calls.iter().map(|call| times_of(capture, &call.origins)).filter(|&times| times > 1);
+fn infer(
+    capture: &Capture,
+    owners: &[OwnerId],
+    calls: &[&Node],
+    layers: impl FnOnce() -> Option<u64>,
+) -> u64 {
+    let counts =
+        || calls.iter().map(|call| times_of(capture, owners, &call.origins)).filter(|&times| times > 1);
     let divisor = counts().fold(0, common_divisor);
     let lives = capture.lives.as_deref().unwrap_or_default();
     // A model that has read no weight twice has run once.
@@ -73,8 +81,19 @@ fn infer(capture: &Capture, calls: &[&Node], layers: impl FnOnce() -> Option<u64
 }
 
 /// One operator may allocate many times with one stack, so of the origins that last, the least count is taken.
-fn times_of(capture: &Capture, origins: &[OriginId]) -> u64 {
-    let usage = || origins.iter().map(|origin| capture.usage[origin.0 as usize]);
+fn times_of(capture: &Capture, owners: &[OwnerId], origins: &[OriginId]) -> u64 {
+    // Origins that differ only in a numbered owner are one call.
+    let mut calls = FxHashMap::<Origin, Usage>::default();
+    for &id in origins {
+        let (origin, own) = (capture.origin(id), capture.usage[id.0 as usize]);
+        let owner = owners.get(origin.owner.0 as usize).copied().unwrap_or(origin.owner);
+        let add = |sum: &mut Usage| {
+            sum.allocations = sum.allocations.saturating_add(own.allocations);
+            (sum.first, sum.last) = (sum.first.min(own.first), sum.last.max(own.last));
+        };
+        calls.entry(Origin { owner, ..*origin }).and_modify(add).or_insert(own);
+    }
+    let usage = || calls.values();
     let (first, last) =
         usage().fold((u64::MAX, 0), |(first, last), it| (first.min(it.first), last.max(it.last)));
     let lasting = usage().filter(|it| it.first <= first.midpoint(last) && it.last >= first.midpoint(last));
