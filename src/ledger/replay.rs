@@ -3,18 +3,22 @@
 use std::io;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::{Ledger, Limits, Observers, SharedCatalog, Writer};
 use vramtrace_capture::{Block, Capture, FrameId, Kind, Origin, OriginId, Place, Process, Space};
 
 pub struct Replay {
     writer: Writer,
+    /// The origins of the blocks that were there before the trace, with their number and the first birth after them.
+    earlier: FxHashMap<OriginId, (u64, Option<u64>)>,
 }
 
 impl Replay {
     pub fn new(process: Process) -> io::Result<Self> {
         let catalog = Arc::new(SharedCatalog::new(Limits::default()));
         let ledger = Ledger::new(process, catalog, None, Observers::default())?;
-        Ok(Self { writer: Writer::new(Arc::new(ledger))? })
+        Ok(Self { writer: Writer::new(Arc::new(ledger))?, earlier: FxHashMap::default() })
     }
 
     /// An empty `file` and a `line` of 0 mean unknown.
@@ -30,15 +34,24 @@ impl Replay {
         catalog.origin(Origin { space, native, python, backward: None, owner })
     }
 
-    /// A block that was there before the trace began, and so says nothing of loops.
+    /// A block that was there before the trace began. It is not counted as an allocation, since its time is unknown.
     pub fn already_live(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) {
+        self.earlier.entry(origin).or_default().0 += 1;
+        self.reserve(origin, address, size, stream);
+    }
+
+    /// An allocation that says nothing of loops, as that of a segment.
+    pub fn reserve(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) {
         let kind = self.writer.ledger().catalog().lock().origin_of(origin).space.kind;
         self.writer.track(origin, kind, address, size, stream);
     }
 
     pub fn allocate(&mut self, origin: OriginId, address: u64, size: u64, stream: u64) {
         self.writer.arrive(origin);
-        self.already_live(origin, address, size, stream);
+        self.reserve(origin, address, size, stream);
+        if let Some((_, first)) = self.earlier.get_mut(&origin) {
+            first.get_or_insert_with(|| self.writer.ledger().now());
+        }
     }
 
     pub fn free(&mut self, kind: Kind, address: u64) -> Option<Block> {
@@ -60,6 +73,11 @@ impl Replay {
 
     /// Its `events` are the last 32,767 only, and its times are those of the replay: replace them if you can.
     pub fn finish(self) -> Capture {
-        self.writer.ledger().capture()
+        let mut capture = self.writer.ledger().capture();
+        for (origin, (blocks, first)) in self.earlier {
+            let usage = &mut capture.usage[origin.0 as usize];
+            (usage.allocations, usage.first) = (usage.allocations.saturating_sub(blocks), first.unwrap_or(usage.last));
+        }
+        capture
     }
 }

@@ -9,7 +9,7 @@ impl Program {
     fn segment(&mut self, size: u64) {
         let origin = self.replay.origin(Space { kind: Kind::FrameworkPages, device: 0 }, &[], &[], "");
         self.next_address = self.next_address.next_multiple_of(1 << 30);
-        self.replay.already_live(origin, self.next_address, size, 0);
+        self.replay.reserve(origin, self.next_address, size, 0);
     }
 }
 

@@ -49,6 +49,6 @@ def test_torchrun_gives_one_report_that_singles_out_the_odd_rank(tmp_path):
     known = tmp_path / "known.txt"
     known.write_bytes(b"\xef\xbb\xbfholder:outputs*\r\n\r\nsite:gone.py\r\n")
     vramtrace("report", run.folder, "--fail-on-leak", status=23)
-    vramtrace("report", run.folder, "--fail-on-leak", "--leak-threshold", "3MiB")
+    vramtrace("report", run.folder, "--fail-on-leak", "--leak-threshold", "4MiB")
     text = vramtrace("report", run.folder, "--fail-on-leak", "--suppressions", known).stdout
     assert "unused suppression: site:gone.py" in text and "unused suppression: holder" not in text

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use vramtrace_capture::{Capture, ChainId, Ending, Holding, Incident, OriginId, Reads, Role, Step, Way};
+use vramtrace_capture::{Capture, ChainId, Ending, Holding, Incident, OriginId, Reads, Role, Step, Way, total};
 
 use super::Verdict;
 use super::holders::Holders;
@@ -105,7 +105,7 @@ impl Judge<'_, '_> {
 
     /// How often a pile grew with the program's work, and not with a model's layers or a list of its parameters.
     pub fn rises(&self, pile: &Pile) -> u64 {
-        let (origin, blocks) = (self.capture.origin(pile.origin()), pile.amount().blocks);
+        let (origin, blocks) = (self.capture.origin(pile.origin()), total(pile.added.iter().map(|it| it.blocks)));
         let around = || self.loops.around(pile.origin()).map(|id| &self.loops[id]);
         let size = |at: usize| pile.added[at].bytes / pile.added[at].blocks.max(1);
         // A loop that frees nothing is a step only if it is the user's, and makes the same thing each time.

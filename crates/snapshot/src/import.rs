@@ -135,7 +135,7 @@ impl Replayer<'_> {
 
     fn reserve(&mut self, origin: OriginId, range: Range<u64>) {
         if !range.is_empty() {
-            self.replay.already_live(origin, range.start, range.end - range.start, 0);
+            self.replay.reserve(origin, range.start, range.end - range.start, 0);
             self.note(capture::Action::Allocate, origin, range.clone(), 0);
             self.pages.insert(range);
         }

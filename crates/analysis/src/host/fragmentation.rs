@@ -13,8 +13,8 @@ use vramtrace_capture::Kind;
 
 /// Free heap that stays level is the next step's memory, so only growth counts.
 pub fn finding(context: &Context, readings: &Readings, host: &HostReport) -> Option<Finding> {
-    readings.lasting_growth(|reading| reading.kept)?;
-    readings.lasting_growth(|reading| reading.anonymous())?;
+    readings.repeated_growth(|reading| reading.kept)?;
+    readings.repeated_growth(|reading| reading.anonymous())?;
     let (steps, kept) = (context.steps()?, host.split.as_ref()?.kept_by_malloc);
 
     // Which survivor lies beside which hole is not known, so the holes are shared out by size.

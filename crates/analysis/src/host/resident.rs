@@ -155,6 +155,17 @@ impl Readings {
         Some((moment(&|it| part(it) as f64) / moment(&|it| it.pass as f64)).round() as i64)
     }
 
+    /// How much a figure grew for good after the first reading, if it did so again and again, however unevenly.
+    pub fn repeated_growth(&self, part: impl Fn(&Reading) -> u64) -> Option<u64> {
+        let mut floors: Vec<u64> = self.all.iter().map(part).collect();
+        for at in (1..floors.len()).rev() {
+            floors[at - 1] = floors[at - 1].min(floors[at]);
+        }
+        let growth = Some(floors[floors.len() - 1] - floors[0]).filter(|&growth| growth >= MIN_GROWTH)?;
+        let rises = floors.windows(2).filter(|pair| pair[1] - pair[0] > growth / 64).count();
+        (self.has_steps && rises >= MIN_READINGS).then_some(growth)
+    }
+
     /// How much a figure grew, if its lows rose from each quarter of the steps to the next.
     pub fn lasting_growth(&self, part: impl Fn(&Reading) -> u64) -> Option<u64> {
         let count = self.all.len();

@@ -121,7 +121,9 @@ fn kind(figures: &Figures) -> ShortageKind {
     let &Figures { wanted, live, idle, room, needed, fixed, piled, .. } = figures;
     let short = needed.saturating_sub(room);
     let elsewhere = figures.others.saturating_sub(CONTEXT_BYTES);
-    if piled >= short.min(live / 2).max(idle.min(live / 2)).max(live / 50).max(1)
+    // If the step would have fitted, growth is the cause only when it holds more than the gaps do.
+    let gaps = if short == 0 { idle } else { idle.min(live / 2) };
+    if piled >= short.min(live / 2).max(gaps).max(live / 50).max(1)
         && (piled >= short || figures.spike_over.is_none())
     {
         ShortageKind::Growth

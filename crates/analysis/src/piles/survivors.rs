@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Capture, Cohort, Lives, OriginId, Reads, total};
+use vramtrace_capture::{Capture, Cohort, Lives, OriginId, Reads, Way, total};
 
 use super::{Form, MIN_RISES, Pile, is_judged_alone};
 use crate::libraries::Libraries;
@@ -88,9 +88,14 @@ impl<'a> Lifetimes<'a> {
     pub fn pile(&self, origins: &[OriginId]) -> Option<Pile<'a>> {
         let (mut pile, now) = (Pile::default(), self.last_birth(origins));
         for &origin in origins {
-            let own = self.survivors(origin, now);
+            let mut own = self.survivors(origin, now);
             let amount = amount_of(&own);
-            pile.rises += self.lives(origin).map_or(amount.blocks, |it| it.highs.rises).min(amount.blocks);
+            // A snapshot's trace may begin mid-run. What was there by then is in the pile, but does not show its pace.
+            let usage = self.capture.usage[origin.0 as usize];
+            if self.capture.process.way == Way::Snapshot {
+                own.retain(|it| usage.allocations > 0 && it.first_birth >= usage.first);
+            }
+            pile.rises += self.lives(origin).map_or(amount.blocks, |it| it.highs.rises).min(amount_of(&own).blocks);
             pile.parts.extend((amount.blocks > 0).then_some((origin, amount)));
             pile.added.extend(own);
         }
