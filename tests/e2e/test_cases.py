@@ -110,6 +110,7 @@ def test_every_byte_is_accounted_for_on_one_screen(traced, name):
     process = process_of(traced[name,])
     (device,) = process["devices"]
     live = [f for f in process["findings"] if f["memory"] == "device" and f["verdict"] != "fragmentation"]
+    live = [finding for finding in live if not finding["is_apart"]]
     assert sum(finding["bytes"] for finding in live) == device["live_bytes"]
     assert all(sum(site["bytes"] for site in f["sites"]) == f["bytes"] for f in process["findings"])
     assert (
