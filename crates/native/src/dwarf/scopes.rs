@@ -152,7 +152,9 @@ impl Debug {
         let loaded = self.load(unit)?;
         let rows = loaded.rows.get_or_insert_with(|| rows_of(&loaded.unit).unwrap_or_default());
         let &(_, file, line) = rows[..rows.partition_point(|row| row.0 <= address)].last()?;
-        lines.push((calls.last()?.0.id, (self.path(&self.loaded(unit)?.unit, file)?, line)));
+        // With only line tables, a function that has nothing inlined may have no entry.
+        let innermost = calls.last().map_or(Id { unit, offset: 0 }, |(call, _)| call.id);
+        lines.push((innermost, (self.path(&self.loaded(unit)?.unit, file)?, line)));
         Some(lines)
     }
 }
