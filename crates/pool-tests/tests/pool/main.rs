@@ -30,6 +30,7 @@ mod scheduled {
         mod inspect;
         mod lock;
         mod meter;
+        mod peak;
         mod refill;
         mod release;
         mod serve;
