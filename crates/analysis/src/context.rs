@@ -39,7 +39,8 @@ impl<'a> Context<'a> {
     pub fn new(capture: &'a Capture) -> Self {
         let (stacks, holders, libraries) =
             (Stacks::new(capture), Holders::new(capture), Libraries::new(capture));
-        let (loops, lifetimes) = (Loops::new(capture), Lifetimes::new(capture));
+        let loops = Loops::new(capture);
+        let lifetimes = Lifetimes::new(capture, &loops);
         let piles = piles::piles(capture, &lifetimes, &stacks, &libraries, &loops);
         let Verdicts { growing, doubtful } = Judge { capture, loops: &loops, holders: &holders }.all(&piles);
 
@@ -163,7 +164,7 @@ impl<'a> Context<'a> {
                 (levels.into_iter().collect(), walk.event)
             }
             (Some(steps), None) => self.at_end_of(steps),
-            (None, None) if self.is_python && !self.history.samples.is_empty() => {
+            (None, None) if self.is_python && self.history.samples.len() > 1 => {
                 self.at_end_of(&self.loops[self.loops.run])
             }
             (None, None) => current(),
@@ -189,7 +190,7 @@ impl<'a> Context<'a> {
 }
 
 pub fn is_python(capture: &Capture) -> bool {
-    !capture.walks.is_empty()
+    capture.walks.iter().any(|walk| !walk.is_native)
         || capture.origins.iter().any(|origin| origin.python != ChainId::NONE)
         || capture.process.command.first().is_some_and(|path| file_name(path).starts_with("python"))
 }
