@@ -56,20 +56,25 @@ fn gaps_that_each_step_fills_are_not_fragmentation() {
 
 #[test]
 fn running_out_is_blamed_on_its_cause() {
-    let cause = |requested: u64, free: u64| {
+    // Line 4 asks for 1 MiB in each step, and line 5 has never asked.
+    let cause = |line: u32, requested: u64, free: u64| {
         let mut program = pinned(false);
-        let origin = program.origin(&[4]);
+        let origin = program.origin(&[line]);
         program.replay.out_of_memory(origin, requested * MIB, Some(free * MIB));
         let mut capture = program.finish();
         capture.devices[0] = Device { total_bytes: Some((300 + free) * MIB), ..capture.devices[0].clone() };
         let incident = analyse_process(&capture).out_of_memory.remove(0);
-        assert_eq!((incident.holders[0].bytes, incident.site.line), (126 * MIB, Some(4)));
+        assert_eq!((incident.holders[0].bytes, incident.site.line), (126 * MIB, Some(line)));
         (incident.fragmentation, incident.cause)
     };
-    assert!(cause(40, 1).0);
-    for (requested, free, words) in [(200, 1, "left no room"), (400, 1, "whole device"), (40, 900, "a limit")]
-    {
-        let (fragmentation, text) = cause(requested, free);
+    assert!(cause(4, 40, 1).0);
+    for (line, requested, free, words) in [
+        (4, 200, 1, "2.6 times the usual peak"),
+        (5, 200, 1, "left no room"),
+        (5, 400, 1, "whole device"),
+        (4, 40, 900, "a limit"),
+    ] {
+        let (fragmentation, text) = cause(line, requested, free);
         assert!(!fragmentation && text.contains(words), "{text}");
     }
 }
