@@ -127,7 +127,7 @@ fn kind(figures: &Figures) -> ShortageKind {
         ShortageKind::Growth
     } else if figures.is_limited {
         ShortageKind::Elsewhere
-    } else if short == 0 && idle >= wanted.min(20 << 20).max(1) {
+    } else if short == 0 && idle >= wanted.clamp(1, 20 << 20) {
         ShortageKind::Fragmentation
     } else if elsewhere >= short.max(room / 8).max(1) {
         ShortageKind::Elsewhere
