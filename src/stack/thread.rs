@@ -1,9 +1,14 @@
 //! Tells the main thread from the others, and starts threads that the program's signals never reach.
 
+/// The kernel's number for this thread. glibc has a `gettid` only since 2.30.
+pub fn id() -> libc::pid_t {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as libc::pid_t }
+}
+
 /// The process's first thread or, in a forked child, the one that forked.
 pub fn is_main() -> bool {
-    // SAFETY: neither call has a precondition.
-    unsafe { libc::gettid() == libc::getpid() }
+    id() as u32 == std::process::id()
 }
 
 /// Start each thread of ours inside this. It inherits the mask, so it takes no signal meant for the program.

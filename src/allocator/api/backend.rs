@@ -32,8 +32,7 @@ impl Period {
     /// This thread's, from an earlier [`now`]. `None` if nothing has happened since.
     pub fn since(after: u64) -> Option<Self> {
         let until = now();
-        // SAFETY: gettid has no preconditions.
-        (until > after).then(|| Self { thread: unsafe { libc::gettid() } as u32, after, until })
+        (until > after).then(|| Self { thread: crate::stack::thread::id() as u32, after, until })
     }
 
     /// Whether the block was allocated in one of `periods`, which are in order of time.

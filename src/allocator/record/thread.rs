@@ -118,8 +118,7 @@ pub(super) fn forget_local() {
 fn join(presence: &Presence) -> Option<NonNull<Local>> {
     let local = recording::contained(|| {
         let recording = recording::start()?;
-        // SAFETY: it has no preconditions.
-        let thread = unsafe { libc::gettid() };
+        let thread = crate::stack::thread::id();
         let mut lent = lock(&recording.locals).lend(thread, || new_local(recording))?;
         // SAFETY: it is this thread's alone until it is given back or the thread is gone.
         let local = unsafe { lent.as_mut() };
