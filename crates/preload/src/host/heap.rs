@@ -12,7 +12,7 @@ use vramtrace::stack::{PythonActivity, python_activity};
 use vramtrace_capture::{Kind, OriginId, OwnerId, Space};
 
 use super::interface::{Sampler, Span};
-use super::tensors;
+use crate::torch::tensors::seen_on_any_device;
 
 const HEAP: Space = Space { kind: Kind::Heap, device: 0 };
 
@@ -79,7 +79,7 @@ pub extern "C" fn allocated(address: usize, size: usize, caller: usize, sampler:
     if activity == PythonActivity::Importing {
         weight = sampler.thin(weight, IMPORT_INTERVAL);
     }
-    let tells_steps = !tensors::seen()
+    let tells_steps = !seen_on_any_device()
         && !may_yet_make_tensors(activity, weight)
         && LATEST_ORIGIN.load(Relaxed) < MAX_TELLING_ORIGINS as usize;
     sampler.always_from = if tells_steps { 0 } else { interval };
@@ -128,7 +128,7 @@ fn may_yet_make_tensors(activity: PythonActivity, weight: usize) -> bool {
 
 fn interval(activity: PythonActivity) -> usize {
     let base = match activity {
-        PythonActivity::Absent if tensors::seen() => PYTHON_INTERVAL,
+        PythonActivity::Absent if seen_on_any_device() => PYTHON_INTERVAL,
         PythonActivity::Absent if RECORDED.load(Relaxed) < EXACT_BLOCKS => return 1,
         PythonActivity::Absent => NATIVE_INTERVAL,
         _ => PYTHON_INTERVAL,

@@ -11,16 +11,9 @@ use super::interface::Mode;
 use crate::torch::real::Real;
 
 static WANTED: AtomicBool = AtomicBool::new(false);
-static SEEN: AtomicBool = AtomicBool::new(false);
 
 pub fn start() {
     WANTED.store(true, Relaxed);
-}
-
-/// Whether PyTorch has made a tensor, on any device.
-#[inline]
-pub fn seen() -> bool {
-    SEEN.load(Relaxed) || crate::torch::tensors::seen()
 }
 
 #[unsafe(export_name = "_ZN3c109alloc_cpuEm")]
@@ -39,9 +32,7 @@ extern "C-unwind" fn allocate(size: usize) -> usize {
     {
         let origin = entry.origin(Space { kind: Kind::HostTensor, device: 0 }, OwnerId::NONE);
         entry.track(origin, Kind::HostTensor, address as u64, size as u64);
-        if !SEEN.load(Relaxed) {
-            SEEN.store(true, Relaxed);
-        }
+        crate::torch::tensors::note_host_tensor();
     }
     address
 }

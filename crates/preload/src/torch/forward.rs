@@ -7,7 +7,7 @@ use vramtrace::options::Options;
 use vramtrace_capture::ChainId;
 
 use super::real::Real;
-use super::{backward, graph, tensors};
+use super::tensors;
 
 /// A node that is older than this many others has lost its forward line.
 const REMEMBERED: usize = 1 << 17;
@@ -30,6 +30,13 @@ impl NodeId {
 
     fn check(self) -> u64 {
         ((self.sequence ^ self.thread.rotate_left(40)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) | 1
+    }
+
+    pub fn remember(self, made_at: ChainId) {
+        self.slot().store(self.check() << 32 | u64::from(made_at.0), Relaxed);
+        if !has_seen_nodes() {
+            USED.store(true, Relaxed);
+        }
     }
 
     /// `None` unless this very node was seen being made.
@@ -67,27 +74,4 @@ pub fn forget() {
     if USED.swap(false, Relaxed) {
         CHAINS.iter().filter(|slot| slot.load(Relaxed) != 0).for_each(|slot| slot.store(0, Relaxed));
     }
-}
-
-#[unsafe(export_name = "_ZN2at15sequence_number17get_and_incrementEv")]
-extern "C-unwind" fn next_sequence_number() -> u64 {
-    static REAL: Real = Real::new(c"_ZN2at15sequence_number17get_and_incrementEv");
-    // SAFETY: this is `uint64_t at::sequence_number::get_and_increment()`.
-    let sequence = unsafe { std::mem::transmute::<usize, extern "C-unwind" fn() -> u64>(REAL.require())() };
-    static PREPARED: AtomicBool = AtomicBool::new(false);
-    if !PREPARED.load(Relaxed) && !PREPARED.swap(true, Relaxed) {
-        graph::prepare();
-    }
-    if is_wanted()
-        && let Some(mut entry) = record::enter()
-    {
-        // A node that backward makes (`create_graph=True`) belongs to the line of the node that made it.
-        let chain = backward::running_forward().unwrap_or_else(|| entry.python_chain());
-        let node = NodeId { thread: thread_number(), sequence };
-        node.slot().store(node.check() << 32 | u64::from(chain.0), Relaxed);
-        if !has_seen_nodes() {
-            USED.store(true, Relaxed);
-        }
-    }
-    sequence
 }

@@ -9,6 +9,7 @@ pub mod graph;
 mod node;
 pub mod reads;
 pub mod real;
+mod sequence;
 pub mod tensors;
 
 use std::ffi::c_int;

@@ -65,7 +65,7 @@ thread_local! {
 
 /// Switches the observer on or off. False if this process has no PyTorch that it can observe.
 pub fn watch(is_on: bool) -> bool {
-    if !crate::host::tensors::seen() && !super::forward::has_seen_nodes() && !Options::get().serve {
+    if !super::tensors::seen_on_any_device() && !super::forward::has_seen_nodes() && !Options::get().serve {
         return false;
     }
     let Some(observer) = OBSERVER.get_or_init(register) else { return false };

@@ -25,6 +25,20 @@ impl Device {
 }
 
 static SEEN: AtomicBool = AtomicBool::new(false);
+static SEEN_ON_HOST: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn note_host_tensor() {
+    if !SEEN_ON_HOST.load(Relaxed) {
+        SEEN_ON_HOST.store(true, Relaxed);
+    }
+}
+
+/// Whether PyTorch has made a tensor that is recorded, on a GPU or on the host.
+#[inline]
+pub fn seen_on_any_device() -> bool {
+    SEEN_ON_HOST.load(Relaxed) || seen()
+}
 
 /// Whether PyTorch has reported a CUDA tensor.
 #[inline]
