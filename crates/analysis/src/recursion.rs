@@ -9,7 +9,7 @@ use super::claims::Claim;
 use super::context::Context;
 use super::history::total;
 use super::piles::MIN_RISES;
-use super::standing::installed_path;
+use super::standing::is_users_file;
 use super::{Finding, Steps};
 use vramtrace_capture::{Call, Capture, Holder, OriginId, Root};
 
@@ -63,8 +63,8 @@ fn calls(capture: &Capture, origin: OriginId) -> impl Iterator<Item = &Call> {
 /// The user's call that is most often on the deepest stack.
 fn recursive_call(capture: &Capture, origins: impl Iterator<Item = OriginId>) -> Option<&Call> {
     let deepest = origins.max_by_key(|&id| calls(capture, id).count())?;
-    let own =
-        || calls(capture, deepest).filter(|call| call.file.as_deref().and_then(installed_path).is_none());
+    let is_users = |file| is_users_file(file, &capture.process.user_packages);
+    let own = || calls(capture, deepest).filter(|call| call.file.as_deref().is_some_and(is_users));
     let mut times = FxHashMap::<&Call, usize>::default();
     own().for_each(|call| *times.entry(call).or_default() += 1);
     own().max_by_key(|call| times[call])

@@ -21,7 +21,8 @@ pub struct Spot {
 pub struct SiteKey {
     place: Option<Spot>,
     forward: Option<Spot>,
-    operator: u32,
+    /// `None` outside backward.
+    operator: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,7 +95,7 @@ impl<'a> Stacks<'a> {
         SiteKey {
             place: place.map(|(_, spot)| spot),
             forward: best(backward.forward).map(|(_, spot)| spot),
-            operator: backward.operator.0,
+            operator: origin.backward.map(|backward| backward.operator.0),
         }
     }
 
@@ -123,13 +124,25 @@ impl<'a> Stacks<'a> {
             }
         });
         let Amount { bytes, blocks } = amount;
-        let site = Site { bytes, blocks, backward, stack: stack_of(self.capture, id), ..Site::default() };
+        let library = self.library_frame(id);
+        let site =
+            Site { bytes, blocks, backward, library, stack: stack_of(self.capture, id), ..Site::default() };
         let Some(StackFrame { function, file, line, source, module, .. }) = frame else { return site };
         let function = match module.filter(|_| function.starts_with("0x")) {
             Some(module) => format!("{}+{function}", file_name(&module)),
             None => function,
         };
         Site { file, line, source, function: Some(function), ..site }
+    }
+
+    fn library_frame(&self, id: OriginId) -> Option<StackFrame> {
+        let origin = self.capture.origin(id);
+        let frames =
+            || self.capture.frames_of(origin.backward.map_or(origin.python, |backward| backward.forward));
+        let of = |frame: &Frame| standing(self.capture, frame, frame.calls.first());
+        let called = frames().position(|frame| of(frame) == Standing::User)?;
+        let frame = frames().take(called).find(|frame| of(frame) == Standing::Package)?;
+        Some(stack_frame(self.capture, frame, frame.calls.first()))
     }
 
     /// The sites of some origins, largest first.

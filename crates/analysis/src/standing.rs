@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::libraries::frames;
 use vramtrace_capture::{Call, Capture, Frame, FrameId, Module, Origin, Place, file_name};
 
 /// How good a site a frame makes.
@@ -91,19 +92,6 @@ pub fn installed_package(file: &str) -> Option<&str> {
 }
 
 fn python_standing(file: &str, user_packages: &[String]) -> Standing {
-    // PyTorch is also run from source trees and archives.
-    const TORCH: [&str; 8] = [
-        "/torch/nn/",
-        "/torch/optim/",
-        "/torch/autograd/",
-        "/torch/_",
-        "/torch/utils/",
-        "/torch/cuda/",
-        "/torch/distributed/",
-        "/torch/functional.py",
-    ];
-    const STANDARD: [&str; 3] = ["/lib/python3", "/lib64/python3", "/Lib/"];
-    const GENERATED: [&str; 3] = ["/torchinductor_", "<eval_with_key>", "/transformers_modules/"];
     match installed_path(file) {
         Some(_) if user_packages.iter().any(|own| Some(own.as_str()) == installed_package(file)) => {
             Standing::User
@@ -112,9 +100,9 @@ fn python_standing(file: &str, user_packages: &[String]) -> Standing {
         Some(path) if path.starts_with("vramtrace/") => Standing::Runtime,
         Some(_) => Standing::Package,
         None if file.starts_with("<frozen") => Standing::Runtime,
-        None if STANDARD.iter().any(|part| file.contains(part)) => Standing::Runtime,
-        None if TORCH.iter().any(|part| file.contains(part)) => Standing::Framework,
-        None if GENERATED.iter().any(|part| file.contains(part)) || is_inductor_module(file) => {
+        None if frames::STANDARD.iter().any(|part| file.contains(part)) => Standing::Runtime,
+        None if frames::TORCH.iter().any(|part| file.contains(part)) => Standing::Framework,
+        None if frames::GENERATED.iter().any(|part| file.contains(part)) || is_inductor_module(file) => {
             Standing::Package
         }
         // Besides `python -c`, this is the name of code that libraries make with `exec`.
@@ -132,77 +120,15 @@ fn is_inductor_module(file: &str) -> bool {
 }
 
 fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) -> Standing {
-    const RUNTIME_MODULES: [&str; 9] = [
-        "libvramtrace",
-        "libcuda.",
-        "libcudart.",
-        "libc.",
-        "libstdc++.",
-        "libgcc_s.",
-        "libpthread.",
-        "ld-linux",
-        "libpython",
-    ];
-    const RUNTIME_NAMES: &[&str] = &[
-        "c10::",
-        "at::detail::",
-        "torch::unwind::",
-        "torch::CapturedTraceback::",
-        "vramtrace::",
-        "cudarc::",
-        "std::",
-        "core::",
-        "alloc::",
-        "test::",
-        "__rust",
-        "__libc_",
-        "__gnu_cxx::",
-        "__cudart",
-        "libcudart_static",
-        "cudaMalloc",
-        "cudaFree",
-        "cudaHostAlloc",
-        // The header's templates, whose names begin with their type.
-        "cudaError cudaMalloc",
-        "cudaError cudaHostAlloc",
-        "cuMem",
-    ];
-    const RUNTIME_FILES: [&str; 4] = ["/rustc/", "/lib/rustlib/", "/usr/include/", "/include/c++/"];
-    // Whole crate names, since users call theirs `candle_mnist` or `burn_demo`.
-    const PACKAGE_NAMES: &[&str] = &[
-        "candle_core::",
-        "candle_nn::",
-        "candle_transformers::",
-        "burn_core::",
-        "burn_tensor::",
-        "burn_autodiff::",
-        "burn_cubecl::",
-        "burn_fusion::",
-        "cubecl",
-        "at::",
-        "torch::",
-        "thrust::",
-        "cub::",
-        "rmm::",
-    ];
-    const PACKAGE_FILES: [&str; 6] = [
-        "/registry/src/",
-        "/git/checkouts/",
-        "/cuda/include/",
-        "/x86_64-linux/include/",
-        "/sbsa-linux/include/",
-        "site-packages/",
-    ];
-
     let function = function.trim_start_matches(['<', '&']);
     let named = |names: &[&str]| names.iter().any(|name| function.starts_with(name));
     let filed = |parts: &[&str]| file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
     let library = module.map_or("", |module| file_name(&module.path));
-    let is_package = filed(&PACKAGE_FILES);
-    if RUNTIME_MODULES.iter().any(|name| library.starts_with(name))
-        || named(RUNTIME_NAMES)
+    let is_package = filed(frames::PACKAGE_FILES);
+    if frames::RUNTIME_MODULES.iter().any(|name| library.starts_with(name))
+        || named(frames::RUNTIME_NAMES)
         || function == "_start"
-        || filed(&RUNTIME_FILES)
+        || filed(frames::RUNTIME_FILES)
         || is_package && filed(&["/cudarc-"])
         || file.is_some_and(is_our_source)
     {
@@ -212,7 +138,7 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
     let is_installed = ["/usr/lib", "/lib", "/usr/local/cuda"].iter().any(|top| module.path.starts_with(top))
         || installed_path(&module.path).is_some()
         || super::libraries::is_library_module(library);
-    if is_installed || is_package || named(PACKAGE_NAMES) {
+    if is_installed || is_package || named(frames::PACKAGE_NAMES) {
         Standing::Framework
     } else if file.is_some() || module.is_executable && !library.starts_with("python") {
         Standing::User

@@ -324,8 +324,9 @@ impl Judge<'_, '_> {
     /// Moving a whole module to the CPU reads all that it holds, but is no use of it.
     fn is_teardown(&self, reader: ChainId) -> bool {
         self.capture.frames_of(reader).flat_map(|frame| &frame.calls).any(|call| {
-            let is_installed = call.file.as_deref().and_then(super::standing::installed_path).is_some();
-            is_installed && ["_apply", "teardown"].contains(&call.function.as_str())
+            let is_users = |file| super::is_users_file(file, &self.capture.process.user_packages);
+            super::libraries::frames::TEARDOWN.contains(&call.function.as_str())
+                && !call.file.as_deref().is_none_or(is_users)
         })
     }
 

@@ -41,6 +41,8 @@ pub struct Holding {
     pub retained_bytes: Option<u64>,
     /// The other references that must be cut to free most of the blocks.
     pub also: Vec<Holder>,
+    /// The first few of `also` again, with their own containers and storing statements. They have no bytes.
+    pub rivals: Vec<Holding>,
     pub role: Option<Role>,
     /// For a parameter, its gradient and its optimizer state: the parameter's path.
     pub parameter: Option<Holder>,
@@ -52,6 +54,10 @@ pub struct Holding {
     pub stores: Vec<Store>,
     /// The user's code never names the container, so it is a library's.
     pub is_foreign: bool,
+    /// By step of the holder: the class of the object that the step is taken from, as far as they are known.
+    pub classes: Vec<String>,
+    /// The class of the object that has the container as an attribute, and its bases, as `package.Class`.
+    pub owner: Vec<String>,
     /// The container has a bound, such as `deque.maxlen`, and this is what `bytes` will be when it is full.
     pub bytes_when_full: Option<u64>,
     /// The tensors that the user can reach by the holder have autograd graphs.

@@ -1,4 +1,5 @@
-//! What a page can show of one device or of the host: samples of the run, named moments, and traces around those.
+//! Collects what a page shows of one *memory*, which is a device or the host: samples over the run, named
+//! moments such as the peak, and the events around those moments.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,8 +46,8 @@ pub struct Moment {
     pub contents: Contents,
 }
 
-pub struct Known {
-    /// The samples are of steps. Otherwise a point's step is its event.
+pub struct Timeline {
+    /// Whether the samples were taken at the ends of steps. If not, each point's `step` is its event number.
     pub has_steps: bool,
     pub samples: Vec<(Point, Contents)>,
     pub moments: Vec<Moment>,
@@ -75,10 +76,10 @@ impl Memory<'_> {
         space.is_some_and(|space| space.kind.is_reserved_on_device() && Some(space.device) == self.device)
     }
 
-    pub fn known(self, process: &ProcessReport, detail: Detail) -> Known {
+    pub fn timeline(self, process: &ProcessReport, detail: Detail) -> Timeline {
         let has_steps = process.timeline.len() >= MIN_STEPS_CHARTED
             && process.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
-        // What follows is teardown, or came after the report was asked for.
+        // Later events are teardown, or came after the report was asked for.
         let end = process.now.as_ref().map_or(u64::MAX, |now| now.event.max(process.event));
         let findings = self.of_findings(process);
         let samples = if has_steps { self.at_steps(process, &findings) } else { self.at_events(end) };
@@ -97,7 +98,7 @@ impl Memory<'_> {
                 self.find_true_peak(moment, &windows);
             }
         }
-        Known { has_steps, samples, moments, windows }
+        Timeline { has_steps, samples, moments, windows }
     }
 
     fn contents(self, levels: impl IntoIterator<Item = Level>) -> Contents {
@@ -107,8 +108,10 @@ impl Memory<'_> {
                 reserved = total([reserved, level.bytes]);
             }
             if self.is_live(level.origin) {
-                let sum = live.entry(level.origin).or_insert(Level { origin: level.origin, ..Level::default() });
-                (sum.bytes, sum.blocks) = (total([sum.bytes, level.bytes]), total([sum.blocks, level.blocks]));
+                let sum =
+                    live.entry(level.origin).or_insert(Level { origin: level.origin, ..Level::default() });
+                (sum.bytes, sum.blocks) =
+                    (total([sum.bytes, level.bytes]), total([sum.blocks, level.blocks]));
             }
         }
         let mut contents = Contents { live: live.into_values().collect(), reserved: None };
@@ -135,14 +138,17 @@ impl Memory<'_> {
 
     fn at_steps(self, process: &ProcessReport, findings: &Moment) -> Vec<(Point, Contents)> {
         let events: BTreeSet<u64> = process.timeline.iter().map(|point| point.event).collect();
-        let matches = |series: &&Series| series.samples.iter().filter(|it| events.contains(&it.event)).count();
+        let matches =
+            |series: &&Series| series.samples.iter().filter(|it| events.contains(&it.event)).count();
         let series = self.capture.series.iter().max_by_key(matches);
-        let mut sampled = series.map(|it| self.sampled(it, |event| events.contains(&event))).unwrap_or_default();
+        let mut sampled =
+            series.map(|it| self.sampled(it, |event| events.contains(&event))).unwrap_or_default();
         let earlier = process.timeline.iter().filter(|it| it.event != process.event);
         let mut samples: Vec<_> = earlier.filter_map(|it| Some((*it, sampled.remove(&it.event)?))).collect();
         // The last step has no sample, since no step follows it. The findings are of its end.
         let last = process.timeline.last().filter(|it| it.event == process.event);
-        samples.extend(last.map(|last| (Point { event: findings.event, ..*last }, findings.contents.clone())));
+        samples
+            .extend(last.map(|last| (Point { event: findings.event, ..*last }, findings.contents.clone())));
         samples
     }
 
@@ -151,7 +157,8 @@ impl Memory<'_> {
             return Vec::new();
         };
         let mut sampled = self.sampled(series, |event| event <= end);
-        let points = series.samples.iter().map(|it| Point { step: it.event, event: it.event, millis: it.millis });
+        let points =
+            series.samples.iter().map(|it| Point { step: it.event, event: it.event, millis: it.millis });
         points.filter_map(|point| Some((point, sampled.remove(&point.event)?))).collect()
     }
 
@@ -172,7 +179,7 @@ impl Memory<'_> {
 
     fn now(self, process: &ProcessReport) -> Option<Moment> {
         let now = process.now.as_ref()?;
-        // Its findings have all of a device's memory, but none of the host's heap.
+        // The findings of `now` cover all of a device's memory, but none of the host's heap.
         let contents = match now.devices.iter().find(|it| Some(it.index) == self.device) {
             Some(device) => self.held_by(&now.findings, Some(device.reserved_bytes)),
             None => self.traced_at(now.event)?,

@@ -1,20 +1,25 @@
-//! From a snapshot's stacks, in which Python and native frames are mixed, to origins.
+//! Converts a snapshot's stacks, in which Python and native frames are mixed, to origins.
 
 use rustc_hash::FxHashMap;
 
-use super::snapshot::{Frame, Snapshot};
+use super::snapshot::{Action, Frame, Snapshot};
 use vramtrace::ledger::{Capture, Replay};
-use vramtrace_capture::{Backward, FrameId, OriginId, OwnerId, Place, Space, file_name};
+use vramtrace_capture::{Backward, FrameId, Origin, OriginId, OwnerId, Place, Space, file_name};
 
 const MAX_DEPTH: usize = 512;
+/// A temporary owner, which keeps the origins of backward's frameless blocks apart from those with no known
+/// stack.
+const IN_BACKWARD: &str = "backward";
 const NATIVE_EXTENSIONS: [&str; 14] =
     ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "hxx", "inl", "tcc", "rs", "S", "so"];
 
 pub struct Origins<'a> {
     snapshot: &'a Snapshot,
-    /// By the snapshot's frame: its id, and whether it is Python's.
+    /// For each of the snapshot's frames: its id in the capture, and whether it is a Python frame.
     frames: Vec<(FrameId, bool)>,
     known: FxHashMap<(Space, u32), OriginId>,
+    /// The trace was recorded with `stacks="python"`.
+    has_only_python_stacks: bool,
 }
 
 impl<'a> Origins<'a> {
@@ -26,7 +31,20 @@ impl<'a> Origins<'a> {
             let file = if &*frame.file == "??" || (frame.line == 0 && !is_python) { "" } else { &frame.file };
             (replay.frame(place, &frame.function, file, frame.line), is_python)
         });
-        Self { snapshot, frames: frames.collect(), known: FxHashMap::default() }
+        let mut entries = snapshot.traces.iter().flat_map(|trace| trace.entries());
+        let has_only_python_stacks = !snapshot.frames.is_empty()
+            && snapshot.frames.iter().all(is_python)
+            && entries.any(|entry| entry.action == Action::Allocate && entry.stack != 0);
+        Self { snapshot, frames: frames.collect(), known: FxHashMap::default(), has_only_python_stacks }
+    }
+
+    /// The origin of a request in the trace. One with no Python frames, where others have them, came from a
+    /// thread that runs no Python, and in PyTorch that is backward's.
+    pub fn of_request(&mut self, replay: &mut Replay, space: Space, stack: u32) -> OriginId {
+        if stack == 0 && self.has_only_python_stacks {
+            return replay.origin(space, &[], &[], IN_BACKWARD);
+        }
+        self.of(replay, space, stack)
     }
 
     pub fn of(&mut self, replay: &mut Replay, space: Space, stack: u32) -> OriginId {
@@ -34,7 +52,8 @@ impl<'a> Origins<'a> {
             let stack = self.snapshot.stacks[stack as usize].iter().map(|&index| index as usize);
             let stack = stack.skip_while(|&index| is_recorder(&self.snapshot.frames[index]));
             let frames = stack.map(|index| self.frames[index]).take(MAX_DEPTH);
-            // Further out than the first Python frame, native frames are the interpreter's.
+            // Native frames outside the innermost Python frame belong to the interpreter, so they are
+            // dropped.
             let native: Vec<_> =
                 frames.clone().take_while(|(_, is_python)| !is_python).map(|it| it.0).collect();
             let python: Vec<_> = frames.filter(|(_, is_python)| *is_python).map(|it| it.0).collect();
@@ -43,23 +62,33 @@ impl<'a> Origins<'a> {
     }
 }
 
-/// Backward runs on a thread with no Python frames, but its native ones name the autograd node.
-pub fn name_backward_operators(capture: &mut Capture) {
+/// Marks the origins that are in backward. Its thread has no Python frames, but its native ones name the
+/// autograd node.
+pub fn mark_backward(capture: &mut Capture) {
     let mut operators = FxHashMap::<String, OwnerId>::default();
     for index in 0..capture.origins.len() {
-        let calls = capture.frames_of(capture.origins[index].native).flat_map(|frame| &frame.calls);
-        let mut nodes =
-            calls.filter_map(|call| call.function.strip_prefix("torch::autograd::")?.split_once("::apply("));
-        let Some(name) = nodes.next().map(|(node, _)| node.trim_start_matches("generated::").to_owned())
-        else {
-            continue;
+        let origin = capture.origins[index];
+        let autograd = || {
+            let calls = capture.frames_of(origin.native).flat_map(|frame| &frame.calls);
+            calls.filter_map(|call| call.function.strip_prefix("torch::autograd::"))
         };
-        drop(nodes);
-        let operator = *operators.entry(name).or_insert_with_key(|name| {
-            capture.owners.push(name.clone());
-            OwnerId(capture.owners.len() as u32 - 1)
+        let node = autograd().find_map(|function| function.split_once("::apply("));
+        let node = node.map(|(node, _)| node.trim_start_matches("generated::").to_owned());
+        // The engine allocates between nodes too, as when it sums a gradient down to its parameter's shape.
+        let is_backward = node.is_some()
+            || autograd().any(|function| function.starts_with("Engine::"))
+            || capture.owner(origin.owner) == Some(IN_BACKWARD);
+        if !is_backward {
+            continue;
+        }
+        let operator = node.map_or(OwnerId::NONE, |name| {
+            *operators.entry(name).or_insert_with_key(|name| {
+                capture.owners.push(name.clone());
+                OwnerId(capture.owners.len() as u32 - 1)
+            })
         });
-        capture.origins[index].backward = Some(Backward { operator, ..Backward::default() });
+        let backward = Some(Backward { operator, ..Backward::default() });
+        capture.origins[index] = Origin { backward, owner: OwnerId::NONE, ..origin };
     }
 }
 
@@ -74,7 +103,7 @@ fn is_python(frame: &Frame) -> bool {
     name.ends_with(".py") || !looks_native
 }
 
-/// PyTorch's own code for taking the stack.
+/// Whether a frame is in PyTorch's own code for recording the stack.
 fn is_recorder(frame: &Frame) -> bool {
     ["torch::unwind::", "torch::CapturedTraceback::", "torch::cuda::(anonymous namespace)::gather"]
         .iter()

@@ -1,7 +1,7 @@
 """Trains a small network, and prints PyTorch's own figures. The page's tests look for them.
 
-With "long", so much follows the training that its events are no longer the most recent. With "full", a batch is too
-large for a small device.
+With "long", so much follows the training that its events are no longer the most recent. With "full",
+a batch is too large for a small device.
 """
 
 import json
@@ -11,7 +11,11 @@ import torch
 from torch import nn
 
 net = nn.Sequential(
-    *(layer for _ in range(3) for layer in (nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True)))
+    *(
+        layer
+        for _ in range(3)
+        for layer in (nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True))
+    )
 ).cuda()
 optimizer = torch.optim.Adam(net.parameters())
 samples, index = [], {}

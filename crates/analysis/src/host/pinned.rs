@@ -6,17 +6,8 @@ use super::sources::Sources;
 use crate::Verdict;
 use crate::claims::Claim;
 use crate::context::Context;
-use crate::libraries::Library;
+use crate::libraries::PINNED_CACHE;
 use crate::piles::MIN_RISES;
-
-static CACHE: Library = Library {
-    name: "PyTorch's pinned memory cache",
-    advice: "PyTorch rounds each pinned block up to a power of two and keeps it for reuse; \
-             torch._C._host_emptyCache() frees it, and a copy without non_blocking=True pins nothing",
-    if_growing: None,
-    functions: &[],
-    modules: &[],
-};
 
 /// Gives the cache every block that the program's latest walks did not find in a tensor.
 pub fn revise(context: &Context, sources: &Sources, claims: &mut [Claim]) {
@@ -38,7 +29,7 @@ pub fn revise(context: &Context, sources: &Sources, claims: &mut [Claim]) {
                 verdict: Verdict::Library,
                 growing: None,
                 holding: None,
-                library: Some(&CACHE),
+                library: Some(&PINNED_CACHE),
                 ..*claim
             };
         }

@@ -2,6 +2,7 @@
 
 use super::resident::Readings;
 use crate::context::Context;
+use crate::remedies::Remedy;
 use crate::{Finding, Memory, Site, Verdict};
 
 /// A copied page was resident already, so the private part of the worker's memory grows while the whole does not.
@@ -19,9 +20,7 @@ pub fn finding(context: &Context, readings: &Readings) -> Option<Finding> {
         growing: Some(steps.steps()),
         what: Some("pages copied from the parent process".into()),
         reason: Some("this worker's private memory grew with no allocation".into()),
-        advice: "reading a Python object writes its reference count, so a forked worker copies each page that it \
-                 reads; keep the data set in NumPy arrays, tensors or Arrow tables, and not in lists or dictionaries"
-            .into(),
+        advice: Remedy::ShareArrays.to_string(),
         sites: vec![site],
         is_apart: true,
         ..Finding::default()

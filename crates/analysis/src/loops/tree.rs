@@ -190,20 +190,11 @@ fn starts_process(call: &Call) -> bool {
 
 /// Whether the loops in a call, and in those that it makes, are mostly over a model's layers or parameters.
 fn is_machinery(call: &Call, is_python: bool) -> bool {
-    const PACKAGES: [&str; 8] = [
-        "torch/nn/",
-        "torch/optim/",
-        "torch/autograd/",
-        "torch/serialization.py",
-        "torch/_dynamo/convert_frame.py",
-        "transformers/modeling_utils.py",
-        "transformers/core_model_loading.py",
-        "safetensors/",
-    ];
     if !is_python {
         return call.function.starts_with("torch::autograd::");
     }
     let file = &*with_slashes(call.file.as_deref().unwrap_or_default());
     let path = installed_path(file).or_else(|| Some(&file[file.rfind("/torch/")? + 1..])).unwrap_or(file);
-    PACKAGES.iter().any(|package| path.starts_with(package)) || file.ends_with("/copy.py")
+    crate::libraries::frames::MACHINERY.iter().any(|package| path.starts_with(package))
+        || file.ends_with("/copy.py")
 }

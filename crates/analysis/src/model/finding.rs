@@ -105,6 +105,9 @@ pub struct Finding {
     pub sites: Vec<Site>,
     /// Bytes at each point of the process's timeline. Empty for fragmentation, which is not live memory.
     pub timeline: Vec<u64>,
+    /// The advice says exactly what to change.
+    #[serde(skip)]
+    pub is_avoidable: bool,
     /// It is the sum of the findings that were too many to list, and comes after them.
     #[serde(skip)]
     pub is_remainder: bool,
@@ -170,6 +173,8 @@ pub struct Site {
     pub blocks: u64,
     /// For memory allocated in backward, whose site is the call of `backward()`.
     pub backward: Option<BackwardSite>,
+    /// The innermost line of a Python library that the site has called, PyTorch aside.
+    pub library: Option<StackFrame>,
     /// Of the largest of the stacks that pass through this site, innermost first.
     pub stack: Vec<StackFrame>,
 }

@@ -49,7 +49,7 @@ function paged(items, count, show) {
   return [...items.slice(0, count).map(show), more];
 }
 
-// Stacks through one site differ in the frames around it, so each goes by the innermost that is not everyone's.
+// Lists the stacks through one site. Each is labelled with its innermost frames that the others do not all share.
 function stackChoices(process, shares, words) {
   const stacks = shares.map((share) => framesOf(process, process.stacks[share.stack].nodes));
   const counts = new Map();
@@ -76,7 +76,7 @@ function siteRow({ process, bands }, row, words) {
     element("div", { class: "swatched" }, swatch(bands.of(shares[0].stack).colour), siteLine(site)),
     element("span", {}, finding && verdictTags(finding),
       holders.map((holder, index) => (index ? element("div", {}, dim("and "), code(holder)) : code(holder))), !holders.length && dim(row.role)));
-  const whole = finding?.verdict && [`${size(finding.bytes)} from ${counted(finding.site_count, "site")}`, growth(finding)].filter(Boolean).join(", ");
+  const whole = finding?.verdict && [`${size(finding.bytes)} from ${counted(finding.site_count, "site")}`, growth(process, finding)].filter(Boolean).join(", ");
   const pairs = finding ? [["finding", whole], ...explanation(finding)] : [];
   return folder(summary, () => element("div", { class: "detail" }, fields(pairs), stackChoices(process, shares, words)));
 }
@@ -94,7 +94,7 @@ function tableSection(view) {
     count.textContent = `${counted(rows.length, "site")}, ${size(bytes)}${words.length ? ` of ${size(moment.live)}` : ""}`;
     count.dataset.bytes = bytes;
     refill(body, paged(rows, ROWS_AT_ONCE, (row) => siteRow(view, row, words)));
-    // What is sought may not be live at this moment, as activations are not between steps.
+    // The matching memory may be live only at another moment. Activations, for example, are not live between steps.
     const others = memory.moments.filter((named) => words.length && named.reason !== moment.reason).map((named) => {
       const other = momentAt(process, memory, named.event, named);
       const found = sum(sharesOf(other).filter(isFound), (share) => share.bytes);
@@ -109,7 +109,7 @@ function tableSection(view) {
   const update = (chosen) => {
     moment = chosen;
     when.textContent = moment.name;
-    borrowed.textContent = moment.areHoldersOwn ? "" : `Holders and verdicts are those found ${findingsWords(process)}.`;
+    borrowed.textContent = moment.areHoldersOwn || process.way === "snapshot" ? "" : `Holders and verdicts are those found ${findingsWords(process)}.`;
     thinned.hidden = !moment.levels.get(0)?.bytes;
     search();
   };

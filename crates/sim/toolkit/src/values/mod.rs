@@ -1,4 +1,5 @@
-//! Loads `crates/sim/values`, which computes PyTorch's small and integer results, into a program that uses PyTorch.
+//! Loads `crates/sim/values`, which computes PyTorch's small and integer results, into a program that uses
+//! PyTorch.
 
 mod compile;
 
@@ -99,7 +100,8 @@ fn load(pytorch: &PyTorch) -> Result<Install, String> {
 }
 
 /// An operator such as `nonzero` counts on the device, reads the count back, and allocates that much. This
-/// thread's next copy to the host gets `answer`, so the operator allocates as it would. Negative withdraws it.
+/// makes the thread's next copy to the host return `answer`, so the operator allocates as on a GPU. A
+/// negative value cancels it.
 #[unsafe(no_mangle)]
 extern "C" fn vramtraceSimAnswerNextRead(answer: i64) {
     ANSWER.set(answer.try_into().ok());
