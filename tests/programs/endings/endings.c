@@ -94,7 +94,7 @@ int main(int count, char **arguments) {
         churn(512);
         // The recorder's thread reads /dev/shm as it starts. Closing a file under it is a race of our making.
         while (threads_awake() > 1) usleep(1000);
-        close_range(3, ~0U, 0);
+        for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
         OK(chdir("/"));
     }
     train();

@@ -35,7 +35,7 @@ static void every_form(void) {
 
     volatile size_t too_much = (size_t)-1 / 2;
     errno = 0;
-    if (malloc(too_much) || errno != ENOMEM || calloc(too_much, 8)) abort();
+    if ((sink = malloc(too_much)) || errno != ENOMEM || (sink = calloc(too_much, 8))) abort();
     errno = EDOM;
     free(malloc(100000));
     if (errno != EDOM) abort();

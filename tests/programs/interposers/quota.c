@@ -19,6 +19,7 @@ static int asked;
 static void *look_up(void *library, const char *symbol) {
 #ifdef LOOKUPS
     void *(*next)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+    if (!next) next = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
     return next(library, symbol);
 #else
     return dlsym(library, symbol);
