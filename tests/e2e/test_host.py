@@ -17,7 +17,12 @@ def on_host(folder, *program, **options):
 
 
 def growth_by_line(run):
-    return {leak["sites"][0]["line"]: leak["bytes_per_step"] for leak in run.findings(*ALARMS)}
+    """Lines that grow together are one finding, so each gets its share of the rate."""
+    return {
+        site["line"]: leak["bytes_per_step"] * site["bytes"] / leak["bytes"]
+        for leak in run.findings(*ALARMS)
+        for site in leak["sites"]
+    }
 
 
 def expected_growth(source, rates):
