@@ -128,7 +128,7 @@ impl<T> Buffer<T> {
 
     /// All of it, to write.
     pub fn as_view_mut(&mut self) -> ViewMut<'_, T> {
-        self.whole_mut().to_view_mut()
+        self.whole_mut().into_view_mut()
     }
 
     fn whole_mut(&mut self) -> Part<'_> {
@@ -163,7 +163,7 @@ impl<T> Buffer<T> {
 
     /// A part of it to write, unless the range is out of bounds.
     pub fn try_slice_mut(&mut self, range: impl RangeBounds<usize>) -> Option<ViewMut<'_, T>> {
-        self.whole_mut().slice::<T>(range).map(Part::to_view_mut)
+        self.whole_mut().slice::<T>(range).map(Part::into_view_mut)
     }
 
     /// The elements before `mid`, and the rest. Panics if `mid` is past the end.
@@ -201,7 +201,7 @@ impl<T> Buffer<T> {
     /// # Safety
     /// As for [`transmute`](Self::transmute), and what is written must be valid as values of `T`.
     pub unsafe fn transmute_mut<S>(&mut self, len: usize) -> Option<ViewMut<'_, S>> {
-        self.whole_mut().transmute::<T, S>(len).map(Part::to_view_mut)
+        self.whole_mut().transmute::<T, S>(len).map(Part::into_view_mut)
     }
 
     /// Gives it a new owner, which reports name as its holder from now on. The line that allocated it stays.

@@ -2,7 +2,6 @@
 //!
 //! A tensor's Python object and its C++ one keep each other alive, so they are one vertex.
 
-use rustc_hash::FxHashMap;
 use vramtrace_capture::Role;
 use vramtrace_holders::{LabelId, Member, Vertex};
 
@@ -10,35 +9,8 @@ use super::classes::{Class, Kind};
 use super::describe::{Describer, Pending};
 use super::labels::{Plain, Use};
 use super::object::Object;
-use super::roots::Roots;
 use crate::memory::WORD;
 use crate::torch::graph::{self, Link};
-
-pub struct Torch {
-    reader: graph::Reader,
-    /// The vertices of C++ objects, by address.
-    natives: FxHashMap<usize, Vertex>,
-    module: Option<Object>,
-    parameter: Option<Object>,
-    optimizer: Option<Object>,
-    /// Python tensors whose C++ side was found, and was not.
-    pub read: usize,
-    pub unread: usize,
-}
-
-impl Torch {
-    pub fn new(reader: &mut super::Reader, roots: &Roots) -> Self {
-        Self {
-            reader: graph::Reader::new(&mut reader.memory, reader.has_heap),
-            natives: FxHashMap::default(),
-            module: roots.loaded(reader, c"torch.nn.modules.module", c"Module"),
-            parameter: roots.loaded(reader, c"torch.nn.parameter", c"Parameter"),
-            optimizer: roots.loaded(reader, c"torch.optim.optimizer", c"Optimizer"),
-            read: 0,
-            unread: 0,
-        }
-    }
-}
 
 impl Describer<'_> {
     /// Adds what the C++ side of one of PyTorch's objects refers to.
@@ -142,6 +114,9 @@ impl Describer<'_> {
             (c"_buffers", Member::Buffer),
         ];
         if !table.is_dict() {
+            if name.is(c"param_groups") && owner.is_instance(self.torch.optimizer) {
+                self.optimizer(owner, table);
+            }
             return false;
         }
         if name.is(c"state") && owner.is_instance(self.torch.optimizer) {
