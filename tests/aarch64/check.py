@@ -1,7 +1,7 @@
 """The code that is written for aarch64, under qemu. Run it with scripts/aarch64-check.
 
-qemu is slow and cannot map one range twice, which the simulator's shared handles need. So this is a small part of
-the end-to-end tests.
+qemu is slow and cannot map one range twice, which the simulator's shared handles need. So this is a small
+part of the end-to-end tests.
 """
 
 import subprocess

@@ -74,7 +74,9 @@ def check_cargo_test(crate, tests, env):
         (crate / name).parent.mkdir()
         (crate / name).write_text(text)
     env = {**environment(env), "PATH": f"{command().parent}:{os.environ['PATH']}"}
-    done = subprocess.run(["cargo", "test", "--test", "gpu"], cwd=crate, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        ["cargo", "test", "--test", "gpu"], cwd=crate, env=env, capture_output=True, text=True
+    )
     assert "test leaks ... FAILED" in done.stdout and "1 passed; 1 failed" in done.stdout, done
     assert 'scope "leaks" did not release 4.00 KiB' in done.stdout
 
@@ -126,12 +128,18 @@ def test_the_program_chooses_cudarcs_cuda_version(tmp_path, feature, version):
     nvcc = tmp_path / "nvcc"
     nvcc.write_text("#!/bin/sh\nprintf '\\n\\n\\nCuda compilation tools, release 12.4, V12.4.131\\n'\n")
     nvcc.chmod(0o755)
-    documented = blocks((ROOT / "docs/rust.md").read_text(), "toml")[0].replace('git = "URL"', f'path = "{ROOT}"')
+    documented = blocks((ROOT / "docs/rust.md").read_text(), "toml")[0].replace(
+        'git = "URL"', f'path = "{ROOT}"'
+    )
     own = f'[dependencies.cudarc]\nversion = "0.19"\ndefault-features = false\nfeatures = ["{feature}"]\n'
-    manifest = f'[package]\nname = "user"\nedition = "2024"\n[lib]\npath = "lib.rs"\n{documented}{own}[workspace]'
+    manifest = (
+        f'[package]\nname = "user"\nedition = "2024"\n[lib]\npath = "lib.rs"\n{documented}{own}[workspace]'
+    )
     (tmp_path / "Cargo.toml").write_text(manifest)
     shutil.copy(ROOT / "Cargo.lock", tmp_path)
-    env = environment({"PATH": f"{tmp_path}:{os.environ['PATH']}", "CARGO_TARGET_DIR": str(tmp_path / "target")})
+    env = environment(
+        {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CARGO_TARGET_DIR": str(tmp_path / "target")}
+    )
     env.pop("CUDARC_CUDA_VERSION", None)
     check = ["cargo", "check", "--quiet", "--package", "cudarc", "--message-format", "json"]
     messages = map(json.loads, subprocess.check_output(check, cwd=tmp_path, env=env).splitlines())
@@ -146,6 +154,9 @@ def test_programs_on_older_cudarc_run_on_the_simulator_and_under_the_shim(tmp_pa
     for release in ["0.16", "0.17", "0.18"]:
         program = [target / "debug/old-cudarc", release]
         bare = vramtrace("sim", "--", *program)
-        assert bare.stdout == "CUDA_ERROR_NOT_SUPPORTED\n" and "cuTexObjectDestroy is not simulated" in bare.stderr
+        assert (
+            bare.stdout == "CUDA_ERROR_NOT_SUPPORTED\n"
+            and "cuTexObjectDestroy is not simulated" in bare.stderr
+        )
         (leak,) = traced(tmp_path / release, *program).findings(*ALARMS)
         assert leak["bytes_per_step"] == 4096 and leak["sites"][0]["file"].endswith("src/main.rs")

@@ -92,7 +92,8 @@ unsafe extern "C" fn vramtrace_python_retained(from: u64, to: u64, allowed: *con
         let allowed = parse_size(&allowed).map_err(|problem| format!("{allowed:?}: {problem}"))?;
         let settings = settings()?;
         let blocks = record::enter().map(|entry| born_between(&entry, from, to)).unwrap_or_default();
-        let is_too_much = |bytes: u64| bytes > allowed && analysis::reaches_threshold(bytes, settings.leak_threshold);
+        let is_too_much =
+            |bytes: u64| bytes > allowed && analysis::reaches_threshold(bytes, settings.leak_threshold);
         if !is_too_much(blocks.iter().map(|block| block.size).sum()) {
             return Ok(json!({ "text": null }));
         }
