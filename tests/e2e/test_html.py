@@ -137,6 +137,9 @@ def test_it_opens_on_now_and_each_moment_adds_up_to_pytorchs_own_figures(browser
         turn_to(page, "at the peak")
         peak = totals(page)
         assert peak["Live"] == pytorch["peak"] and "Not reusable" in peak
+        page.get_by_text("What filled it").click()
+        expect(page.locator(".roles")).to_contain_text("activations")
+        assert sum(sizes(page, ".roles .bar-row")) == pytest.approx(pytorch["peak"], rel=1 / 64)
 
 
 def test_the_step_of_the_peak_can_be_zoomed_and_any_moment_in_it_chosen(browser, training):
@@ -329,7 +332,14 @@ def test_a_run_that_ran_out_opens_on_that_moment(browser, tmp_path):
         card = page.locator("#findings .card").first
         assert sum(sizes(page, "#findings .card:first-child .roles .bar-row")) == failure["live_bytes"]
         expect(card).to_contain_text("float32[512, 16, 64, 64]")
-        expect(card.locator(".remedy").first).to_contain_text(failure["remedies"][0]["action"])
+        expect(card.locator("h3")).to_contain_text("in step 1, in the backward pass")
+        for words in ("3 × Conv2d", "3 × BatchNorm2d", FORWARD):
+            expect(card).to_contain_text(words)
+        expect(card.locator(".remedy")).to_have_count(len(failure["remedies"][:5]))
+        expect(card.locator(".remedy").first).to_contain_text("−512 MiBhalve the batch")
+        expect(card.locator(".remedy .verdict").first).to_have_text("enough")
+        # The chart opens on the whole of the step that failed.
+        expect(page.locator("#step").get_by_role("button", name="Zoom out")).to_be_hidden()
 
 
 def test_a_host_report_opens_on_its_largest_cause_with_a_chart_of_ram(browser, tmp_path):

@@ -6,7 +6,7 @@ use super::detail::{Detail, evenly, first};
 use super::frames::Frames;
 use super::moments;
 use vramtrace_analysis::{
-    Budget, DeviceReport, Finding, Group, HostReport, MisuseReport, Now, Origins, OutOfMemoryReport,
+    Budget, DeviceReport, Finding, Group, HostReport, MisuseReport, Now, Origins, OutOfMemoryReport, Point,
     ProcessReport, Report, Site, TensorReport,
 };
 use vramtrace_capture::Capture;
@@ -35,7 +35,7 @@ pub fn process(
         "millis": process.millis, "steps": process.steps, "judged": process.judged,
         "unexplained_bytes": process.unexplained_bytes, "failure": failure(process),
         "event": process.event, "step": process.step_of_findings(),
-        "points": evenly(&process.timeline, detail.rows * 4).collect::<Vec<_>>(),
+        "points": evenly(&step_ends(process), detail.rows * 4).collect::<Vec<_>>(),
         "facts": process.facts.iter().take(detail.few() * 2).collect::<Vec<_>>(),
         "notes": first(&process.notes, detail.rows.max(8)),
         "parameters": first(&process.parameters, detail.few().min(5)),
@@ -55,6 +55,14 @@ pub fn process(
     (page["frames"], page["nodes"]) = (builder.frames.frames.into(), json!(builder.frames.nodes));
     make_harmless(&mut page, detail.characters());
     page
+}
+
+/// The timeline's points that end a step. A short loop is sampled by a loop within it, so it has other points too.
+fn step_ends(process: &ProcessReport) -> Vec<Point> {
+    let mut points = process.timeline.clone();
+    points.dedup_by_key(|point| point.step);
+    points.retain(|point| point.step > 0);
+    points
 }
 
 /// A site without its figures and its stack.
@@ -116,7 +124,9 @@ impl Builder {
     fn budget(&mut self, budget: &Budget) -> Value {
         let rows = self.detail.few().min(MAX_BUDGET_ROWS);
         let modules = first(&budget.by_module, rows).iter();
-        let modules = modules.map(|it| json!({"module": it.module, "layers": it.layers, "bytes": it.bytes}));
+        let modules = modules.map(
+            |it| json!({"module": it.module, "class": it.class, "layers": it.layers, "bytes": it.bytes}),
+        );
         json!({
             "roles": budget.by_role.iter().map(|(role, bytes)| (role.words(), bytes)).collect::<Vec<_>>(),
             "modules": modules.collect::<Vec<_>>(),
@@ -129,7 +139,6 @@ impl Builder {
             "device": failure.device, "event": failure.event, "phase": failure.phase, "kind": failure.kind,
             "cause": failure.cause, "site": self.site(&failure.site, true), "live_bytes": failure.live_bytes,
             "requested_bytes": failure.requested_bytes, "requested": self.tensor(&failure.requested),
-            "needed_bytes": failure.needed_bytes, "room_bytes": failure.room_bytes,
             "budget": self.budget(&failure.budget), "remedies": first(&failure.remedies, self.detail.few()),
         })
     }

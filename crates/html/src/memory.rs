@@ -78,7 +78,9 @@ impl Memory<'_> {
 
     pub fn timeline(self, process: &ProcessReport, detail: Detail) -> Timeline {
         let has_steps = process.timeline.len() >= MIN_STEPS_CHARTED
-            && process.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
+            && process.steps.as_ref().is_some_and(|steps| {
+                steps.kind != StepKind::Events && steps.count >= MIN_STEPS_CHARTED as u64
+            });
         // Later events are teardown, or came after the report was asked for.
         let end = process.now.as_ref().map_or(u64::MAX, |now| now.event.max(process.event));
         let findings = self.of_findings(process);

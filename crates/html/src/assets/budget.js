@@ -11,14 +11,14 @@ function bars(rows, whole, attributes = {}) {
   return element("div", { class: "bars", ...attributes }, rows.map(row));
 }
 
-function firstAndFolded(items, show) {
-  const rest = items.slice(BUDGET_ROWS);
+function firstAndFolded(items, show, count = BUDGET_ROWS) {
+  const rest = items.slice(count);
   const more = rest.length && folder(element("summary", { class: "dim" }, `${rest.length} more`), () => show(rest));
-  return [show(items.slice(0, BUDGET_ROWS)), more];
+  return [show(items.slice(0, count)), more];
 }
 
 function tensorWords(tensor) {
-  const made = [tensor.operator && `from ${tensor.operator}`, tensor.module && `in ${tensor.module}`];
+  const made = [tensor.operator && `made by ${tensor.operator}`, tensor.module && `in ${tensor.module}`];
   const words = [made.filter(Boolean).join(" "), tensor.holder && `held by ${tensor.holder}`].filter(Boolean).join(", ");
   return [tensor.description && code(tensor.description), words && dim(" ", words)];
 }
@@ -27,12 +27,14 @@ function budgetParts({ roles, modules, largest }) {
   const whole = sum(roles, ([, bytes]) => bytes);
   const part = (title, ...children) => element("div", {}, element("h4", {}, title), children);
   const byRole = largestFirst(roles.filter(([, bytes]) => bytes).map(([name, bytes]) => ({ name, bytes })));
-  const byModule = modules.map(({ module, layers, bytes }) => ({ bytes, name: [code(module), layers > 1 && dim(` ${layers} layers`)] }));
+  const byModule = modules.map(({ module, class: type, layers, bytes }) =>
+    ({ bytes, name: [code(module), type !== module && dim(" ", layers > 1 && `${layers} × `, type)] }));
   const tensors = largest.map((tensor) => ({
     bytes: tensor.bytes * tensor.count,
     name: [tensor.count > 1 && `${grouped(tensor.count)} × `, tensorWords(tensor), dim(` (${tensor.role})`), siteLine(tensor.site)],
   }));
-  const list = (rows) => firstAndFolded(rows, (shown) => bars(shown, whole));
+  const list = (rows) =>
+    firstAndFolded(rows, (shown) => bars(shown, whole), clamp(rows.filter((row) => row.bytes >= whole / 100).length, 1, BUDGET_ROWS));
   return [
     element("div", { class: "columns" },
       byRole.length && part(`By role, ${size(whole)} in all`, bars(byRole, whole, { class: "bars roles" })),
@@ -45,7 +47,7 @@ function remedyList(remedies) {
   const verdict = (enough) =>
     enough != null && element("span", { class: `verdict ${enough ? "tone-good" : "tone-quiet"}` }, enough ? "enough" : "not enough");
   const row = ({ saves_bytes, action, enough }) => element("div", { class: "remedy" },
-    element("span", { class: "number" }, saves_bytes > 0 && `−${size(saves_bytes)}`), element("span", {}, action, " ", verdict(enough)));
+    element("span", { class: "number" }, saves_bytes > 0 && `−${size(saves_bytes)}`), element("span", {}, withCode(action), " ", verdict(enough)));
   return remedies.length && element("div", { class: "remedies" },
     element("h4", {}, "What to change, best first"), firstAndFolded(remedies, (shown) => element("div", {}, shown.map(row))));
 }
@@ -55,12 +57,10 @@ function shortageCard(process, show) {
   const title = `${size(failure.requested_bytes)} was refused on ${memoryName(failure.device)}, with ${size(failure.live_bytes)} live`;
   const times = process.shortages.length > 1 && `the last of ${process.shortages.length} recorded`;
   const aside = [whereInRun(process, failure.event, failure.phase), times].filter(Boolean).join("; ");
-  const { needed_bytes: needed, room_bytes: room } = failure;
   return card("tone-alarm", "out of memory", title, aside, show(failure.device, "shortage"),
     fields([
       ["cause", failure.cause],
       ["asked for", [tensorWords(failure.requested), siteWithStack(process, failure.site)]],
-      ["step needs", needed > room && room != null && `about ${size(needed)}, and there is room for ${size(room)}`],
     ]),
     remedyList(failure.remedies), budgetParts(failure.budget));
 }

@@ -17,6 +17,8 @@ const drawn = (tag, attributes = {}, ...children) =>
 const dim = (...children) => element("span", { class: "dim" }, children);
 const swatch = (colour) => element("i", { class: "swatch", style: `background: ${colour}` });
 const code = (text) => element("code", {}, text);
+// Advice puts code between backticks.
+const withCode = (text) => text && text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", { class: "source" }, part) : part));
 const button = (name, onclick, attributes = {}) => element("button", { class: "plain", onclick, ...attributes }, name);
 const legend = (entries) =>
   element("div", { class: "legend" }, entries.map(([colour, name]) => element("span", {}, swatch(colour), name)));
@@ -87,7 +89,6 @@ const memoryName = (device) => (device == null ? "the host" : `cuda:${device}`);
 // A snapshot may be from Windows. Elsewhere a backslash is part of the name, or of an escape that is shown.
 const baseName = (path) => path.split(/^([A-Za-z]:|\\)\\/.test(path) ? /[\\/]/ : "/").pop();
 const withLine = (file, line) => (line ? `${file}:${line}` : file);
-
 
 // Backward's threads have no Python frames, so its blocks may have no line but an operator.
 function place(site) {

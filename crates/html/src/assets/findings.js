@@ -113,7 +113,7 @@ function explanation(finding) {
     ["held by", finding.holder && path(finding.holder)],
     ["and by", finding.also_held_by?.map(path)],
     ["why", finding.why],
-    [toneOf(finding) === "tone-quiet" ? "advice" : "fix", finding.advice],
+    [toneOf(finding) === "tone-quiet" ? "advice" : "fix", withCode(finding.advice)],
     ["suppressed by", finding.suppressed_by],
   ];
 }

@@ -28,7 +28,13 @@ const PHASE_WORDS = {
   forward: "in the forward pass", backward: "in the backward pass", optimizer: "in the optimizer", evaluation: "in evaluation",
 };
 
-const whereInRun = (process, event, phase) => [whenInRun(process, event), PHASE_WORDS[phase]].filter(Boolean).join(", ");
+// A moment that has a phase is inside a step, even if that step got no further.
+function whereInRun(process, event, phase) {
+  const index = process.points.findIndex((point) => point.event >= event);
+  const point = process.points[index];
+  const isInside = phase && hasSteps(process) && (point?.event === event || (index === 0 && point.step === 1));
+  return [isInside ? `in step ${grouped(point.step)}` : whenInRun(process, event), PHASE_WORDS[phase]].filter(Boolean).join(", ");
+}
 
 function nowWords(process) {
   if (process.way === "snapshot") return "when the snapshot was taken";

@@ -56,13 +56,14 @@ function traceChart({ process, memory, bands, choose }, { trace, index }) {
     return reason === "peak" ? { x, bytes, name: `peak, ${size(bytes)}`, tone: "peak" } : [];
   });
   const phaseAt = (at) => trace.phases.find(([from, to]) => from <= at && at < to)?.[2];
+  const stepEnds = process.points.filter((point) => point.event !== process.shortage?.event);
   const chart = new Chart({
     id: "step", axis: "event", title: hasSteps(process) && events[0] < process.points.at(-1).event ? "Inside a step" : "Each allocation and free", isStepped: true,
     xs: events, rows: traceRows(trace, bands.of), marks, view: stepAround(process, trace, index),
     reserved: trace.pages.length ? reserved : null,
     device: process.devices.find((device) => device.index === memory.device),
     strips: trace.phases.map(([from, to, name]) => ({ from: events[from], to: events[to] ?? events.at(-1), name })),
-    dividers: hasSteps(process) ? process.points.map((point) => ({ x: point.event, name: `step ${grouped(point.step)} ends` })) : [],
+    dividers: hasSteps(process) ? stepEnds.map((point) => ({ x: point.event, name: `step ${grouped(point.step)} ends` })) : [],
     when: (at) => [`at event ${grouped(events[at])}`, whereInRun(process, events[at], phaseAt(at))].filter(Boolean).join(", "),
     choose: (at) => choose(events[at], chart),
   });
