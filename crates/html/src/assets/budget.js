@@ -68,7 +68,9 @@ function shortageCard(process, show) {
 function peakCard(process, device, show, isOpen) {
   const { peak } = device;
   const title = `${size(device.peak_live_bytes)} on ${memoryName(device.index)}` + (device.total_bytes ? `, of ${size(device.total_bytes)}` : "");
-  const isSpike = peak.live_bytes > 1.2 * peak.usual_peak_bytes && peak.usual_peak_bytes;
+  // Under a leak every step is higher than the last, so none is usual.
+  const isLeaking = process.findings.some((it) => it.verdict === "leak" && it.device === device.index);
+  const isSpike = !isLeaking && peak.live_bytes > 1.2 * peak.usual_peak_bytes && peak.usual_peak_bytes;
   const aside = [whereInRun(process, peak.event, peak.phase), isSpike && `a usual step reaches ${size(peak.usual_peak_bytes)}`];
   const body = () => [budgetParts(peak.budget), remedyList(peak.remedies)];
   return card("tone-quiet", "peak", title, aside.filter(Boolean).join("; "), show(device.index, "peak"),
