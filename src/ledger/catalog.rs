@@ -5,11 +5,12 @@ use std::sync::{Mutex, MutexGuard};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::dispatch::{self, Dispatched};
 use super::lock;
 use crate::stack::{RawFrame, StackStore};
 use vramtrace_capture::{
-    Call, Chain, ChainId, Dropped, Frame, FrameId, Module, ModuleId, Origin, OriginId, OwnerId, Place,
-    file_name,
+    Call, Chain, ChainId, Dropped, Frame, FrameId, MOST_NUMBERED, Module, ModuleId, Origin, OriginId,
+    OwnerId, Place, file_name, without_numbers,
 };
 
 /// Past each of these the program goes on allocating, and the capture counts what was dropped.
@@ -48,7 +49,10 @@ pub struct Catalog {
     frames_in_chains: usize,
     frame_ids: HashIndex,
     chain_ids: HashIndex,
+    pub(super) dispatched: Dispatched,
     owner_ids: FxHashMap<String, OwnerId>,
+    /// How many owners there are of each form.
+    numbered: FxHashMap<String, usize>,
     origin_ids: FxHashMap<Origin, OriginId>,
 }
 
@@ -82,7 +86,9 @@ impl Catalog {
             frames_in_chains: 0,
             frame_ids: HashIndex::default(),
             chain_ids: HashIndex::default(),
+            dispatched: Dispatched::default(),
             owner_ids: FxHashMap::default(),
+            numbered: FxHashMap::default(),
             origin_ids: FxHashMap::default(),
         }
     }
@@ -122,6 +128,14 @@ impl Catalog {
                 ChainId::NONE
             }
             Err(key) => {
+                let offset_in_dispatcher = |id: FrameId| {
+                    let Place::Native { module, offset } = self.frames[id.0 as usize].place else { return None };
+                    let path = &self.modules.get(module.0 as usize)?.path;
+                    file_name(path).starts_with(dispatch::LIBRARY).then_some(offset)
+                };
+                if let Some(same) = self.dispatched.find_or_add(&self.chains, &chain.frames, offset_in_dispatcher) {
+                    return same;
+                }
                 let id = self.chains.len() as u32;
                 self.frames_in_chains += chain.frames.len();
                 self.chains.push(chain);
@@ -144,9 +158,17 @@ impl Catalog {
         if let Some(&id) = self.owner_ids.get(label) {
             return id;
         }
+        // A scope for each request would otherwise give each its own origins, in which no loop or pile shows.
+        let form = without_numbers(label);
+        if form != label && self.numbered.get(&form) == Some(&MOST_NUMBERED) {
+            return self.owner(&form);
+        }
         if self.owners.len() > self.limits.owners {
             self.dropped.owners += 1;
             return OwnerId::NONE;
+        }
+        if form != label {
+            *self.numbered.entry(form).or_default() += 1;
         }
         let id = OwnerId(self.owners.len() as u32);
         self.owners.push(label.to_owned());
