@@ -165,10 +165,12 @@ impl Readings {
         let quarter_of =
             |it: &Reading| share(4, it.pass.saturating_sub(first), last.saturating_sub(first)).min(3);
         let low = |quarter| self.all.iter().filter(|it| quarter_of(it) == quarter).map(&part).min();
-        let lows = [low(0)?, low(1)?, low(2)?, low(3)?];
-        let rise = lows[3].checked_sub(lows[0]).filter(|&rise| rise >= MIN_GROWTH)?;
+        // One slow reading pauses the next ones, which can leave a whole quarter of a short run without any.
+        let lows: Vec<u64> = (0..4).filter_map(low).collect();
+        let [lowest, _, .., highest] = lows[..] else { return None };
+        let rise = highest.checked_sub(lowest).filter(|&rise| rise >= MIN_GROWTH)?;
         let is_lasting = lows.windows(2).all(|pair| pair[1] >= pair[0].saturating_add(rise / 10));
-        is_lasting.then(|| part(&self.all[count - 1]).saturating_sub(lows[0]))
+        is_lasting.then(|| part(&self.all[count - 1]).saturating_sub(lowest))
     }
 }
 
