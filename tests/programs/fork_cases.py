@@ -1,7 +1,8 @@
 """Runs many scripts, each in a forked child, so that PyTorch is imported once.
 
-Reads a JSON list of argument lists from standard input; one may end with a dictionary of variables. For each it prints a JSON line with the child's pid,
-exit status, and PyTorch's and vramtrace's live bytes each time that the script printed, and at its end.
+Reads a JSON list of argument lists from standard input; one may end with a dictionary of variables. For each
+it prints a JSON line with the child's pid, exit status, and PyTorch's and vramtrace's live bytes each time
+that the script printed, and at its end.
 """
 
 import ast
