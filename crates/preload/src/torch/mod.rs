@@ -13,6 +13,7 @@ mod node;
 mod objects;
 pub mod reads;
 pub mod real;
+mod sequence;
 #[cfg(target_arch = "x86_64")]
 mod shapes;
 pub mod tensors;

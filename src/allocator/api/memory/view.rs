@@ -64,14 +64,14 @@ impl<'a> Part<'a> {
     }
 
     /// The caller has borrowed these elements mutably.
-    pub fn to_view_mut<T>(self) -> ViewMut<'a, T> {
+    pub fn into_view_mut<T>(self) -> ViewMut<'a, T> {
         ViewMut { part: self, lent: OnceLock::new() }
     }
 
-    /// As for [`to_view_mut`](Self::to_view_mut).
+    /// As for [`into_view_mut`](Self::into_view_mut).
     pub fn split_mut<T>(self, mid: usize) -> Option<(ViewMut<'a, T>, ViewMut<'a, T>)> {
         self.block.split();
-        self.halves::<T>(mid).map(|(first, second)| (first.to_view_mut(), second.to_view_mut()))
+        self.halves::<T>(mid).map(|(first, second)| (first.into_view_mut(), second.into_view_mut()))
     }
 
     fn bytes<T>(self) -> Range<usize> {
@@ -167,7 +167,7 @@ impl<'a, T> ViewMut<'a, T> {
 
     /// A part of it to write, unless the range is out of bounds.
     pub fn try_slice_mut(&mut self, range: impl RangeBounds<usize>) -> Option<ViewMut<'_, T>> {
-        self.part.slice::<T>(range).map(Part::to_view_mut)
+        self.part.slice::<T>(range).map(Part::into_view_mut)
     }
 
     /// The elements before `mid`, and the rest, to write. Panics if `mid` is past the end.
@@ -185,7 +185,7 @@ impl<'a, T> ViewMut<'a, T> {
     #[track_caller]
     pub fn chunks_exact_mut(self, size: usize) -> impl Iterator<Item = Self> {
         self.part.block.split();
-        self.part.chunks::<T>(size).map(Part::to_view_mut)
+        self.part.chunks::<T>(size).map(Part::into_view_mut)
     }
 
     /// Its first bytes as `len` elements of another type, if they fit.
@@ -201,7 +201,7 @@ impl<'a, T> ViewMut<'a, T> {
     /// # Safety
     /// As for [`transmute`](Self::transmute), and what is written must be valid as values of `T`.
     pub unsafe fn transmute_mut<S>(&mut self, len: usize) -> Option<ViewMut<'_, S>> {
-        self.part.transmute::<T, S>(len).map(Part::to_view_mut)
+        self.part.transmute::<T, S>(len).map(Part::into_view_mut)
     }
 
     fn lent(&self, loan: &'a Loan) -> &CudaViewMut<'a, T> {

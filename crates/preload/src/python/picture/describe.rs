@@ -11,7 +11,7 @@ use super::classes::{self, Kind};
 use super::heap::{HAS_VERTEX, Heap};
 use super::labels::{Labels, Plain, shortened};
 use super::object::{Object, api};
-use super::tensors::Torch;
+use super::torch::Torch;
 
 /// What has a vertex, and waits for its references.
 pub enum Pending {

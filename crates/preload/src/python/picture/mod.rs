@@ -24,6 +24,7 @@ mod program;
 mod references;
 mod roots;
 mod tensors;
+mod torch;
 mod tracked;
 
 use std::rc::Rc;
@@ -39,7 +40,7 @@ use self::describe::Describer;
 use self::heap::Heap;
 use self::object::Object;
 use self::roots::Roots;
-use self::tensors::Torch;
+use self::torch::Torch;
 use self::tracked::Tracked;
 use super::sources::Program;
 use crate::memory::Memory;
@@ -144,7 +145,7 @@ pub unsafe fn take(request: Request) -> Outcome {
         let mut heap = Heap::new(&tracked, is_deep);
         roots.prepare(&mut reader, &mut heap);
         heap.explore(&mut reader);
-        let torch = Torch::new(&mut reader, &roots);
+        let torch = Torch::new(&mut reader, |reader, module, name| roots.loaded(reader, module, name));
         let mut describer = Describer::new(&mut reader, heap, Picture::new(request.blocks.clone()), torch);
         roots.describe(&mut describer);
         describer.drain();
