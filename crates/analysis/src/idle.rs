@@ -14,6 +14,7 @@ pub fn is_idle(context: &Context, claims: &[&Claim]) -> bool {
     };
     let bytes = |claim: &&Claim| claim.amount.bytes;
     total(claims.iter().filter(is_idle).map(bytes)) > total(claims.iter().map(bytes)) / 2
+        && context.is_judged()
         && shows_all_reads(context.capture)
 }
 

@@ -28,6 +28,8 @@ const EXACT_PASSES: u64 = 1 << 14;
 /// Walks in a program that uses no device: the pass of the first, and the ratio of each later one's.
 const FIRST_HOST_WALK: u64 = 5;
 const HOST_WALK_SPACING: u64 = 6;
+/// Past this pass, a program whose memory is level is not walked again.
+const LAST_LEVEL_WALK: u64 = 16;
 /// The reads of the step after this one are watched, and then of one each time that the steps have tripled.
 const FIRST_WATCHED_STEP: u64 = 3;
 
@@ -37,6 +39,10 @@ pub struct History {
     pub seen: Seen,
     pub layout: Layout,
     pub last_walk: u64,
+    /// The last time that an origin held more than ever before.
+    pub last_rise: u64,
+    /// Blocks from malloc are sampled, so their rises are not known.
+    pub has_heap: bool,
 }
 
 pub struct Followed {
@@ -93,6 +99,9 @@ impl History {
         };
         let is_library = followed.head.as_ref().is_some_and(|head| head.is_in_library);
         if is_library && (when.pass < 3 || when.event < self.last_walk + self.last_walk / 2) {
+            return false;
+        }
+        if !self.has_heap && when.pass > LAST_LEVEL_WALK && self.last_rise < self.last_walk {
             return false;
         }
         followed.walk_at =

@@ -121,13 +121,15 @@ impl Writer {
         tracked.lives.highs.reach(height, is_new_rise);
         tracked.lives.backlog.reach(height, is_new_rise);
         tracked.allocations_at_high = now.allocations;
+        let rises = tracked.lives.highs.rises;
         if now.blocks < SUSPECT {
+            state.history.last_rise = event;
             return;
         }
-        let rises = tracked.lives.highs.rises;
         let doubled = is_new_rise && rises >= 4 && rises.is_power_of_two();
         let half_way = if doubled { std::mem::replace(&mut tracked.doubled_at, event) } else { 0 };
         let first = tracked.lives.highs.first.event;
+        state.history.last_rise = event;
         // While it may be piling up, every free of its blocks is of interest.
         state.rows_of(origin).for_each(|row| row.old_age.store(0, Relaxed));
         let is_unwalked = doubled && state.history.last_walk <= half_way.max(first);
@@ -179,8 +181,9 @@ impl Writer {
             let lives = Lives { freed: Vec::new(), ..tracked.lives.clone() };
             self.ledger.journal(&mut state, &[Record::Lives(Cow::Owned(vec![lives]))]);
         }
-        drop(state);
         if has_swollen {
+            state.history.last_rise = event;
+            drop(state);
             self.ledger.suspect(block.origin, now, true);
         }
     }

@@ -248,6 +248,7 @@ impl Writer {
             row.old_age.store(u32::MAX, Relaxed);
             row.largest.store(u64::MAX, Relaxed);
         }
+        state.history.has_heap |= kind.is_on_heap();
         self.ledger.has_tensors.fetch_or(kind == Kind::Tensor, Relaxed);
         row.loops.store(state.history.loops_of(&catalog, &origin), Relaxed);
         let flag = |flag, is_set| if is_set { flag } else { 0 };

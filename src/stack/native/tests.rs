@@ -196,7 +196,11 @@ fn answers_stay_right_when_the_caches_overflow() {
         }
         fn chain(&self, frames: &[crate::stack::RawFrame<'_>], _: bool) -> ChainId {
             use std::hash::BuildHasher;
-            ChainId(rustc_hash::FxBuildHasher.hash_one(frames) as u32)
+            let offset = |frame: &crate::stack::RawFrame| match *frame {
+                crate::stack::RawFrame::Native { offset, .. } => offset,
+                crate::stack::RawFrame::Python { .. } => 0,
+            };
+            ChainId(rustc_hash::FxBuildHasher.hash_one(Vec::from_iter(frames.iter().map(offset))) as u32)
         }
     }
     const ROUTES: usize = 9000;

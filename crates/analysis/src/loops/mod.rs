@@ -117,7 +117,7 @@ impl<'a> Loops<'a> {
         all.push(Loop { kind, passes: end, span: 0..end, series, ..Loop::default() });
         let mut loops = Self { run: all.len() - 1, all, innermost, marked, main: None };
         let longest = |ids: &mut dyn Iterator<Item = LoopId>| {
-            ids.max_by_key(|&id| (loops[id].trains, loops[id].calls_model, !loops[id].only_loads(), loops[id].width()))
+            ids.max_by_key(|&id| (loops[id].trains, loops[id].calls_model, loops[id].width()))
         };
         let short = || longest(&mut (0..loops.run).filter(|&id| loops.could_be_steps(id)));
         let marked = marked.filter(|&id| loops[id].passes >= MIN_STEPS);
@@ -131,7 +131,9 @@ impl<'a> Loops<'a> {
         // With no allocation of its own, a loop over epochs seems to have its batches for passes.
         let stands_for_inner =
             || self.all.iter().any(|it| is_same(it) && !it.is_in_model && it.is_users >= own.is_users);
-        own.kind == StepKind::Loop && !own.is_in_model && !(own.is_inferred && stands_for_inner())
+        // A loop that builds a model or loads data is no step if the program goes on to other work.
+        let sets_up = own.only_loads() && !own.calls_model && own.span.end < self[self.run].span.end;
+        own.kind == StepKind::Loop && !sets_up && !own.is_in_model && !(own.is_inferred && stands_for_inner())
     }
 
     fn is_long(&self, id: LoopId) -> bool {
