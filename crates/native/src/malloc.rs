@@ -113,7 +113,7 @@ impl Malloc {
 
 fn next_chunk(chunk: usize, mapping: &Mapping, memory: &mut Memory) -> Option<usize> {
     let size = memory.at(chunk, WORD).filter(|size| size & IS_MAPPED == 0)? & !FLAGS;
-    (size >= 2 * HEADER && size % HEADER == 0 && size <= mapping.range.end.checked_sub(chunk)?)
+    (size >= 2 * HEADER && size.is_multiple_of(HEADER) && size <= mapping.range.end.checked_sub(chunk)?)
         .then_some(chunk + size)
 }
 

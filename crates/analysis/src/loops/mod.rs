@@ -133,7 +133,8 @@ impl<'a> Loops<'a> {
             || self.all.iter().any(|it| is_same(it) && !it.is_in_model && it.is_users >= own.is_users);
         // A loop that builds a model or loads data is no step if the program goes on to other work.
         let sets_up = own.only_loads() && !own.calls_model && own.span.end < self[self.run].span.end;
-        own.kind == StepKind::Loop && !sets_up && !own.is_in_model && !(own.is_inferred && stands_for_inner())
+        let is_excluded = sets_up || own.is_in_model || own.is_inferred && stands_for_inner();
+        own.kind == StepKind::Loop && !is_excluded
     }
 
     fn is_long(&self, id: LoopId) -> bool {

@@ -65,6 +65,10 @@ impl<'a> Lifetimes<'a> {
         let (freed, mut kept): (Vec<Cohort>, Vec<Cohort>) = all.iter().partition(|it| it.death < teardown);
         let longest = freed.iter().map(|it| it.death - it.first_birth);
         let old_age = Lives::old_age(longest.fold(self.lives(origin).map_or(0, |it| it.longest), u64::max));
+        // The last allocation may have been a temporary. If older blocks are still live, its end was no teardown.
+        if kept.first().is_some_and(|oldest| oldest.death == u64::MAX) {
+            kept.retain(|it| it.death == u64::MAX || it.death - it.first_birth > old_age);
+        }
         let old = kept.partition_point(|it| now.saturating_sub(it.first_birth) >= old_age);
         // The youngest have had no time to outlive anything. They are counted if the old are most, and they keep pace.
         let blocks = amount_of(&kept[..old]).blocks;

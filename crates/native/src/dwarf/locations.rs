@@ -15,7 +15,7 @@ pub enum Location {
 }
 
 impl Location {
-    pub(super) fn as_base(self) -> Option<usize> {
+    pub(super) fn into_base(self) -> Option<usize> {
         match self {
             Self::Address(address) => Some(address),
             Self::Words(words) => *words.first()?,

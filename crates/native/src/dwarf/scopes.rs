@@ -81,7 +81,7 @@ impl Debug {
         context.base = scopes
             .first()
             .and_then(|(function, _)| self.locate(function, dw::DW_AT_frame_base, &mut context))
-            .and_then(Location::as_base);
+            .and_then(Location::into_base);
         let (mut variables, mut function, mut is_users) = (Vec::new(), String::new(), false);
         for (scope, children) in scopes {
             if scope.tag() != dw::DW_TAG_lexical_block {
