@@ -129,11 +129,15 @@ impl Catalog {
             }
             Err(key) => {
                 let offset_in_dispatcher = |id: FrameId| {
-                    let Place::Native { module, offset } = self.frames[id.0 as usize].place else { return None };
+                    let Place::Native { module, offset } = self.frames[id.0 as usize].place else {
+                        return None;
+                    };
                     let path = &self.modules.get(module.0 as usize)?.path;
                     file_name(path).starts_with(dispatch::LIBRARY).then_some(offset)
                 };
-                if let Some(same) = self.dispatched.find_or_add(&self.chains, &chain.frames, offset_in_dispatcher) {
+                if let Some(same) =
+                    self.dispatched.find_or_add(&self.chains, &chain.frames, offset_in_dispatcher)
+                {
                     return same;
                 }
                 let id = self.chains.len() as u32;

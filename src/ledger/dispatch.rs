@@ -45,7 +45,8 @@ impl Dispatched {
         let alike = self.alike.entry(FxBuildHasher.hash_one(outside)).or_default();
         let are_near = |a, b| offset(a).zip(offset(b)).is_some_and(|(a, b)| a.abs_diff(b) < LONGEST_DISPATCH);
         let candidates = alike.iter().filter_map(|&(id, was_watched)| {
-            let Differences { detours, moved } = differences(&chains[id.0 as usize].frames, frames, are_near)?;
+            let Differences { detours, moved } =
+                differences(&chains[id.0 as usize].frames, frames, are_near)?;
             // A kernel's own two calls of one operator also differ by a moved frame.
             (detours > 0 || was_watched != self.is_watched).then_some((moved, id))
         });
@@ -67,7 +68,11 @@ struct Differences {
 }
 
 /// `None` if the two differ in any other way.
-fn differences(mut a: &[FrameId], mut b: &[FrameId], are_near: impl Fn(FrameId, FrameId) -> bool) -> Option<Differences> {
+fn differences(
+    mut a: &[FrameId],
+    mut b: &[FrameId],
+    are_near: impl Fn(FrameId, FrameId) -> bool,
+) -> Option<Differences> {
     let mut found = Differences::default();
     loop {
         let common = a.iter().zip(b).take_while(|(a, b)| a == b).count();
@@ -95,7 +100,8 @@ mod tests {
         let mut id_of = |is_watched, frames: &[u32]| {
             let frames: Vec<_> = frames.iter().copied().map(FrameId).collect();
             dispatched.is_watched = is_watched;
-            let same = dispatched.find_or_add(&chains, &frames, |id| (id.0 > 0).then_some(u64::from(id.0) << 10));
+            let same =
+                dispatched.find_or_add(&chains, &frames, |id| (id.0 > 0).then_some(u64::from(id.0) << 10));
             same.map(|id| id.0 as usize).unwrap_or_else(|| {
                 chains.push(Chain { frames, cut: false });
                 chains.len() - 1

@@ -76,7 +76,8 @@ impl Replay {
         let mut capture = self.writer.ledger().capture();
         for (origin, (blocks, first)) in self.earlier {
             let usage = &mut capture.usage[origin.0 as usize];
-            (usage.allocations, usage.first) = (usage.allocations.saturating_sub(blocks), first.unwrap_or(usage.last));
+            (usage.allocations, usage.first) =
+                (usage.allocations.saturating_sub(blocks), first.unwrap_or(usage.last));
         }
         capture
     }

@@ -129,8 +129,14 @@ fn graphs_that_pile_up_in_each_evaluation_are_a_leak_unless_backward_uses_them()
         root: Root::Global { module: None, name: "total".into() },
         steps: vec![Step::Graph, Step::Saved],
     });
-    let saved =
-        Holding { origin, bytes: 4 * MIB, blocks: 4, holder, role: Some(Role::Activation), ..Holding::default() };
+    let saved = Holding {
+        origin,
+        bytes: 4 * MIB,
+        blocks: 4,
+        holder,
+        role: Some(Role::Activation),
+        ..Holding::default()
+    };
     capture.walks.push(Walk { holdings: vec![saved], ..Walk::default() });
     assert_eq!(leaks(&analyse_process(&capture)), []);
     for (forward_line, expected) in [(5, vec![9]), (9, vec![])] {

@@ -28,7 +28,9 @@ def test_the_layouts_are_those_of_cpythons_headers():
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
 def test_loops_of_every_form_are_counted_exactly(tmp_path, version):
     program = PROGRAMS / "stack/loops.py"
-    marked = (line.partition(":  # ")[2] or line.partition("]  # ")[2] for line in program.read_text().splitlines())
+    marked = (
+        line.partition(":  # ")[2] or line.partition("]  # ")[2] for line in program.read_text().splitlines()
+    )
     expected = {(number, int(passes)) for number, passes in enumerate(marked, 1) if passes}
     leaks = traced(tmp_path, python(version), program).findings("leak")
     assert {(leak["growing"]["line"], leak["bytes"] // 4096) for leak in leaks} == expected

@@ -71,6 +71,8 @@ def test_a_model_leaks_if_it_gains_parts_that_it_stops_using(tmp_path):
 
 def test_what_no_step_reads_is_idle(tmp_path):
     script = write(tmp_path, "plain", "top")
-    script.write_text(script.read_text().replace("class state:", "loaded = torch.ones(1 << 20).cuda()\nclass state:"))
+    script.write_text(
+        script.read_text().replace("class state:", "loaded = torch.ones(1 << 20).cuda()\nclass state:")
+    )
     run = traced(tmp_path / "captures", PYTHON, script)
     assert [finding["holder"] for finding in run.findings() if finding["is_idle"]] == ["loaded"]

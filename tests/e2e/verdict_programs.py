@@ -37,11 +37,19 @@ WORK = {
     "list": ("leak", "state.kept.append(update())", ""),
     "graphs": ("leak", "state.total = state.total + net(batch()).mean()", ""),
     "joined": ("leak", "state.bank = torch.cat([state.bank, update()])", ""),
-    "branches": ("leak", "if i % 2:\n    state.kept.append(update())\nelse:\n    state.kept.append(update())", ""),
+    "branches": (
+        "leak",
+        "if i % 2:\n    state.kept.append(update())\nelse:\n    state.kept.append(update())",
+        "",
+    ),
     "plain": (None, "update()", ""),
     "window": (None, "state.window.append(update())", ""),
     "emptied": (None, "state.kept.append(update())\nif len(state.kept) == 7:\n    state.kept.clear()", ""),
-    "cache": (None, "if i % 6 not in state.cache:\n    state.cache[i % 6] = batch()\nnet(state.cache[i % 6])", ""),
+    "cache": (
+        None,
+        "if i % 6 not in state.cache:\n    state.cache[i % 6] = batch()\nnet(state.cache[i % 6])",
+        "",
+    ),
     "used": ("gathered", "state.kept.append(update())", "torch.cat(state.kept).cpu()"),
 }
 
@@ -82,7 +90,9 @@ def write(folder, work, variant):
     module = f"{work}_loop"
     step = f"def {settings['name']}(i):\n{textwrap.indent(body, '    ')}"
     loop = PLACES[settings["place"]].format(folder=str(folder), module=module, **settings)
-    (folder / f"{module}.py").write_text("from __main__ import train\n" + PLACES["top"].format(name="train", steps=30))
+    (folder / f"{module}.py").write_text(
+        "from __main__ import train\n" + PLACES["top"].format(name="train", steps=30)
+    )
     script = folder / f"{work}_{variant}.py"
     script.write_text("\n".join([HEAD, step, settings["before"], loop, ending, settings["after"], ""]))
     return script

@@ -98,7 +98,9 @@ fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, H
             Keeper::Unreachable
         }
         // Each line that leaks from malloc is a bug of its own.
-        _ if context.capture.origin(claim.origin).space.kind.is_on_heap() => Keeper::Site(context.stacks.key(claim.origin)),
+        _ if context.capture.origin(claim.origin).space.kind.is_on_heap() => {
+            Keeper::Site(context.stacks.key(claim.origin))
+        }
         _ => match claim.growing.filter(|_| claim.verdict == Verdict::Leak) {
             Some(growing) => Keeper::Together(growing.pace.first, growing.pace.rises),
             None => Keeper::Site(context.stacks.key(claim.origin)),

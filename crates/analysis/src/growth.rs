@@ -73,7 +73,9 @@ fn words(context: &Context, reason: Reason, claims: &[&Claim]) -> String {
         Reason::Bounded => format!("its container has a bound, and is full at {}", when_full()),
         Reason::FedBack => "each step computes from it what it adds, as when a text is generated".into(),
         Reason::Released => "it is released each time, and gathered anew".into(),
-        Reason::AssumedInput => "reads could not be seen; a model ran afterwards, so it is assumed to be its input".into(),
+        Reason::AssumedInput => {
+            "reads could not be seen; a model ran afterwards, so it is assumed to be its input".into()
+        }
         Reason::AssumedUsed => {
             "reads could not be seen; it was released, so it is assumed to have been used".into()
         }

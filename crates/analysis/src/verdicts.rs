@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use vramtrace_capture::{Capture, ChainId, Ending, Holding, Incident, OriginId, Reads, Role, Step, Way, total};
+use vramtrace_capture::{
+    Capture, ChainId, Ending, Holding, Incident, OriginId, Reads, Role, Step, Way, total,
+};
 
 use super::Verdict;
 use super::holders::Holders;
@@ -42,9 +44,12 @@ pub enum Reason {
 impl Reason {
     pub fn verdict(self) -> Verdict {
         match self {
-            Self::Used(_) | Self::Bounded | Self::FedBack | Self::Released | Self::AssumedUsed | Self::AssumedInput => {
-                Verdict::Gathered
-            }
+            Self::Used(_)
+            | Self::Bounded
+            | Self::FedBack
+            | Self::Released
+            | Self::AssumedUsed
+            | Self::AssumedInput => Verdict::Gathered,
             _ => Verdict::Leak,
         }
     }
@@ -105,7 +110,8 @@ impl Judge<'_, '_> {
 
     /// How often a pile grew with the program's work, and not with a model's layers or a list of its parameters.
     pub fn rises(&self, pile: &Pile) -> u64 {
-        let (origin, blocks) = (self.capture.origin(pile.origin()), total(pile.added.iter().map(|it| it.blocks)));
+        let (origin, blocks) =
+            (self.capture.origin(pile.origin()), total(pile.added.iter().map(|it| it.blocks)));
         let around = || self.loops.around(pile.origin()).map(|id| &self.loops[id]);
         let size = |at: usize| pile.added[at].bytes / pile.added[at].blocks.max(1);
         // A loop that frees nothing is a step only if it is the user's, and makes the same thing each time.
@@ -156,7 +162,8 @@ impl Judge<'_, '_> {
         let reason = self.evidence(pile, unit, pace, holding)?;
         // A model is built a part at a time. It leaks only if it gains parts as it runs, and stops using the old ones.
         let runs = self.loops[unit].trains || self.loops[unit].calls_model;
-        let sheds_parts = runs && !self.loops[unit].is_in_model && pace.rises >= MIN_RISES && reason == Reason::NeverRead;
+        let sheds_parts =
+            runs && !self.loops[unit].is_in_model && pace.rises >= MIN_RISES && reason == Reason::NeverRead;
         (sheds_parts || !holding.is_some_and(is_one_models)).then_some(reason)
     }
 
@@ -183,7 +190,14 @@ impl Judge<'_, '_> {
         }
     }
 
-    fn by_reads(&self, pile: &Pile, unit: &Loop, pace: &Pace, reads: &Reads, holding: Option<&Holding>) -> Option<Reason> {
+    fn by_reads(
+        &self,
+        pile: &Pile,
+        unit: &Loop,
+        pace: &Pace,
+        reads: &Reads,
+        holding: Option<&Holding>,
+    ) -> Option<Reason> {
         let amount = pile.parts[0].1;
         let goes_on = reads.span.end.saturating_sub(reads.span.start) / 2 > pile.pause.max(pile.tail);
         let is_read = 2 * reads.blocks > amount.blocks || goes_on && reads.blocks >= MIN_RISES;
@@ -192,7 +206,10 @@ impl Judge<'_, '_> {
         let was_read_before = match pile.form {
             Form::Copies => reads.rereads >= 2,
             // Each pass reads what it has added itself, which is not to read the pile.
-            _ => reads.most_reread > 2 * amount.blocks.div_ceil(pace.rises.max(MIN_RISES)) && 3 * reads.most_reread >= reads.blocks,
+            _ => {
+                reads.most_reread > 2 * amount.blocks.div_ceil(pace.rises.max(MIN_RISES))
+                    && 3 * reads.most_reread >= reads.blocks
+            }
         };
         if was_read_before && 2 * reads.fed_back > reads.births && !unit.trains {
             return Some(Reason::FedBack);

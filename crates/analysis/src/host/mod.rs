@@ -45,7 +45,9 @@ pub fn extend(context: &Context, report: &mut ProcessReport) {
         report.findings.extend(fragmentation::finding(context, &readings, &host));
         report.findings.extend(private::finding(context, &readings));
     }
-    let has_grown = |finding: &&Finding| finding.device.is_none() && (finding.growing.is_some() || finding.verdict == Verdict::Library);
+    let has_grown = |finding: &&Finding| {
+        finding.device.is_none() && (finding.growing.is_some() || finding.verdict == Verdict::Library)
+    };
     let explained = total(report.findings.iter().filter(has_grown).map(|finding| finding.bytes));
     if let Some(growth) =
         readings.lasting_growth(|it| it.anonymous()).filter(|&growth| growth / 2 > explained)

@@ -118,7 +118,9 @@ impl<'a> Pile<'a> {
         } else {
             (passes - 1) as f64 / (pace.rises.max(2) - 1) as f64
         };
-        if (pace.interval - pace.interval.round()).abs() * (pace.rises.max(2) - 1) as f64 <= 1.001 && pace.rises > 4 {
+        if (pace.interval - pace.interval.round()).abs() * (pace.rises.max(2) - 1) as f64 <= 1.001
+            && pace.rises > 4
+        {
             pace.interval = pace.interval.round();
         }
         let rises = if pace.interval == 1.0 { passes } else { pace.rises } as f64;

@@ -59,9 +59,11 @@ impl<'a> Lifetimes<'a> {
 
     fn survivors(&self, origin: OriginId, now: u64) -> Vec<Cohort> {
         // What is freed after the last birth is teardown, unless the loop goes on and keeps most of the others.
-        let (all, loop_end) = (self.cohorts(origin), self.loop_ends.get(&origin).map_or(now, |&end| end.max(now)));
+        let (all, loop_end) =
+            (self.cohorts(origin), self.loop_ends.get(&origin).map_or(now, |&end| end.max(now)));
         let live_at = |event| amount_of(all.iter().filter(|it| it.death >= event)).blocks;
-        let teardown = if live_at(loop_end) >= live_at(now) / 2 && live_at(loop_end) > 0 { loop_end } else { now };
+        let teardown =
+            if live_at(loop_end) >= live_at(now) / 2 && live_at(loop_end) > 0 { loop_end } else { now };
         let (freed, mut kept): (Vec<Cohort>, Vec<Cohort>) = all.iter().partition(|it| it.death < teardown);
         let longest = freed.iter().map(|it| it.death - it.first_birth);
         let old_age = Lives::old_age(longest.fold(self.lives(origin).map_or(0, |it| it.longest), u64::max));
@@ -82,7 +84,9 @@ impl<'a> Lifetimes<'a> {
             let pause_before = |at: usize| kept[at].first_birth.saturating_sub(kept[at - 1].last_birth);
             let longest_pause = (1..old).map(pause_before).fold(gap, u64::max);
             let overdue = (old..kept.len()).find(|&at| pause_before(at) / 2 > longest_pause);
-            end = (old..overdue.unwrap_or(kept.len())).rfind(|&end| keeps_pace(end)).map_or(old, |last| last + 1);
+            end = (old..overdue.unwrap_or(kept.len()))
+                .rfind(|&end| keeps_pace(end))
+                .map_or(old, |last| last + 1);
         }
         kept.truncate(end);
         kept
@@ -99,7 +103,8 @@ impl<'a> Lifetimes<'a> {
             if self.capture.process.way == Way::Snapshot {
                 own.retain(|it| usage.allocations > 0 && it.first_birth >= usage.first);
             }
-            pile.rises += self.lives(origin).map_or(amount.blocks, |it| it.highs.rises).min(amount_of(&own).blocks);
+            pile.rises +=
+                self.lives(origin).map_or(amount.blocks, |it| it.highs.rises).min(amount_of(&own).blocks);
             pile.parts.extend((amount.blocks > 0).then_some((origin, amount)));
             pile.added.extend(own);
         }
