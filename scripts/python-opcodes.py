@@ -1,4 +1,4 @@
-"""Prints this interpreter's entry for src/stack/python/opcodes.rs. `scripts/python-layouts --opcodes` runs it."""
+"""Prints this interpreter's entry in opcodes.rs, for `scripts/python-layouts --opcodes`."""
 
 import dis
 import opcode

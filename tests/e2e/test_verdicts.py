@@ -1,4 +1,4 @@
-"""A verdict does not depend on where the loop is, what it is called, what surrounds it or how long it runs."""
+"""A verdict does not depend on a loop's place, name, neighbours or length."""
 
 import json
 
@@ -28,7 +28,7 @@ def test_the_verdict_is_that_of_the_work(processes, work, variant):
     piles = [finding for finding in process["findings"] if finding["verdict"] not in {"steady", "library"}]
     assert [pile["verdict"] for pile in piles] == [verdict] * bool(verdict)
     assert process["unexplained_bytes"] == 0
-    # A loop in a `forward` that never runs backward could be over layers, so it may be too short a run to judge.
+    # A loop in a `forward` that never runs backward could be over layers, and then the run is too short.
     assert process["judged"] or (work, variant) == ("cache", "forward")
     if verdict == "leak":
         assert process["steps"]["count"] == VARIANTS[variant].get("steps", 30)

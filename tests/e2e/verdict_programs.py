@@ -58,7 +58,9 @@ PLACES = {
     "function": "def main():\n    for i in range({steps}):\n        {name}(i)\nmain()",
     "while": "i = 0\nwhile i < {steps}:\n    {name}(i)\n    i += 1",
     "comprehension": "[{name}(i) for i in range({steps})]",
-    "constructor": "class Job:\n    def __init__(self):\n        for i in range({steps}):\n            {name}(i)\nJob()",
+    "constructor": (
+        "class Job:\n    def __init__(self):\n        for i in range({steps}):\n            {name}(i)\nJob()"
+    ),
     "generator": "def steps():\n    for i in range({steps}):\n        yield {name}(i)\nlist(steps())",
     "forward": (
         "class Job(torch.nn.Module):\n    def forward(self):\n        for i in range({steps}):\n"
