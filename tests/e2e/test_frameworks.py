@@ -1,6 +1,7 @@
 """Holders in programs on real frameworks."""
 
 import json
+import re
 
 from support import ALARMS, PROGRAMS, PYTHON, ROOT, traced
 
@@ -8,7 +9,9 @@ HERE = PROGRAMS / "holders"
 
 
 def test_a_trainer_callbacks_own_list_is_the_container(tmp_path):
-    (leak,) = traced(tmp_path / "out", PYTHON, HERE / "in_trainer.py", tmp_path).findings(*ALARMS)
+    run = traced(tmp_path / "out", PYTHON, HERE / "in_trainer.py", tmp_path)
+    (leak,) = run.findings(*ALARMS)
+    assert re.search(r"\n +in transformers/models/\S+\.py:\d+, module \S+ ", run.stderr)
     samples = "trainer.callback_handler.callbacks[*].samples"
     assert (leak["holder"], leak["container"], leak["also_held_by"]) == (f"{samples}[*]", samples, [])
     assert leak["stored_at"]["source"] == "self.samples.append(outputs.hidden_states[-1])"

@@ -44,6 +44,7 @@ pub struct Stacks<'a> {
     best: Vec<Option<(Standing, Spot)>>,
     /// By chain: the first that differs from it only in our own frames.
     alike: Vec<ChainId>,
+    modules: FxHashMap<OriginId, String>,
 }
 
 impl<'a> Stacks<'a> {
@@ -73,7 +74,7 @@ impl<'a> Stacks<'a> {
             let own = chain.frames.iter().take_while(|id| ours[id.0 as usize]).count();
             *firsts.entry(&chain.frames[own..]).or_insert(ChainId(id))
         });
-        Self { capture, best: best.collect(), alike: alike.collect() }
+        Self { capture, best: best.collect(), alike: alike.collect(), modules: super::peak::modules_by_origin(capture) }
     }
 
     /// Equal for origins that are one to the program, as are the fast and slow ways through our allocator.
@@ -124,9 +125,9 @@ impl<'a> Stacks<'a> {
             }
         });
         let Amount { bytes, blocks } = amount;
-        let library = self.library_frame(id);
+        let (library, in_module) = (self.library_frame(id), self.modules.get(&id).cloned());
         let site =
-            Site { bytes, blocks, backward, library, stack: stack_of(self.capture, id), ..Site::default() };
+            Site { bytes, blocks, backward, library, in_module, stack: stack_of(self.capture, id), ..Site::default() };
         let Some(StackFrame { function, file, line, source, module, .. }) = frame else { return site };
         let function = match module.filter(|_| function.starts_with("0x")) {
             Some(module) => format!("{}+{function}", file_name(&module)),

@@ -175,6 +175,8 @@ pub struct Site {
     pub backward: Option<BackwardSite>,
     /// The innermost line of a Python library that the site has called, PyTorch aside.
     pub library: Option<StackFrame>,
+    /// The path of the `nn.Module` that the largest part of it was made in.
+    pub in_module: Option<String>,
     /// Of the largest of the stacks that pass through this site, innermost first.
     pub stack: Vec<StackFrame>,
 }

@@ -21,6 +21,7 @@ mod window;
 use rustc_hash::FxHashSet;
 
 pub use frames::phase_of;
+pub use models::modules_by_origin;
 
 use self::models::Models;
 use self::savings::Pricer;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::window::{BEFORE, Time, Window};
 use crate::BudgetRole;
-use vramtrace_capture::{Capture, NnModule, Parameter};
+use vramtrace_capture::{Capture, NnModule, OriginId, Parameter};
 
 /// No model is deeper, but a damaged capture may say so.
 const MAX_DEPTH: usize = 64;
@@ -36,15 +36,32 @@ pub struct Call {
     pub span: Range<Time>,
 }
 
+/// The path of the module that each origin's blocks were made in. Like layers share an origin, and read `*`.
+pub fn modules_by_origin(capture: &Capture) -> FxHashMap<OriginId, String> {
+    let (tensors, mut seen) = (&capture.tensors, FxHashMap::<OriginId, (u32, bool)>::default());
+    for note in &tensors.notes {
+        let Some(module) = tensors.descriptions[note.description as usize].module else { continue };
+        let (first, has_others) = seen.entry(note.origin).or_insert((module, false));
+        *has_others |= *first != module;
+    }
+    let models = Models::of(&tensors.modules);
+    let path = |(id, has_others)| if has_others { models.folded_path(id) } else { models.path(id) };
+    seen.into_iter().map(|(origin, module)| (origin, path(module))).collect()
+}
+
 impl<'a> Models<'a> {
-    pub fn new(modules: &'a [NnModule], window: &Window) -> Self {
+    fn of(modules: &'a [NnModule]) -> Self {
         let mut numbered = BTreeMap::<_, Vec<_>>::new();
         for (id, module) in (0..).zip(modules) {
             if module.parent.is_some() && module.name.parse::<u32>().is_ok() {
                 numbered.entry(likeness(module)).or_default().push(id);
             }
         }
-        let mut models = Self { modules, numbered, roots: FxHashSet::default(), names_roots: false };
+        Self { modules, numbered, roots: FxHashSet::default(), names_roots: false }
+    }
+
+    pub fn new(modules: &'a [NnModule], window: &Window) -> Self {
+        let mut models = Self::of(modules);
         let used: FxHashSet<u32> =
             window.live().chain(window.latest()).filter_map(|block| block.module).collect();
         let root = |&id: &u32| models.lineage(id).last();

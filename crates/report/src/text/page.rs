@@ -121,10 +121,9 @@ impl<'a> Page<'a> {
         }
         if let Some(frame) = site.library.as_ref().filter(|_| callers > 0 || self.style.full) {
             let place = self.place(frame.file.as_deref(), frame.line, None);
-            self.labelled(
-                "",
-                &format!("  in {place}   {}", clipped(frame.source.as_deref().unwrap_or(&frame.function))),
-            );
+            let module = site.in_module.as_deref().map(|path| format!(", module {}", clipped(path))).unwrap_or_default();
+            let source = clipped(frame.source.as_deref().unwrap_or(&frame.function));
+            self.labelled("", &format!("  in {place}{module}   {source}"));
         }
         let is_here = |frame: &&StackFrame| frame.file == site.file && frame.line == site.line;
         let outer = site.stack.iter().filter(|frame| frame.user && frame.file.is_some()).skip_while(is_here);
