@@ -107,10 +107,12 @@ impl Stored<'_> {
         let passes = |step| alike().any(|it| it.holder.as_ref().is_some_and(|path| path.passes(step)));
         let (is_scalar, reason) = (alike().all(|it| it.is_scalar), self.reason(holding));
         let is_needed =
-            uses == Uses::Meanwhile || matches!(reason, Some(Reason::ReadAsItGrew | Reason::FedBack));
+            uses >= Uses::Meanwhile || matches!(reason, Some(Reason::ReadAsItGrew | Reason::FedBack));
+        let has_graph = holding.has_graph || passes(&Step::Graph);
+        let to_host = if has_graph || uses == Uses::Never { Conversion::Host } else { Conversion::Moved };
         Some(match reason {
             _ if self.finding.verdict == Verdict::Gathered => {
-                (is_device && !holding.has_graph && !is_needed).then_some(Conversion::Host)?
+                (is_device && !holding.has_graph && !is_needed).then_some(to_host)?
             }
             _ if is_scalar && uses == Uses::Never => Conversion::Number,
             _ if !self.is_one_of_many(holding) => {
@@ -120,12 +122,13 @@ impl Stored<'_> {
             Some(Reason::PartlyRead | Reason::UnusedGraphs | Reason::Used(_)) if passes(&Step::View) => {
                 Conversion::Cloned
             }
-            Some(Reason::UnusedGraphs | Reason::Used(_)) if holding.has_graph || passes(&Step::Graph) => {
+            Some(Reason::UnusedGraphs | Reason::Used(_)) if has_graph => {
                 Conversion::Detached { is_scalar }
             }
+            _ if is_scalar && is_device && to_host == Conversion::Moved => to_host,
             _ if is_scalar && is_device => Conversion::HostScalar,
             _ if is_scalar => Conversion::Number,
-            _ => (is_device && !is_needed).then_some(Conversion::Host)?,
+            _ => (is_device && !is_needed).then_some(to_host)?,
         })
     }
 

@@ -6,7 +6,7 @@ use super::context::Context;
 use super::conversions::{self, Stored};
 use super::remedies::{Bound, Cause, Conversion, Insertion, Place, Remedy, Shape};
 use super::{Finding, Memory, Verdict, naming, paths};
-use vramtrace_capture::{Form, Holder, Holding, Role, Root, Statement, Step, Store, file_name};
+use vramtrace_capture::{Form, Holder, Holding, Role, Root, Statement, Step, Store, Uses, file_name};
 
 /// One container that grows.
 pub struct Container<'a> {
@@ -42,11 +42,18 @@ impl Container<'_> {
         let place = place(store.line);
         if self.finding.verdict == Verdict::Gathered {
             let (conversion, changes) = stored.changes()?;
-            return (conversion == Conversion::Host).then_some(Remedy::Offload { place, changes });
+            return (matches!(conversion, Conversion::Host | Conversion::Moved)).then_some(Remedy::Offload { place, changes });
         }
         let is_chain = cause == Cause::Graphs && !stored.is_one_of_many(first);
         let shape = || shape(first, statement);
+        if let Some((head, link)) = linked_list(first, statement) {
+            return Some(Remedy::CutChain { at: after(), head, link });
+        }
         match &statement.form {
+            _ if is_chain && statement.uses == Uses::Differentiated && shape() == Some(Shape::Tensor) => {
+                let targets = vec![statement.target.clone()?.0];
+                return Some(Remedy::DetachState { at: after(), targets, shape: Shape::Leaf });
+            }
             Form::Joins { dim } => {
                 let change = conversions::window(statement.values.first()?, *dim, cause == Cause::Graphs);
                 return Some(Remedy::Window { place, container, change });
@@ -68,7 +75,9 @@ impl Container<'_> {
         }
         // The entry that the statement stores must stay, and only a list can be cut without regard to it.
         let at = if matches!(bound, Some(Bound::List(_))) { after() } else { before() };
-        Some(Remedy::Bound { at: Some(at), container, bound: bound?, cause })
+        let part = first.holder.as_ref().filter(|path| paths::typed_steps(path) > self.path.steps.len() + 1);
+        let read_later = part.filter(|_| statement.uses == Uses::Elsewhere).map(paths::expression);
+        Some(Remedy::Bound { at: Some(at), container, bound: bound?, cause, read_later })
     }
 
     /// For a container of the user's whose storing statement is unknown or cannot be changed.
@@ -83,7 +92,7 @@ impl Container<'_> {
                 at: in_each_step(self.finding, Some(&self.path.root)),
                 container,
                 bound,
-                cause,
+                cause, read_later: None,
             },
             None if cause == Cause::Graphs && !paths::is_collection(first) => Remedy::Detach { container },
             None => Remedy::LetGo { container, cause, may_move: self.finding.memory == Memory::Device },
@@ -131,6 +140,15 @@ pub fn in_each_step(finding: &Finding, root: Option<&Root>) -> Option<Insertion>
     let place = Place { file: file_name(frame.file.as_deref()?).into(), line: frame.line? };
     // A comprehension's statement runs only once.
     (is_in_scope && frame.line > steps.line).then_some(Insertion { place, is_before: true })
+}
+
+/// If the statement's target is the head of a linked list: the target, and the attribute that links it.
+fn linked_list(holding: &Holding, statement: &Statement) -> Option<(String, String)> {
+    let (head, subscripts) = statement.target.as_ref()?;
+    let next = holding.holder.as_ref()?.steps.get((statement.named_steps + subscripts) as usize)?;
+    let Step::Repeat(steps) = next else { return None };
+    let [Step::Attribute(link)] = &steps[..] else { return None };
+    Some((head.clone(), link.clone()))
 }
 
 /// What the statement's target is, going by the way from it to the tensor.

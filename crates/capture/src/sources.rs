@@ -95,4 +95,6 @@ pub enum Uses {
     Elsewhere,
     /// It takes entries out again while it fills it, as from a cache or a replay buffer.
     Meanwhile,
+    /// It takes gradients with respect to it.
+    Differentiated,
 }

@@ -136,6 +136,9 @@ impl<'a> Mention<'a> {
         let mask = self.code.mask();
         let Some(after) = mask.get(self.at + word.len()..) else { return Uses::Elsewhere };
         let (before, rest) = (&mask[..python::start_of_chain(mask, self.at)], python::past_subscripts(after));
+        if python::places(rest, ".grad").next() == Some(0) || mask.contains("autograd.grad(") {
+            return Uses::Differentiated;
+        }
         let is_target = python::depth(before) == 0 && python::assignment(rest).is_some();
         let is_declared =
             ["del ", "global ", "nonlocal "].iter().any(|word| before.trim_start().starts_with(word));

@@ -331,6 +331,44 @@ for _ in range(STEPS):
     states = advance(batch(), states)
     sum(states).sum().backward(retain_graph=True)
 
+# %% an_input_that_is_optimised: `x = x.detach().requires_grad_()`
+x = batch().requires_grad_()
+for _ in range(STEPS):
+    (gradient,) = torch.autograd.grad(net(x).sum(), x)
+    x = (x + gradient).clamp(0, 1)
+
+
+# %% a_linked_list: last.before.before = None
+class Frame:
+    def __init__(self, before):
+        self.before, self.x = before, batch()
+
+
+last = None
+for _ in range(STEPS):
+    last = Frame(last)
+
+
+# %% terms_that_were_trained_on: `out.cpu()` in place of `out`
+def run():
+    out = net(batch())
+    terms.append(out)
+
+
+terms = []
+run()
+terms.pop().sum().backward()
+with torch.no_grad():
+    for _ in range(STEPS):
+        run()
+
+# %% entries_that_are_read_later: store them without runs[*][1]['params']
+runs = []
+for step in range(STEPS):
+    group = {"params": [batch(), batch()], "rate": step}
+    runs.append((step, group))
+print(min(runs)[1]["rate"])
+
 # %% two_lists_with_the_same_tensors: Also,
 by_step, everything = {}, []
 for step in range(STEPS):

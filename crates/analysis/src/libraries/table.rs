@@ -316,8 +316,8 @@ pub static LIBRARIES: &[Library] = &[
         name: "a metric's states",
         advice: "{} keeps what each update gives it; make it with `compute_on_cpu=True`, which keeps that on the host",
         if_growing: Some(
-            "{} keeps what each update gives it; add `{}.reset()` after each compute(). If it needs them all, make it \
-             with `compute_on_cpu=True`",
+            "{} keeps what each update gives it; add `{}.reset()` at the end of each epoch, after any compute(). \
+             If it needs them all, make it with `compute_on_cpu=True`",
         ),
         sign: Holder(&[Grows, Owner("torchmetrics.Metric")]),
     },

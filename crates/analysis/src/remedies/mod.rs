@@ -28,6 +28,8 @@ pub enum Remedy {
         at: Option<Insertion>,
         container: String,
         bound: Bound,
+        /// The part of each entry that has the memory, if other code goes through the whole container.
+        read_later: Option<String>,
         cause: Cause,
     },
     /// Keep only the end of a tensor that each step makes longer.
@@ -42,6 +44,8 @@ pub enum Remedy {
         targets: Vec<String>,
         shape: Shape,
     },
+    /// Cut a linked list behind its newest entries. `link` is the attribute that leads to the one before.
+    CutChain { at: Insertion, head: String, link: String },
     /// These two have no statement to go by.
     Detach {
         container: String,
@@ -132,6 +136,8 @@ pub enum Shape {
     Tensor,
     /// A tensor that must stay the same object.
     InPlace,
+    /// A tensor that the program takes gradients with respect to.
+    Leaf,
     Tuple,
     List,
     Dict,
@@ -172,6 +178,8 @@ pub enum Conversion {
     },
     HostScalar,
     Host,
+    /// To the host with any graph, since the statement may also store what the program trains on.
+    Moved,
     /// A view, with a block of its own.
     Cloned,
     /// An exception with no traceback, or its text.
@@ -184,6 +192,7 @@ impl Conversion {
         match self {
             Self::Number => ".item()",
             Self::Detached { .. } => ".detach()",
+            Self::Moved => ".cpu()",
             Self::Cloned => ".detach().clone()",
             Self::HostScalar | Self::Host | Self::Error => ".detach().cpu()",
         }
@@ -241,6 +250,7 @@ impl Remedy {
                 | Self::Bound { at: Some(_), .. }
                 | Self::Window { .. }
                 | Self::DetachState { .. }
+                | Self::CutChain { .. }
                 | Self::Offload { .. }
                 | Self::Release { .. }
                 | Self::LoadOnHost { .. }

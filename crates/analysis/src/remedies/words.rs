@@ -25,7 +25,7 @@ impl Display for Advice<'_> {
                 (Conversion::HostScalar | Conversion::Detached { is_scalar: true }, _) => {
                     out.write_str(". If a number will do, use .item()")?
                 }
-                (Conversion::Host, Some(bound)) => {
+                (Conversion::Host | Conversion::Moved, Some(bound)) => {
                     let side = if matches!(bound, Bound::List(_)) { "after" } else { "before" };
                     write!(
                         out,
@@ -39,7 +39,8 @@ impl Display for Advice<'_> {
             matches!(
                 remedy,
                 Remedy::Convert { cause: Cause::Graphs, .. } | Remedy::Bound { cause: Cause::Graphs, .. }
-            ) || matches!(remedy, Remedy::Detach { .. } | Remedy::DetachState { .. })
+            ) || matches!(remedy, Remedy::Detach { .. })
+|| matches!(remedy, Remedy::DetachState { shape, .. } if *shape != Shape::Leaf)
         };
         if remedies.iter().any(is_graph) {
             out.write_str(". If you never call backward, run under torch.no_grad()")?;
@@ -72,8 +73,11 @@ impl Display for Remedy {
                     _ => write!(out, "{container} keeps {cause}"),
                 }
             }
-            Self::Bound { at, container, bound, cause } => {
+            Self::Bound { at, container, bound, cause, read_later } => {
                 write!(out, "{}, where N is how many entries you need: {container} keeps {cause}", added(at.as_ref(), bound))?;
+                if let Some(part) = read_later {
+                    write!(out, ". Other code reads {container} and will see only those; if it needs every entry, store them without {part}")?;
+                }
                 cause.other_way().map_or(Ok(()), |way| write!(out, ". Or {way}"))
             }
             Self::Window { place, container, change } => write!(
@@ -83,12 +87,17 @@ impl Display for Remedy {
             ),
             Self::DetachState { at, targets, shape } => {
                 let detach = |name: &String| match shape {
+                    Shape::Leaf => format!("{name} = {name}.detach().requires_grad_()"),
                     Shape::InPlace => format!("{name}.detach_()"),
                     Shape::Tensor => format!("{name} = {name}.detach() if hasattr({name}, \"detach\") else {name}"),
                     _ => format!("{name} = {name} and {}", shape.mapped(name, "v.detach() if hasattr(v, \"detach\") else v")),
                 };
                 let code = targets.iter().map(detach).collect::<Vec<_>>().join("; ");
                 write!(out, "{}: the state in {} links every step's graph", added(Some(at), &code), targets.join(" and "))
+            }
+            Self::CutChain { at, head, link } => {
+                let code = format!("if {head}.{link} is not None: {head}.{link}.{link} = None");
+                write!(out, "{}: each entry's {link} keeps all the earlier ones", added(Some(at), &code))
             }
             Self::Detach { container } => {
                 write!(out, "put .detach() on what you store in {container}: it links every step's graph")
