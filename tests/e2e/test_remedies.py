@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("remedies")
 # Heavy imports come last, as they slow every later fork.
 FILES = [PROGRAMS / "remedies" / name for name in ("own_code.py", "torch_and_standard.py", "frameworks.py")]
 # Some libraries look for a GPU as they are imported, and a child cannot use CUDA once its parent has.
-NO_EARLY_CUDA = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+ENV = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", "HF_HUB_OFFLINE": "1"}
 MARK = re.compile(r"# fix (here|argument|instead\n.*|method of (\w+))")
 
 
@@ -81,7 +81,7 @@ def run_all(folder, sources):
             (folder / f"{name}.py").write_text(sources[name])
         jobs = json.dumps([[str(folder / f"{name}.py")] for name in names])
         program = [PYTHON, PROGRAMS / "fork_cases.py"]
-        done = vramtrace("run", "--sim", *flags, "-o", out, "--", *program, input=jobs, env=NO_EARLY_CUDA)
+        done = vramtrace("run", "--sim", *flags, "-o", out, "--", *program, input=jobs, env=ENV)
         processes = {process["pid"]: process for process in report_of(out)["processes"]}
         for name, line in zip(names, done.stdout.splitlines(), strict=True):
             run = runs[name] = SimpleNamespace(**json.loads(line))

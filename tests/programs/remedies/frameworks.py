@@ -1,5 +1,6 @@
 """Holders inside frameworks. test_remedies.py says how this file is cut into programs."""
 
+import importlib
 import tempfile
 
 import accelerate
@@ -10,7 +11,6 @@ import optuna
 import peft
 import tokenizers
 import torch
-import torch_geometric
 import torchmetrics
 import transformers
 from diffusers import DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
@@ -57,6 +57,7 @@ arguments = DPOConfig(
     max_steps=2,
     disable_tqdm=True,
     save_strategy="no",
+    model_init_kwargs={"use_kernels": False},
     # fix argument
 )
 trainer = DPOTrainer(
@@ -188,12 +189,16 @@ optuna.create_study().optimize(
 )
 
 # %% cached_batches: CachedLoader
+# It starts CUDA as it is imported, so the parent must not import it.
+torch_geometric = importlib.import_module("torch_geometric")
 batches = torch.utils.data.DataLoader(torch.zeros(STEPS, 1 << 16))
 loader = torch_geometric.loader.CachedLoader(batches, device="cpu" if FOLLOWED else "cuda")
 for x in loader:
     x.cuda().sum()
 
 # %% graphs_that_move_in_place: `.clone().to(`
+# It starts CUDA as it is imported, so the parent must not import it.
+torch_geometric = importlib.import_module("torch_geometric")
 graphs = [torch_geometric.data.Data(x=torch.zeros(256, 256)) for _ in range(STEPS)]
 for graph in graphs:
     (graph.clone().to("cuda") if FOLLOWED else graph.to("cuda")).x.sum()
