@@ -1,8 +1,8 @@
 """Each remedy is taken from a report's words and applied to the program, and then the finding must be gone.
 
-A file in tests/programs/remedies has a preamble and many cases. Each begins `# %% name: words of the advice`, and
-runs as a program of its own. A remedy that names a line is applied there. For one that gives only code, the case
-marks the place with `# fix ...`. One that is only words is written out in the case, under `FOLLOWED`.
+A file in tests/programs/remedies has a preamble and many cases. Each begins `# %% name: words of the advice`,
+and runs as a program of its own. A remedy that names a line is applied there. For one that gives only code,
+the case marks the place with `# fix ...`. One that is only words is written out, under `FOLLOWED`.
 """
 
 import ast

@@ -1,4 +1,4 @@
-"""Holders inside PyTorch and the standard library. test_remedies.py says how this file is cut into programs."""
+"""Holders inside PyTorch and the standard library. test_remedies.py says how it is cut into programs."""
 
 import atexit
 import functools
