@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace_capture::{Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Series};
+use rustc_hash::FxHashMap;
+use vramtrace_capture::{Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Sample, Series};
 
 use super::count;
 use super::{Loop, LoopId};
@@ -30,6 +30,8 @@ pub struct Node<'a> {
     is_in_model: bool,
     /// The origins whose stacks end here. Under Python their native frames are left out.
     pub origins: Vec<OriginId>,
+    /// If the recorder counted how often control entered this call, the last time that it did.
+    pub last_entry: Option<&'a Sample>,
 }
 
 struct Tree<'a> {
@@ -37,8 +39,22 @@ struct Tree<'a> {
     nodes: Vec<Node<'a>>,
     index: FxHashMap<(NodeId, Key<'a>), NodeId>,
     loops: Vec<Loop<'a>>,
-    /// Frames that control kept coming back to, although no loop is known to be around them.
-    recurring: FxHashSet<FrameId>,
+    /// What control kept coming back to, although no loop is known to be around it, and its first line.
+    recurring: FxHashMap<Recurring<'a>, Option<u32>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Recurring<'a> {
+    Call(FrameId),
+    /// A Python function with no loop, which a new thread or native code calls each time: its file and name.
+    Function(Option<&'a str>, &'a str),
+}
+
+fn recurring(capture: &Capture, id: FrameId) -> Recurring<'_> {
+    match capture.frame(id).calls.first().filter(|call| call.flow.is_some()) {
+        Some(call) => Recurring::Function(call.file.as_deref(), &call.function),
+        None => Recurring::Call(id),
+    }
 }
 
 /// Every loop, and by origin the innermost one on its stack.
@@ -49,14 +65,19 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
             _ => None,
         })
     };
-    let recurring = heads().filter_map(|(_, path)| {
+    let unexplained = heads().filter_map(|(_, path)| {
         let calls = |id: &FrameId| capture.frame(*id).calls.iter();
         let is_read = calls(path.last()?).any(|call| call.flow.is_some() || call.source.is_some());
         let has_loop = path.iter().flat_map(calls).any(|call| !call.loops.is_empty());
         path.last().copied().filter(|_| !(is_read && has_loop))
     });
     let (nodes, index) = (vec![Node::default()], FxHashMap::default());
-    let mut tree = Tree { capture, nodes, index, loops: Vec::new(), recurring: recurring.collect() };
+    let mut tree = Tree { capture, nodes, index, loops: Vec::new(), recurring: FxHashMap::default() };
+    for id in unexplained {
+        let line = capture.frame(id).calls.last().and_then(|call| call.line);
+        let first = tree.recurring.entry(recurring(capture, id)).or_insert(line);
+        *first = line.min(*first);
+    }
 
     let (mut ends, mut innermost) = (FxHashMap::default(), Vec::new());
     let mut end_of = |tree: &mut Tree<'_>, chain: ChainId| {
@@ -72,6 +93,8 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
             let made_at =
                 if backward.forward == ChainId::NONE { end } else { end_of(&mut tree, backward.forward) };
             tree.each_around(made_at, |found| found.trains = true);
+            // A loop that runs backward is not over layers, even if it is in a module's `forward`.
+            tree.each_around(end, |found| found.is_in_model &= !found.is_users);
         } else if usage.allocations > 0 && !origin.space.kind.is_pages() {
             tree.nodes[end].origins.push(OriginId(id));
         }
@@ -81,10 +104,17 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
                 let start = if found.span.end == 0 { usage.first } else { found.span.start.min(usage.first) };
                 found.span = start..found.span.end.max(usage.last);
             }
+            found.allocations = found.allocations.saturating_add(usage.allocations);
             found.calls_model |= is_in_model;
         });
     }
     let heads: Vec<_> = heads().map(|(series, path)| (series, tree.insert(&path))).collect();
+    for &(series, node) in &heads {
+        // A head in the native code under a Python call counts that code's allocations, and not the call.
+        if matches!(&series.clock, Clock::Loop { path } if own_frames(capture, path).len() == path.len()) {
+            tree.nodes[node].last_entry = series.samples.last();
+        }
+    }
     count::count_passes(capture, &tree.nodes, &innermost, &mut tree.loops);
     for id in 0..tree.loops.len() {
         tree.loops[id].series = tree.best_series(id, &heads);
@@ -120,8 +150,8 @@ impl<'a> Tree<'a> {
                     self.nodes[node].is_in_model || call.is_some_and(|it| is_machinery(it, is_python));
                 let mut lines =
                     call.map_or_else(Vec::new, |call| call.loops.iter().copied().map(Some).collect());
-                if lines.is_empty() && inlined + 1 >= frame.calls.len() && self.recurring.contains(&id) {
-                    lines.push(call.and_then(|call| call.line));
+                if lines.is_empty() && inlined + 1 >= frame.calls.len() {
+                    lines.extend(self.recurring.get(&recurring(capture, id)));
                 }
                 for line in lines {
                     let key = Key::Loop(call.and_then(|call| call.file.as_deref()), line.unwrap_or(0));
