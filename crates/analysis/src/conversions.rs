@@ -122,9 +122,7 @@ impl Stored<'_> {
             Some(Reason::PartlyRead | Reason::UnusedGraphs | Reason::Used(_)) if passes(&Step::View) => {
                 Conversion::Cloned
             }
-            Some(Reason::UnusedGraphs | Reason::Used(_)) if has_graph => {
-                Conversion::Detached { is_scalar }
-            }
+            Some(Reason::UnusedGraphs | Reason::Used(_)) if has_graph => Conversion::Detached { is_scalar },
             _ if is_scalar && is_device && to_host == Conversion::Moved => to_host,
             _ if is_scalar && is_device => Conversion::HostScalar,
             _ if is_scalar => Conversion::Number,

@@ -42,7 +42,8 @@ impl Container<'_> {
         let place = place(store.line);
         if self.finding.verdict == Verdict::Gathered {
             let (conversion, changes) = stored.changes()?;
-            return (matches!(conversion, Conversion::Host | Conversion::Moved)).then_some(Remedy::Offload { place, changes });
+            return (matches!(conversion, Conversion::Host | Conversion::Moved))
+                .then_some(Remedy::Offload { place, changes });
         }
         let is_chain = cause == Cause::Graphs && !stored.is_one_of_many(first);
         let shape = || shape(first, statement);
@@ -92,7 +93,8 @@ impl Container<'_> {
                 at: in_each_step(self.finding, Some(&self.path.root)),
                 container,
                 bound,
-                cause, read_later: None,
+                cause,
+                read_later: None,
             },
             None if cause == Cause::Graphs && !paths::is_collection(first) => Remedy::Detach { container },
             None => Remedy::LetGo { container, cause, may_move: self.finding.memory == Memory::Device },

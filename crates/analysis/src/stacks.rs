@@ -79,7 +79,13 @@ impl<'a> Stacks<'a> {
             *firsts.entry(&chain.frames[own..]).or_insert(ChainId(id))
         });
         let modules = super::peak::modules_by_origin(capture);
-        Self { capture, best: best.collect(), alike: alike.collect(), owners: capture.folded_owners(), modules }
+        Self {
+            capture,
+            best: best.collect(),
+            alike: alike.collect(),
+            owners: capture.folded_owners(),
+            modules,
+        }
     }
 
     /// Equal for origins that are one to the program, as are the fast and slow ways through our allocator.
@@ -137,8 +143,15 @@ impl<'a> Stacks<'a> {
         });
         let Amount { bytes, blocks } = amount;
         let (library, in_module) = (self.library_frame(id), self.modules.get(&id).cloned());
-        let site =
-            Site { bytes, blocks, backward, library, in_module, stack: stack_of(self.capture, id), ..Site::default() };
+        let site = Site {
+            bytes,
+            blocks,
+            backward,
+            library,
+            in_module,
+            stack: stack_of(self.capture, id),
+            ..Site::default()
+        };
         let Some(StackFrame { function, file, line, source, module, .. }) = frame else { return site };
         let function = match module.filter(|_| function.starts_with("0x")) {
             Some(module) => format!("{}+{function}", file_name(&module)),

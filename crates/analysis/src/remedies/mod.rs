@@ -46,7 +46,11 @@ pub enum Remedy {
         shape: Shape,
     },
     /// Cut a linked list behind its newest entries. `link` is the attribute that leads to the one before.
-    CutChain { at: Insertion, head: String, link: String },
+    CutChain {
+        at: Insertion,
+        head: String,
+        link: String,
+    },
     /// These two have no statement to go by.
     Detach {
         container: String,

@@ -40,7 +40,7 @@ impl Display for Advice<'_> {
                 remedy,
                 Remedy::Convert { cause: Cause::Graphs, .. } | Remedy::Bound { cause: Cause::Graphs, .. }
             ) || matches!(remedy, Remedy::Detach { .. })
-|| matches!(remedy, Remedy::DetachState { shape, .. } if *shape != Shape::Leaf)
+                || matches!(remedy, Remedy::DetachState { shape, .. } if *shape != Shape::Leaf)
         };
         if remedies.iter().any(is_graph) {
             out.write_str(". If you never call backward, run under torch.no_grad()")?;

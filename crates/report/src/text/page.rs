@@ -121,7 +121,11 @@ impl<'a> Page<'a> {
         }
         if let Some(frame) = site.library.as_ref().filter(|_| callers > 0 || self.style.full) {
             let place = self.place(frame.file.as_deref(), frame.line, None);
-            let module = site.in_module.as_deref().map(|path| format!(", module {}", clipped(path))).unwrap_or_default();
+            let module = site
+                .in_module
+                .as_deref()
+                .map(|path| format!(", module {}", clipped(path)))
+                .unwrap_or_default();
             let source = clipped(frame.source.as_deref().unwrap_or(&frame.function));
             self.labelled("", &format!("  in {place}{module}   {source}"));
         }
