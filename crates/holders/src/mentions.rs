@@ -132,6 +132,12 @@ impl<'a> Mention<'a> {
         Some((parameter, text, python::body_of(text.1, at), entered))
     }
 
+    /// The computed subscript that follows the name.
+    fn subscript(&self, word: &str) -> Option<&str> {
+        let after = self.code.mask().get(self.at + word.len()..).filter(|after| after.starts_with('['))?;
+        python::brackets(after).map(|(key, _)| key).filter(|key| key.starts_with(char::is_alphabetic))
+    }
+
     fn uses(&self, word: &str, is_near: bool) -> Uses {
         let mask = self.code.mask();
         let Some(after) = mask.get(self.at + word.len()..) else { return Uses::Elsewhere };
@@ -185,5 +191,10 @@ pub fn uses(store: &Mention, word: &str, mentions: &[Mention]) -> Uses {
     let others = mentions.iter().filter(|mention| !is_in(&own, mention));
     let by_itself =
         if values::is_result_used(&store.code, store.at, word) { Uses::Meanwhile } else { Uses::Never };
-    others.map(|mention| mention.uses(word, is_in(&near, mention))).fold(by_itself, Uses::max)
+    // Code that spells the same key as the store looks its entries up again, wherever that code is.
+    let has_key =
+        |mention: &Mention| store.subscript(word).is_some_and(|key| mention.subscript(word) == Some(key));
+    others
+        .map(|mention| mention.uses(word, is_in(&near, mention) || has_key(mention)))
+        .fold(by_itself, Uses::max)
 }

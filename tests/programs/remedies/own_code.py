@@ -175,6 +175,22 @@ def mask(key):
 for step in range(STEPS):
     net(batch() * mask(step))
 
+# %% entries_that_are_looked_up_once: del inputs[next(iter(inputs))]
+inputs = {}
+
+
+def finish(key):
+    return inputs[key] * batch()
+
+
+def begin(key):
+    inputs[key] = batch()
+
+
+for step in range(STEPS):
+    begin(step)
+    finish(step)
+
 # %% tensors_as_keys: hash by identity
 sizes = {}
 for _ in range(STEPS):
