@@ -77,6 +77,8 @@ layer = "unet.mid_block.attentions.0.transformer_blocks.0.attn1.to_q"
 for _ in range(STEPS):
     shapes = {f"{layer}.lora_A.weight": (1024, 32), f"{layer}.lora_B.weight": (32, 1024)}
     pipeline.load_lora_weights({name: torch.zeros(shape) for name, shape in shapes.items()})
+    with torch.no_grad():
+        unet(torch.zeros(1, 4, 8, 8, device="cuda"), 0, torch.zeros(1, 2, 32, device="cuda"))
     # fix method of pipeline
 
 # %% adapters: delete_adapter(name)
