@@ -112,24 +112,6 @@ lightning.Trainer(accelerator="cuda", **QUIET).predict(
     # fix argument
 )
 
-
-# %% a_logged_graph: enable_graph=False
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = nn.Linear(256, 256)
-
-    def training_step(self, _):
-        self.log("probe", self.net(batch()).exp().mean(), on_epoch=True, enable_graph=not FOLLOWED)
-        return self.net(batch()).mean()
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1)
-
-
-trainer = lightning.Trainer(accelerator="cuda", max_epochs=1, **QUIET)
-trainer.fit(Model(), torch.utils.data.DataLoader(torch.zeros(30, 1)))
-
 # %% a_metric_that_is_never_reset: `metric.reset()`
 metric = torchmetrics.regression.CosineSimilarity().cuda()
 for _ in range(STEPS):

@@ -300,13 +300,6 @@ pub static LIBRARIES: &[Library] = &[
         sign: Holder(&[Owner("_PredictionLoop")]),
     },
     Library {
-        name: "Lightning's logged values",
-        advice: "Lightning adds up what is logged, here with its graph; pass `enable_graph=False` to \
-                 self.log()",
-        if_growing: None,
-        sign: Holder(&[Owner("_ResultMetric"), Passes(Step::Graph)]),
-    },
-    Library {
         name: "a metric's states",
         advice: "{} keeps what each update gives it; make it with `compute_on_cpu=True`, which keeps that on the host",
         if_growing: Some(
