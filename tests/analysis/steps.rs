@@ -169,6 +169,18 @@ fn a_larger_block_is_a_leak_only_if_it_is_joined_to_the_last() {
 }
 
 #[test]
+fn a_joined_block_leaks_although_its_sizes_are_rounded_up() {
+    let mut program = Program::new("for step in steps:\n  x = load()\n  bank = torch.cat([bank, x])");
+    let mut bank = program.allocate(&[3], 2 * MIB);
+    for step in 2..=60u64 {
+        program.temporary(&[2], MIB);
+        let longer = program.allocate(&[3], step.next_multiple_of(2) * MIB);
+        program.free(std::mem::replace(&mut bank, longer));
+    }
+    assert_eq!(leaks(&program.report()), [(3, MIB)]);
+}
+
+#[test]
 fn one_call_of_a_stack_of_like_layers_is_one_step() {
     for layers in [2, 3, 12] {
         let mut program =

@@ -24,7 +24,11 @@ pub fn finding(context: &Context, device: &DeviceReport, map: &Map) -> Option<Fi
     }
     empty.retain(|_, pages| {
         pages.sort_by_key(|page| page.birth);
-        pages.windows(2).filter(|pair| pair[1].size <= pair[0].size).count() as u64 + 1 >= MIN_RISES
+        // Ever larger requests need ever larger segments, on one stream too.
+        let (early, late) = pages.split_at(pages.len().div_ceil(4));
+        let largest = early.iter().map(|page| page.size).max();
+        let needless = late.iter().filter(|page| Some(page.size) <= largest).count();
+        needless as u64 + 1 >= MIN_RISES && 2 * needless > late.len()
     });
     let origins: Vec<OriginId> = empty.keys().copied().collect();
     let pile = context.lifetimes.pile(&origins).filter(|pile| pile.rises >= MIN_RISES)?;

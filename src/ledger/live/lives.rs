@@ -1,7 +1,7 @@
 //! Keeps each origin's [`Lives`].
 //!
-//! The hot path only compares: a count of blocks with the highest so far, and a freed block's age and size with the
-//! greatest so far. A step that repeats passes none of these limits, so a level program soon stops coming here.
+//! The hot path only compares: a count of blocks, a new block's size and a freed block's age, each with the greatest
+//! so far. A step that repeats passes none of these limits, so a level program soon stops coming here.
 
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
@@ -138,7 +138,7 @@ impl Writer {
         self.wants_walk |= is_unwalked && !is_model;
     }
 
-    /// A freed block was older or larger than this thread's limit for its origin.
+    /// A freed block was older than this thread's limit for its origin.
     #[cold]
     pub(super) fn freed_notable(&self, block: &Block, event: u64) {
         let (row, mut state) = (&self.shard.rows[block.origin.0 as usize], self.ledger.state());
@@ -167,14 +167,11 @@ impl Writer {
         let old_age = if may_be_piling { 0 } else { Lives::old_age(tracked.lives.longest) };
         row.old_age.store(u32::try_from(old_age).unwrap_or(u32::MAX), Relaxed);
 
-        let was_largest = row.largest.fetch_max(block.size, Relaxed) <= block.size;
         let swelling = &mut tracked.lives.swelling;
         let newest = now.bytes.checked_div(now.blocks).filter(|_| now.last_birth > birth);
-        let has_swollen = was_largest && newest > Some(block.size) && now.bytes > swelling.last.bytes;
+        let has_swollen = newest > Some(block.size) && now.bytes > swelling.last.bytes;
         if has_swollen {
             swelling.reach(Height { event, blocks: now.blocks, bytes: now.bytes }, true);
-            // The next of its blocks to be freed is of interest, even if sizes were rounded up to the same.
-            row.largest.store(block.size, Relaxed);
         }
         let rises = swelling.rises;
         if is_news || has_swollen && rises.is_power_of_two() {

@@ -38,7 +38,7 @@ pub struct Row {
     pub blocks: AtomicI64,
     pub allocations: AtomicU64,
     pub last: AtomicU64,
-    /// The size of the largest block that it has freed, and the age past which a freed block is of interest.
+    /// The size of the largest block that it has allocated, and the age past which a freed block is of interest.
     pub largest: AtomicU64,
     pub old_age: AtomicU32,
     /// With more `blocks` than this, the origin may be at a new high.

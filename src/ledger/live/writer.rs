@@ -118,6 +118,11 @@ impl Writer {
         self.ledger.slots[ticket as usize].fill(&block);
         self.shard.note_allocation(row, origin, block.birth);
         self.count(row, origin, size as i64, 1);
+        if size > row.largest.load(Relaxed) {
+            // It may replace a smaller block, so the origin's next free is of interest.
+            row.largest.store(size, Relaxed);
+            row.old_age.store(0, Relaxed);
+        }
         let is_high = row.blocks.load(Relaxed) > row.high.load(Relaxed).into();
         self.log(block.birth, Action::Allocate, &block);
         if self.ledger.is_watching.load(Relaxed) {
@@ -147,7 +152,7 @@ impl Writer {
         let event = self.next_event(block.birth);
         slot.origin.store(0, Release);
         self.count(row, block.origin, (block.size as i64).wrapping_neg(), -1);
-        if event - block.birth > row.old_age.load(Relaxed).into() || block.size > row.largest.load(Relaxed) {
+        if event - block.birth > row.old_age.load(Relaxed).into() {
             self.freed_notable(&block, event);
         }
         self.frees += 1;
