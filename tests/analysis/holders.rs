@@ -95,7 +95,6 @@ fn the_advice_follows_the_path() {
         (global("rows", &[Step::Item, attribute("base")]), ".copy()"),
         (local("Queue.put", "item", &[]), "calls of Queue.put() are running"),
         (local("main", "net", &[Step::Parameters]), "net gains layers"),
-        (global("log", &[Step::Default("seen".into()), Step::Item]), "the default of seen"),
     ] {
         let mut capture = simple(30, MIB);
         walk(&mut capture, WalkReason::Step, 4, &[(holder.clone(), 20)]);

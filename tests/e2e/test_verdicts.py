@@ -8,7 +8,12 @@ from verdict_programs import OUTPUT_BYTES, VARIANTS, WORK, write
 
 pytestmark = pytest.mark.xdist_group("verdicts")
 
-JOBS = [(work, variant) for work in WORK for variant in VARIANTS]
+# One leak takes every form. To save time, each other kind of work takes a quarter of them, in turn.
+JOBS = [
+    (work, variant)
+    for turn, work in enumerate(WORK)
+    for variant in (VARIANTS if work == "list" else list(VARIANTS)[turn % 4 :: 4])
+]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ use super::history::{level_in, sum_by_origin, total};
 use super::loops::LoopId;
 use super::stacks::{Amount, SiteKey};
 use super::{Finding, Memory, StepKind, Verdict, advice, causes, growth, idle, naming, paths, recursion};
-use vramtrace_capture::{Holder, Level, OriginId, Role, Root, without_numbers};
+use vramtrace_capture::{Holder, Level, OriginId, Role, Root, Step, without_numbers};
 
 /// Findings past this many, of one verdict in one memory, are added up as one.
 const MAX_FINDINGS: usize = 100;
@@ -89,7 +89,9 @@ fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, H
     match (claim.library, path, owner) {
         (Some(library), ..) => Keeper::Library(library.name),
         (_, Some((path, Some(role))), _) if !claim.verdict.is_alarm() => {
-            Keeper::Path(paths::variable(path), Some(role))
+            // One object, such as a trainer, may have several models.
+            let is_model = path.passes(&Step::Parameters);
+            Keeper::Path(if is_model { paths::whole(path) } else { paths::variable(path) }, Some(role))
         }
         (_, Some((path, _)), _) => Keeper::Path(paths::shape(paths::outer_container(path)), None),
         (_, None, Some(owner)) if claim.verdict.is_pile() => Keeper::Owner(without_numbers(owner).into()),

@@ -28,8 +28,10 @@ const EXACT_PASSES: u64 = 1 << 14;
 /// Walks in a program that uses no device: the pass of the first, and the ratio of each later one's.
 const FIRST_HOST_WALK: u64 = 5;
 const HOST_WALK_SPACING: u64 = 6;
+/// The fewest events from one walk to the next in a library's loop, which is mostly one that builds a model.
+const LEAST_LIBRARY_GAP: u64 = 64;
 /// Past this pass, a program whose memory is level is not walked again.
-const LAST_LEVEL_WALK: u64 = 16;
+const LAST_LEVEL_WALK: u64 = 12;
 /// The reads of the step after this one are watched, and then of one each time that the steps have tripled.
 const FIRST_WATCHED_STEP: u64 = 3;
 
@@ -86,7 +88,7 @@ impl History {
         due.map(|followed| followed.watch_at = 3 * pass).is_some()
     }
 
-    /// Walks come at passes that grow by half each time. Libraries loop a lot at start-up, so theirs must
+    /// Walks come at passes that nearly double each time. Libraries loop a lot at start-up, so theirs must
     /// also be well apart in events.
     ///
     /// With no device to wait for, a walk costs the program all of its time, so they are far fewer.
@@ -98,14 +100,14 @@ impl History {
             return false;
         };
         let is_library = followed.head.as_ref().is_some_and(|head| head.is_in_library);
-        if is_library && (when.pass < 3 || when.event < self.last_walk + self.last_walk / 2) {
+        if is_library && (when.pass < 3 || when.event < self.last_walk + (self.last_walk / 2).max(LEAST_LIBRARY_GAP)) {
             return false;
         }
         if !self.has_heap && when.pass > LAST_LEVEL_WALK && self.last_rise < self.last_walk {
             return false;
         }
         followed.walk_at =
-            if has_device { when.pass + (when.pass / 2).max(1) } else { when.pass * HOST_WALK_SPACING };
+            if has_device { when.pass + (when.pass - 1).max(1) } else { when.pass * HOST_WALK_SPACING };
         self.last_walk = when.event;
         true
     }

@@ -249,7 +249,7 @@ later = []
 for _ in range(STEPS):
     later.append(lambda x=batch(): x.sum())  # noqa: B008
 
-# %% an_unread_queue: `batch().detach().cpu()`
+# %% an_unread_queue: `batch().cpu()`
 jobs = queue.Queue()
 for _ in range(STEPS):
     jobs.put(batch())
