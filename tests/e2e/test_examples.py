@@ -29,7 +29,8 @@ def assert_traced(run, name):
     (site,) = leak["sites"]
     assert (leak["verdict"], leak["bytes_per_step"]) == ("leak", ACTIVATION_BYTES)
     assert site["file"].endswith(f"examples/{name}.rs") and site["line"] == line
-    assert leak["holder"].startswith("training/metrics history" if name == "train" else "main(): <")
+    unnamed = f"main(): <the variable used at {name}.rs:{line}>"
+    assert leak["holder"] == ("training/metrics history" if name == "train" else unnamed)
     assert f"{name}.rs:{line}" in run.stdout + run.stderr and "simulated" in run.stdout + run.stderr
 
 

@@ -63,7 +63,7 @@ def test_a_cpp_container_is_named(cpp, tmp_path, mode, container):
         ("local", "main(): history"),
         ("table", "main(): server.sessions"),
         ("queue", "main(): server.replay"),
-        pytest.param("tree", "main(): server.sorted", marks=pytest.mark.xfail(reason="the scan may miss it")),
+        ("tree", "main(): server.sorted"),
         ("global", "CACHE"),
         ("closure", "main(): callbacks"),
         ("channel", "main(): sender"),

@@ -21,6 +21,7 @@ const BATCH: usize = 256;
 const MOST_IDLE_BATCHES: u8 = 8;
 const MOST_VERTICES: u32 = 1 << 20;
 const MOST_EDGES: usize = 1 << 22;
+const MOST_WAITING: usize = 1 << 20;
 const MOST_REMEMBERED: usize = 1 << 16;
 /// The allocators' tables lie within so many pointers of their statics.
 const TABLE_DEPTH: usize = 8;
@@ -40,6 +41,13 @@ pub struct Edge {
 pub enum Pass {
     Typed,
     Conservative,
+}
+
+/// Whose a heap block is.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Allocators,
+    Program,
 }
 
 /// By a collection's address and the type of its entries: its length, if that has been the same at every walk.
@@ -199,7 +207,7 @@ impl<'a> Graph<'a> {
     }
 
     fn scan(&mut self, from: Vertex, range: Range<usize>, label: LabelId) {
-        let start = range.start.next_multiple_of(WORD);
+        let start = range.start.checked_next_multiple_of(WORD).unwrap_or(range.end);
         let indices = 0..range.end.saturating_sub(start) / WORD;
         // What a word leads to is finished before any other collection has its turn.
         self.runs.push_front(Run { from, label, of: None, start, indices, is_table: false, idle: 0 });
@@ -226,25 +234,36 @@ impl<'a> Graph<'a> {
 
     /// Our pool and the driver list every block, and stale words lead to those lists. They are the heap blocks
     /// near `statics` that name several blocks.
+    ///
+    /// Stale words lead the other way too, from those lists to the nodes of the program's linked collections. So the
+    /// search spreads from both sides at once, and a heap block belongs to the side that is fewer pointers from it.
     pub fn leave_out_tables(&mut self, statics: &[Range<usize>]) {
-        let mut pending: VecDeque<_> = statics.iter().map(|range| (range.clone(), 0)).collect();
-        let (mut seen, mut words_left) = (FxHashSet::default(), MOST_TABLE_WORDS);
-        while let Some((range, depth)) = pending.pop_front() {
-            let (mut first, mut is_table) = (None, depth == 1);
-            let most = if depth == 0 { MOST_STATIC_WORDS } else { words_left.min(BATCH * 16) };
+        let collections = self.deferred.iter().filter_map(|(_, start, kind)| match *kind {
+            Kind::Scanned(size) => Some((*start..start.saturating_add(size), Side::Program, 0)),
+            _ => None,
+        });
+        let mut pending: VecDeque<_> =
+            statics.iter().map(|range| (range.clone(), Side::Allocators, 0)).chain(collections).collect();
+        let (mut seen, mut words_left) = (FxHashSet::default(), [MOST_TABLE_WORDS; 2]);
+        while let Some((range, side, depth)) = pending.pop_front() {
+            let (is_ours, left) = (side == Side::Allocators, &mut words_left[side as usize]);
+            let (mut first, mut is_table, is_static) = (None, depth == 1, is_ours && depth == 0);
+            let most = if is_static { MOST_STATIC_WORDS } else { (*left).min(BATCH * 16) };
             let words = self.memory.nonzero_words(range.start, (range.len() / WORD).min(most));
-            words_left = words_left.saturating_sub(if depth == 0 { 0 } else { words.len() });
+            *left = left.saturating_sub(if is_static { 0 } else { words.len() });
             for word in words {
                 if let Some(block) = self.block_at(word) {
                     is_table |= *first.get_or_insert(block) != block;
                 } else if let Some(inner) = self.malloc.block_at(word, self.maps, &mut self.memory)
                     && depth < TABLE_DEPTH
+                    // A collection points to the start of each of its nodes.
+                    && (is_ours || word == inner.start)
                     && seen.insert(inner.start)
                 {
-                    pending.push_back((inner, depth + 1));
+                    pending.push_back((inner, side, depth + 1));
                 }
             }
-            self.tables.extend(is_table.then_some(range.start));
+            self.tables.extend((is_ours && is_table).then_some(range.start));
         }
     }
 
@@ -291,6 +310,7 @@ impl<'a> Graph<'a> {
         if self.steps.is_multiple_of(256) {
             self.is_late |= self.vertices > MOST_VERTICES
                 || self.edges.len() > MOST_EDGES
+                || self.deferred.len() + self.runs.len() > MOST_WAITING
                 || processor_time() > self.deadline;
         }
         !self.is_late

@@ -81,6 +81,9 @@ impl Walker {
         blocks: Vec<Block>,
         piling: &[OriginId],
     ) -> Option<Taken> {
+        if self.modules.is_outdated() {
+            *self = Self::default();
+        }
         let (maps, mut memory) = (Maps::read()?, Memory::new()?);
         let (frames, has_all_threads) = threads::frames(registers, &maps, &mut self.modules, &mut memory);
         let places =

@@ -31,6 +31,8 @@ pub struct Module {
     sections: SectionTable<'static, Elf>,
     /// An address in memory less the same address in the file.
     pub bias: usize,
+    path: String,
+    inode: u64,
     pub built: Option<SystemTime>,
     /// It is the shim, the driver or an installed library, whose variables are not the user's to change.
     pub is_installed: bool,
@@ -85,6 +87,16 @@ impl Modules {
         id
     }
 
+    /// Whether a file has been written over, as a plug-in may be once it is unloaded. Our mapping of it could then fault.
+    pub fn is_outdated(&self) -> bool {
+        self.list.iter().any(|module| {
+            std::fs::metadata(&module.path).is_ok_and(|file| {
+                file.ino() == module.inode
+                    && (file.len() != module.file.len() as u64 || file.modified().ok() != module.built)
+            })
+        })
+    }
+
     /// Takes the pages that were read out of the process's resident memory.
     pub fn release_pages(&self) {
         for module in &self.list {
@@ -107,7 +119,8 @@ impl Module {
         };
         let file = File::open([&mapping.path, "/proc/self/exe"].into_iter().find(is_loaded)?).ok()?;
         let built = file.metadata().and_then(|file| file.modified()).ok();
-        // SAFETY: the mapping is only read, and a program cannot survive a change to its own code either.
+        // SAFETY: the mapping is only read. A program cannot survive a change to code that it has loaded either, and
+        // each picture begins by asking `is_outdated`.
         let file: &'static Mmap = Box::leak(Box::new(unsafe { Mmap::map(&file) }.ok()?));
         let header = Elf::parse(&file[..]).ok().filter(|header| header.is_little_endian())?;
         let segments = header.program_headers(ENDIAN, &file[..]).ok()?;
@@ -123,7 +136,9 @@ impl Module {
         Some(Self {
             file,
             sections: header.sections(ENDIAN, &file[..]).ok()?,
-            bias: (mapping.range.start - mapping.offset).wrapping_sub(in_file),
+            bias: mapping.range.start.wrapping_sub(mapping.offset).wrapping_sub(in_file),
+            path: path.clone(),
+            inode: mapping.inode,
             built,
             is_installed: is_allocator(path)
                 || ["/usr/lib", "/lib", "/usr/local/cuda"].iter().any(|top| path.starts_with(top))
