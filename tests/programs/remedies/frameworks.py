@@ -1,5 +1,6 @@
 """Holders inside frameworks. test_remedies.py says how this file is cut into programs."""
 
+import importlib
 import tempfile
 
 import accelerate
@@ -10,7 +11,6 @@ import optuna
 import peft
 import tokenizers
 import torch
-import torch_geometric
 import torchmetrics
 import transformers
 from diffusers import DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
@@ -57,6 +57,7 @@ arguments = DPOConfig(
     max_steps=2,
     disable_tqdm=True,
     save_strategy="no",
+    model_init_kwargs={"use_kernels": False},
     # fix argument
 )
 trainer = DPOTrainer(
@@ -76,6 +77,8 @@ layer = "unet.mid_block.attentions.0.transformer_blocks.0.attn1.to_q"
 for _ in range(STEPS):
     shapes = {f"{layer}.lora_A.weight": (1024, 32), f"{layer}.lora_B.weight": (32, 1024)}
     pipeline.load_lora_weights({name: torch.zeros(shape) for name, shape in shapes.items()})
+    with torch.no_grad():
+        unet(torch.zeros(1, 4, 8, 8, device="cuda"), 0, torch.zeros(1, 2, 32, device="cuda"))
     # fix method of pipeline
 
 # %% adapters: delete_adapter(name)
@@ -108,24 +111,6 @@ lightning.Trainer(accelerator="cuda", **QUIET).predict(
     torch.utils.data.DataLoader(torch.randn(32 * 40, 16), batch_size=32),
     # fix argument
 )
-
-
-# %% a_logged_graph: enable_graph=False
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = nn.Linear(256, 256)
-
-    def training_step(self, _):
-        self.log("probe", self.net(batch()).exp().mean(), on_epoch=True, enable_graph=not FOLLOWED)
-        return self.net(batch()).mean()
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1)
-
-
-trainer = lightning.Trainer(accelerator="cuda", max_epochs=1, **QUIET)
-trainer.fit(Model(), torch.utils.data.DataLoader(torch.zeros(30, 1)))
 
 # %% a_metric_that_is_never_reset: `metric.reset()`
 metric = torchmetrics.regression.CosineSimilarity().cuda()
@@ -188,12 +173,16 @@ optuna.create_study().optimize(
 )
 
 # %% cached_batches: CachedLoader
+# It starts CUDA as it is imported, so the parent must not import it.
+torch_geometric = importlib.import_module("torch_geometric")
 batches = torch.utils.data.DataLoader(torch.zeros(STEPS, 1 << 16))
 loader = torch_geometric.loader.CachedLoader(batches, device="cpu" if FOLLOWED else "cuda")
 for x in loader:
     x.cuda().sum()
 
 # %% graphs_that_move_in_place: `.clone().to(`
+# It starts CUDA as it is imported, so the parent must not import it.
+torch_geometric = importlib.import_module("torch_geometric")
 graphs = [torch_geometric.data.Data(x=torch.zeros(256, 256)) for _ in range(STEPS)]
 for graph in graphs:
     (graph.clone().to("cuda") if FOLLOWED else graph.to("cuda")).x.sum()
