@@ -31,7 +31,7 @@ class Report:
 
     @property
     def now(self) -> dict[str, Any] | None:
-        """What was live when the report was asked for: `devices`, `findings` and `summary`, as in the JSON report."""
+        """What was live when the report was asked for, as `now` in the JSON report."""
         return next((process["now"] for process in self.to_dict()["processes"]), None)
 
     @property

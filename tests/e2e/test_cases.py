@@ -128,7 +128,7 @@ def test_the_first_lines_give_the_line_the_growth_and_the_holder(traced):
     assert "average_meter.py:31" in title and "simulated GPU" in title
     assert verdict.startswith("LEAK") and "6.76 MiB a step" in verdict
     assert allocated.endswith("average_meter.py:32   loss = net(images).mean()")
-    stored, held, *_ = [line for line in rest if not line.lstrip().startswith("from ")]
+    stored, held, *_ = [line for line in rest if not line.lstrip().startswith(("from ", "in "))]
     assert stored.endswith("average_meter.py:21   self.total = self.total + value")
     assert held.startswith("  held by    meter.total")
 
@@ -165,5 +165,5 @@ def test_a_diff_shows_what_the_bug_adds(traced):
         "diff", traced["hook_outputs", "--fixed"].capture, traced["hook_outputs",].capture
     ).stdout
     grew, allocated, held = text.splitlines()[2:5]
-    assert grew.startswith("GREW     +21.8 MiB")
+    assert grew.startswith("GREW     +22.5 MiB")
     assert "hook_outputs.py:35" in allocated and "probe.seen" in held

@@ -43,7 +43,7 @@ def test_the_program_keeps_its_streams_arguments_and_status(steps):
 def test_a_loop_with_one_allocation_is_placed_in_the_program(tmp_path, flags):
     compile_c(tmp_path / "one_call", PROGRAMS / "cli/one_call.c", flags=flags)
     (process,) = traced(tmp_path / "out", tmp_path / "one_call").report["processes"]
-    assert (process["steps"]["function"], process["steps"]["count"]) == ("main", 19)
+    assert (process["steps"]["function"], process["steps"]["count"]) == ("main", 20)
 
 
 def test_captures_and_reports_are_for_their_owner_only(steps):

@@ -145,7 +145,8 @@ impl<'a> Context<'a> {
         if process.ending != Ending::Exited {
             let is_stepping = |steps: &&Loop| {
                 let pass = steps.width() / steps.passes.max(1);
-                steps.passes >= MIN_STEPS
+                steps.kind != StepKind::Events
+                    && steps.passes >= MIN_STEPS
                     && process.events.saturating_sub(steps.span.end) <= pass.saturating_mul(2)
             };
             // A file that was cut short may have lost its blocks.

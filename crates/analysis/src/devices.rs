@@ -158,7 +158,9 @@ pub fn account(context: &Context, index: u8, map: &Map) -> (DeviceReport, Option
     // The map may be some steps old. Gaps change from step to step far more than empty segments do.
     let free_bytes = reserved_bytes - live_bytes;
     let not_reusable_bytes = free_bytes - map.empty_bytes().unwrap_or(free_bytes).min(free_bytes);
-    let peak = known.map_or_else(Vec::new, |device| levels_of(&device.peak.levels));
+    // Pages whose tensors were never reported are live, but the recorder's peak leaves them out.
+    let recorded = known.filter(|device| device.peak_live_bytes >= live_bytes);
+    let peak = recorded.map_or_else(|| context.now.clone(), |device| levels_of(&device.peak.levels));
     let report = DeviceReport {
         index,
         name: known.and_then(|device| device.name.clone()),

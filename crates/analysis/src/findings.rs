@@ -80,7 +80,7 @@ fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, H
     if let Some(Holder { root: Root::Slot { .. }, .. }) = growing
         && let Some(pile) = claim.growing
     {
-        let together = Keeper::Together(pile.pace.first, pile.pace.rises);
+        let together = Keeper::Together(pile.pace.since(), pile.pace.rises);
         return owner.map_or(together, |owner| Keeper::Owner(without_numbers(owner).into()));
     }
     if let Some(container) = growing.filter(|_| claim.library.is_none()).map(paths::shape) {
@@ -104,7 +104,7 @@ fn keeper<'a>(context: &Context<'a>, claim: &Claim, causes: &FxHashMap<Holder, H
             Keeper::Site(context.stacks.key(claim.origin))
         }
         _ => match claim.growing.filter(|_| claim.verdict == Verdict::Leak) {
-            Some(growing) => Keeper::Together(growing.pace.first, growing.pace.rises),
+            Some(growing) => Keeper::Together(growing.pace.since(), growing.pace.rises),
             None => Keeper::Site(context.stacks.key(claim.origin)),
         },
     }

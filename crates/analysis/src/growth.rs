@@ -42,7 +42,7 @@ pub fn describe(context: &Context, claims: &[&Claim], finding: &mut Finding) {
 
 pub fn measure(context: &Context, growing: &Growing, finding: &mut Finding) {
     let (unit, pace) = (&context.loops[growing.unit], growing.pace);
-    let since = if (pace.first as f64) < pace.interval { 0 } else { pace.first };
+    let since = pace.since();
     finding.bytes_per_step = Some((pace.bytes_per_pass.round() as u64).max(1));
     let until = if growing.is_leak() { unit.passes } else { pace.last + 1 };
     finding.growing = Some(Steps { count: until.saturating_sub(since), ..unit.steps() });

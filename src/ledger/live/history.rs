@@ -100,7 +100,9 @@ impl History {
             return false;
         };
         let is_library = followed.head.as_ref().is_some_and(|head| head.is_in_library);
-        if is_library && (when.pass < 3 || when.event < self.last_walk + (self.last_walk / 2).max(LEAST_LIBRARY_GAP)) {
+        if is_library
+            && (when.pass < 3 || when.event < self.last_walk + (self.last_walk / 2).max(LEAST_LIBRARY_GAP))
+        {
             return false;
         }
         if !self.has_heap && when.pass > LAST_LEVEL_WALK && self.last_rise < self.last_walk {

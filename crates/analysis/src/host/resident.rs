@@ -162,8 +162,10 @@ impl Readings {
             floors[at - 1] = floors[at - 1].min(floors[at]);
         }
         let growth = Some(floors[floors.len() - 1] - floors[0]).filter(|&growth| growth >= MIN_GROWTH)?;
-        let rises = floors.windows(2).filter(|pair| pair[1] - pair[0] > growth / 64).count();
-        (self.has_steps && rises >= MIN_READINGS).then_some(growth)
+        let rises = || floors.windows(2).map(|pair| pair[1] - pair[0]).filter(|&rise| rise > 0);
+        let beyond_largest = growth - rises().max()?;
+        (self.has_steps && rises().count() >= MIN_READINGS && beyond_largest >= MIN_GROWTH / 2)
+            .then_some(growth)
     }
 
     /// How much a figure grew, if its lows rose from each quarter of the steps to the next.

@@ -145,6 +145,13 @@ pub struct Pace {
     pub bytes_per_pass: f64,
 }
 
+impl Pace {
+    /// The pass from which it grew: 0 if its first addition came no later than the next ones do.
+    pub fn since(&self) -> u64 {
+        if (self.first as f64) < self.interval { 0 } else { self.first }
+    }
+}
+
 /// The piles of blocks that are recorded one by one. Pages and the sampled heap are left to their own modules.
 pub fn piles<'a>(
     capture: &'a Capture,
