@@ -41,8 +41,6 @@ pub struct Holding {
     pub retained_bytes: Option<u64>,
     /// The other references that must be cut to free most of the blocks.
     pub also: Vec<Holder>,
-    /// The first few of `also` again, with their own containers and storing statements. They have no bytes.
-    pub rivals: Vec<Holding>,
     pub role: Option<Role>,
     /// For a parameter, its gradient and its optimizer state: the parameter's path.
     pub parameter: Option<Holder>,
@@ -62,6 +60,8 @@ pub struct Holding {
     pub bytes_when_full: Option<u64>,
     /// The tensors that the user can reach by the holder have autograd graphs.
     pub has_graph: bool,
+    /// The first few of `also` again, with their own containers and storing statements. They have no bytes.
+    pub rivals: Vec<Holding>,
 }
 
 impl Holding {

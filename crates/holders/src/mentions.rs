@@ -172,6 +172,11 @@ pub fn aliases<'a>(name: &Name, steps: usize, own: &[Mention<'a>], texts: &[Text
 }
 
 impl Alias<'_> {
+    pub fn is_given_by(&self, store: &Store, own: &[Mention]) -> bool {
+        let mention = &own[self.given_by];
+        mention.text.0 == store.file && mention.index + 1 == store.line as usize
+    }
+
     /// Adds to a store through this alias what `own`, the mentions of the container's own name, do with it.
     pub fn store(&self, mut store: Store, word: &str, own: &[Mention]) -> Store {
         if let Some(statement) = &mut store.statement {

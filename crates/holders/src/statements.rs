@@ -61,8 +61,11 @@ pub fn stores(
         own.retain(is_own);
     }
     let mut found = search.storing(inner, &own);
+    let aliases = mentions::aliases(inner, container.steps.len(), &own, texts);
+    // A line such as `own = table.setdefault(key, [])` makes the container, and a later one fills it.
+    found.retain(|store| !aliases.iter().any(|alias| alias.is_given_by(store, &own)));
     if found.is_empty() {
-        for alias in mentions::aliases(inner, container.steps.len(), &own, texts) {
+        for alias in aliases {
             let name = Name { word: &alias.word, is_attribute: false, function: None, steps: alias.steps };
             let through = search.storing(&name, &alias.mentions);
             found.extend(through.into_iter().map(|store| alias.store(store, inner.word, &own)));

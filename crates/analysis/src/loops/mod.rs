@@ -132,7 +132,9 @@ impl<'a> Loops<'a> {
         let stands_for_inner =
             || self.all.iter().any(|it| is_same(it) && !it.is_in_model && it.is_users >= own.is_users);
         // A loop that builds a model or loads data is no step if the program goes on to other work.
-        let sets_up = own.only_loads() && !own.calls_model && own.span.end < self[self.run].span.end;
+        let is_work = |it: &Loop| it.calls_model || it.is_users && it.passes >= MIN_STEPS && !it.only_loads();
+        let is_followed = || self.all.iter().any(|it| it.span.start > own.span.end && is_work(it));
+        let sets_up = own.only_loads() && !own.calls_model && is_followed();
         let is_excluded = sets_up || own.is_in_model || own.is_inferred && stands_for_inner();
         own.kind == StepKind::Loop && !is_excluded
     }
