@@ -71,6 +71,15 @@ fn a_variable_that_one_walk_found_empty_has_not_grown() {
 }
 
 #[test]
+fn a_variable_that_names_one_entry_at_the_end_is_not_the_holder() {
+    let mut capture = simple(30, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("kept"), 3)]);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("kept"), 29)]);
+    walk(&mut capture, WalkReason::Exit, 4, &[(list("kept"), 29), (global("entry", &[]), 1)]);
+    assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
+}
+
+#[test]
 fn a_dictionary_that_gains_named_keys_is_one_holder() {
     let mut capture = simple(30, MIB);
     for _ in 0..2 {

@@ -13,6 +13,8 @@ FOLDER = ROOT / "tests/cases"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 CASES = {name: case for name, case in EXPECTED.items() if "--host" not in case.get("flags", [])}
 FIXABLE = [name for name, case in CASES.items() if case["findings"]]
+# With its cache switched off, PyTorch counts nothing.
+COUNTED = [name for name in CASES if name != "cache_switched_off"]
 SERVED = ["hook_outputs", "create_graph_cycle", "wipe_memory", "checkpoint_kept", "healthy_warmup"]
 OPTIONS = SimpleNamespace(holders=True, real=False)
 
@@ -61,7 +63,7 @@ def traced(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def untraced():
-    return run_all(["sim"], [(name,) for name in CASES])
+    return run_all(["sim"], [(name,) for name in COUNTED])
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +86,7 @@ def test_the_fixed_program_raises_no_alarm(traced, name):
     assert check.faults_when_fixed(CASES[name], process["findings"], script(name)) == []
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", COUNTED)
 def test_memory_allocated_is_our_live_bytes_and_is_the_same_without_us(traced, untraced, name):
     theirs, ours = zip(*traced[name,].steps, strict=True)
     assert max(theirs) > 0
@@ -92,7 +94,7 @@ def test_memory_allocated_is_our_live_bytes_and_is_the_same_without_us(traced, u
     assert tuple(allocated for allocated, _ in untraced[name,].steps) == theirs
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", COUNTED)
 def test_now_is_memory_allocated_after_the_last_line_and_adds_up(traced, name):
     now, (allocated, _) = process_of(traced[name,])["now"], traced[name,].steps[-1]
     assert now["devices"][0]["live_bytes"] == allocated <= now["devices"][0]["reserved_bytes"]

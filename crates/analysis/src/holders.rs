@@ -128,8 +128,11 @@ impl<'a> Holders<'a> {
             let sums = containers.entry(container(holding)).or_default();
             *sums = [total([sums[0], gain]), total([sums[1], holding.bytes])];
         }
+        // A variable that has just come to name one entry has gained too, but cannot hold what the pile has gained.
+        let growth = fullest(&at).saturating_sub((0..at).map(|earlier| fullest(&earlier)).min().unwrap_or(0));
         gains.sort_by_cached_key(|&(holding, gain)| {
-            (Reverse((containers[&container(holding)], gain, holding.bytes)), holding.holder.is_none())
+            let sums = containers[&container(holding)];
+            (Reverse((sums[1] >= growth / 2, sums, gain, holding.bytes)), holding.holder.is_none())
         });
         let leader = gains.first().map(|&(holding, _)| (container(holding), holding.blocks));
         // The step's own variables hold a step's worth, and they may have been elsewhere at the last walk.

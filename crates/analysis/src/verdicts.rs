@@ -283,7 +283,8 @@ impl Judge<'_, '_> {
         match pile.reads {
             Some(reads) => {
                 is_sporadic
-                    && reads.most_reread.max(reads.blocks) >= 2
+                    && reads.most_reread.max(reads.blocks)
+                        > pile.parts[0].1.blocks.div_ceil(pace.rises.max(1))
                     && late <= early / 2.0
                     && late <= middle.max(early / 3.0)
             }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Capture, Cohort, Lives, OriginId, Reads, Way, total};
+use vramtrace_capture::{Capture, Cohort, Ending, Lives, OriginId, Reads, Way, total};
 
 use super::{Form, MIN_RISES, Pile, is_judged_alone};
 use crate::libraries::Libraries;
@@ -178,7 +178,16 @@ pub fn piles<'a>(
     let (mut piles, mut by_line) = (Vec::new(), BTreeMap::<_, Vec<OriginId>>::new());
     for origins in twins {
         match lifetimes.pile(&origins) {
-            Some(pile) if pile.amount().blocks >= MIN_RISES => piles.push(pile),
+            Some(pile) if pile.amount().blocks >= MIN_RISES => {
+                // A process that is killed as it tears down has freed survivors with no record, as Jupyter's kernels do.
+                if capture.process.ending == Ending::Cut {
+                    let is_more = |whole: &Pile| {
+                        whole.form == Form::Blocks && whole.amount().blocks > 2 * pile.amount().blocks
+                    };
+                    piles.extend(lifetimes.other_pile(pile.origin()).filter(is_more));
+                }
+                piles.push(pile);
+            }
             few => {
                 piles.extend(origins.iter().filter_map(|&origin| lifetimes.other_pile(origin)));
                 let Some(few) = few else { continue };
