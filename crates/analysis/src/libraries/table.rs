@@ -267,7 +267,7 @@ pub static LIBRARIES: &[Library] = &[
         advice: "TRL keeps a second copy of the model as the reference; pass `precompute_ref_log_probs=True` \
                  to DPOConfig, and it makes none",
         if_growing: None,
-        sign: Holder(&[Attribute(&["ref_model"]), Through("trl/trainer/dpo_trainer.py")]),
+        sign: Holder(&[Attribute(&["ref_model"]), Owner("trl.DPOTrainer")]),
     },
     Library {
         name: "a pipeline's LoRA weights",

@@ -15,7 +15,7 @@ pub type NodeId = usize;
 enum Key<'a> {
     /// A frame, and which of the calls that are inlined in it.
     Call(FrameId, usize),
-    /// A file and a line.
+    /// A file and a line, or with no lines the frame that recurs.
     Loop(Option<&'a str>, u32),
 }
 
@@ -154,7 +154,7 @@ impl<'a> Tree<'a> {
                     lines.extend(self.recurring.get(&recurring(capture, id)));
                 }
                 for line in lines {
-                    let key = Key::Loop(call.and_then(|call| call.file.as_deref()), line.unwrap_or(0));
+                    let key = Key::Loop(call.and_then(|call| call.file.as_deref()), line.unwrap_or(id.0));
                     let (parent, is_new) = (self.nodes[node].within, !self.index.contains_key(&(node, key)));
                     node = self.child(node, key, call, is_in_model);
                     if is_new {
