@@ -11,7 +11,7 @@ HERE = PROGRAMS / "holders"
 def test_a_trainer_callbacks_own_list_is_the_container(tmp_path):
     run = traced(tmp_path / "out", PYTHON, HERE / "in_trainer.py", tmp_path)
     (leak,) = run.findings(*ALARMS)
-    assert re.search(r"\n +in transformers/models/\S+\.py:\d+, module \S+ ", run.stderr)
+    assert re.search(r"\n +in \S+/modeling_distilbert\.py:\d+, module \S+ ", run.stderr)
     samples = "trainer.callback_handler.callbacks[*].samples"
     assert (leak["holder"], leak["container"], leak["also_held_by"]) == (f"{samples}[*]", samples, [])
     assert leak["stored_at"]["source"] == "self.samples.append(outputs.hidden_states[-1])"

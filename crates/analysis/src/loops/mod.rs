@@ -164,7 +164,16 @@ impl<'a> Loops<'a> {
             |&id: &LoopId| self[id].pass_at(events.end).saturating_sub(self[id].pass_at(events.start)) >= 3;
         let own = || self.around(origin).filter(spans);
         let marked = self.marked.filter(|id| self.main == Some(*id)).filter(spans);
-        (marked.or_else(|| own().filter(|&id| self.could_be_steps(id)).last()))
+        // With no lines, a loop is known to be around one call only. The others in its body show by their time.
+        let covers = |&id: &LoopId| {
+            let span = &self[id].span;
+            let shared = span.end.min(events.end).saturating_sub(span.start.max(events.start));
+            self[id].line.is_none() && shared >= events.end.saturating_sub(events.start) / 5 * 4
+        };
+        let by_time = || self.outermost().filter(covers).filter(spans).min_by_key(|&id| self[id].passes);
+        let has_lines = own().any(|id| self[id].line.is_some());
+        (marked.or_else(|| (!has_lines).then(by_time).flatten()))
+            .or_else(|| own().filter(|&id| self.could_be_steps(id)).last())
             .or_else(|| own().last())
             .or_else(|| self.main.filter(spans))
             .unwrap_or(self.run)
