@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Sample, Series};
+use vramtrace_capture::{
+    Call, Capture, ChainId, Clock, FrameId, Origin, OriginId, Place, Sample, Series, fact,
+};
 
 use super::count;
 use super::{Loop, LoopId};
@@ -115,6 +117,7 @@ pub fn loops_of(capture: &Capture) -> (Vec<Loop<'_>>, Vec<Option<LoopId>>) {
             tree.nodes[node].last_entry = series.samples.last();
         }
     }
+    tree.prefer_exact_counts();
     count::count_passes(capture, &tree.nodes, &innermost, &mut tree.loops);
     for id in 0..tree.loops.len() {
         tree.loops[id].series = tree.best_series(id, &heads);
@@ -183,6 +186,21 @@ impl<'a> Tree<'a> {
             self.nodes[parent].children.push(id);
             id
         })
+    }
+
+    /// The heap is sampled, so its counts are too low. They are left out wherever something else is counted.
+    fn prefer_exact_counts(&mut self) {
+        let capture = self.capture;
+        let is_exact = |origin: &OriginId| !capture.origin(*origin).space.kind.is_on_heap();
+        let mut has_exact = vec![false; self.nodes.len()];
+        for (id, node) in self.nodes.iter_mut().enumerate().rev() {
+            has_exact[id] = node.children.iter().any(|&child| has_exact[child])
+                || node.origins.iter().any(|it| is_exact(it) && capture.usage[it.0 as usize].allocations > 1);
+            if has_exact[id] && capture.process.facts.contains_key(fact::HOST_MEMORY) {
+                node.children.retain(|&child| has_exact[child]);
+                node.origins.retain(is_exact);
+            }
+        }
     }
 
     fn each_around(&mut self, node: NodeId, mut visit: impl FnMut(&mut Loop)) {
