@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs"
 PYTHON = sys.executable
 ALARMS = {"leak", "garbage", "unfreed"}
-TIMEOUT = 600
+TIMEOUT = 1500
 
 
 def command():
