@@ -123,7 +123,6 @@ def test_a_scope_for_each_request_gives_one_finding(run):
     (process,) = json.loads(run("leaking_requests").stdout)["processes"]
     (leak,) = process["findings"]
     assert (leak["verdict"], process["steps"]["count"]) == ("leak", 400)
-    # The last request's output is freed after the last allocation, so it may count as kept.
     assert leak["bytes"] == 40 << 16
     assert leak["sites"][0]["line"] == line_of(OWNERS, "// a request's output")
     assert leak["stored_at"]["line"] == line_of(OWNERS, "sessions.extend")

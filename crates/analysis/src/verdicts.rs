@@ -9,7 +9,7 @@ use vramtrace_capture::{
 
 use super::Verdict;
 use super::holders::Holders;
-use super::loops::{Loop, LoopId, Loops};
+use super::loops::{Loop, LoopId, Loops, MIN_STEPS};
 use super::piles::{Form, MIN_RISES, Pace, Pile};
 use super::stacks::Amount;
 
@@ -170,6 +170,12 @@ impl Judge<'_, '_> {
     fn evidence(&self, pile: &Pile, unit: LoopId, pace: &Pace, holding: Option<&Holding>) -> Option<Reason> {
         if pile.form == Form::Released {
             return self.released(pile, holding?);
+        }
+        // A handful of results that were soon dropped, in a loop that runs no model, are a function's temporaries.
+        let own = &self.loops[unit];
+        let is_dropped = pile.death() < self.loops[self.loops.run].span.end;
+        if is_dropped && own.passes < MIN_STEPS && !own.calls_model && !own.trains {
+            return None;
         }
         let reads = pile.reads.filter(|reads| self.was_watched(pile, reads));
         if self.has_levelled_off(pile, unit, pace) && !self.filled_the_device(pile)
