@@ -174,7 +174,7 @@ impl Judge<'_, '_> {
         // A handful of results that were soon dropped, in a loop that runs no model, are a function's temporaries.
         let own = &self.loops[unit];
         let is_dropped = pile.death() < self.loops[self.loops.run].span.end;
-        if is_dropped && own.passes < MIN_STEPS && !own.calls_model && !own.trains {
+        if is_dropped && own.passes < MIN_STEPS && (own.is_in_model || !own.calls_model && !own.trains) {
             return None;
         }
         let reads = pile.reads.filter(|reads| self.was_watched(pile, reads));
