@@ -125,7 +125,9 @@ impl<'a> Pile<'a> {
         }
         let rises = if pace.interval == 1.0 { passes } else { pace.rises } as f64;
         // What the first pass adds may be far more, as when it makes a whole buffer.
-        let is_unusual = rises > 1.0 && in_first_pass as f64 > 2.0 * all / rises;
+        // That is not known if the loop was first sampled some passes later.
+        let is_seen = unit.samples().first().is_none_or(|it| it.pass <= 1 || it.event < self.events().start);
+        let is_unusual = is_seen && rises > 1.0 && in_first_pass as f64 > 2.0 * all / rises;
         let each = if is_unusual { (all - in_first_pass as f64) / (rises - 1.0) } else { all / rises };
         pace.bytes_per_pass = each / pace.interval;
         pace

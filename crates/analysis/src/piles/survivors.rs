@@ -7,9 +7,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Capture, Cohort, Ending, Lives, OriginId, Reads, Way, total};
+use vramtrace_capture::{Capture, ChainId, Cohort, Ending, Lives, OriginId, Reads, Way, total};
 
 use super::{Form, MIN_RISES, Pile, is_judged_alone};
+use crate::history::History;
 use crate::libraries::Libraries;
 use crate::loops::Loops;
 use crate::stacks::{Amount, Stacks};
@@ -160,6 +161,20 @@ fn amount_of<'a>(cohorts: impl IntoIterator<Item = &'a Cohort> + Clone) -> Amoun
     }
 }
 
+/// In native code a graph may keep an old copy for the rest of its step, so copies are measured between steps.
+fn between_steps<'a>(capture: &Capture, loops: &Loops, pile: Pile<'a>) -> Pile<'a> {
+    if pile.form != Form::Copies || capture.origin(pile.origin()).python != ChainId::NONE {
+        return pile;
+    }
+    let unit = &loops[loops.unit(pile.origin(), &pile.events())];
+    let sampled =
+        super::levels::pile(capture, unit, &History::until(unit.samples(), unit.span.end), &[pile.origin()]);
+    match sampled.filter(|it| it.form == Form::Copies) {
+        Some(Pile { parts, added, .. }) => Pile { parts, added, ..pile },
+        None => pile,
+    }
+}
+
 pub fn piles<'a>(
     capture: &'a Capture,
     lifetimes: &Lifetimes<'a>,
@@ -189,7 +204,8 @@ pub fn piles<'a>(
                 piles.push(pile);
             }
             few => {
-                piles.extend(origins.iter().filter_map(|&origin| lifetimes.other_pile(origin)));
+                let others = origins.iter().filter_map(|&origin| lifetimes.other_pile(origin));
+                piles.extend(others.map(|pile| between_steps(capture, loops, pile)));
                 let Some(few) = few else { continue };
                 let (id, origin) = (few.origin(), capture.origin(few.origin()));
                 let innermost = capture.frames_of(origin.python).next().and_then(|frame| frame.calls.first());
