@@ -22,7 +22,7 @@ pub struct Context<'a> {
     pub lifetimes: Lifetimes<'a>,
     /// The origins that are in a pile, whether it is a leak or was gathered.
     pub growing: BTreeMap<OriginId, Growing>,
-    /// What would be a leak, had it risen once more.
+    /// What may be a leak, but lacks evidence.
     pub doubtful: BTreeMap<OriginId, Growing>,
     /// The loop whose steps the report shows: that of the largest leak, or else the main one.
     pub shown: Option<LoopId>,

@@ -36,7 +36,7 @@ impl Stored<'_> {
     /// Whether each run of the statement adds an entry. Otherwise it replaces a value, or the few that it has keys for.
     pub fn is_one_of_many(&self, holding: &Holding) -> bool {
         let class = holding.container.and_then(|at| holding.classes.get(at as usize));
-        paths::is_collection(holding)
+        self.context.holders.gains_entries(holding)
             && self.statement.form == Form::Plain
             && class.is_none_or(|class| class != "tuple")
     }

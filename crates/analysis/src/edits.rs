@@ -88,7 +88,8 @@ impl Container<'_> {
         let is_variable = matches!(self.path.root, Root::Global { .. } | Root::Local { .. });
         let can_be_typed =
             is_variable && paths::typed_steps(&self.path) == steps.len() && !steps.iter().any(Step::is_entry);
-        match bound(container.clone(), first).filter(|_| can_be_typed) {
+        let gains_entries = self.context.holders.gains_entries(first);
+        match bound(container.clone(), first).filter(|_| can_be_typed && gains_entries) {
             Some(bound) => Remedy::Bound {
                 at: in_each_step(self.finding, Some(&self.path.root)),
                 container,
@@ -96,7 +97,7 @@ impl Container<'_> {
                 cause,
                 read_later: None,
             },
-            None if cause == Cause::Graphs && !paths::is_collection(first) => Remedy::Detach { container },
+            None if cause == Cause::Graphs && !gains_entries => Remedy::Detach { container },
             None => Remedy::LetGo { container, cause, may_move: self.finding.memory == Memory::Device },
         }
     }

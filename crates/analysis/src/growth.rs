@@ -59,6 +59,9 @@ fn words(context: &Context, reason: Reason, claims: &[&Claim]) -> String {
         size(total(full))
     };
     match reason {
+        Reason::NeverRead if !super::idle::shows_all_reads(context.capture) => {
+            "no operator read it again, and it is assumed that no compiled kernel or CUDA graph did".into()
+        }
         Reason::NeverRead => "it was never read again".into(),
         Reason::PartlyRead => "only a small part of each block was read again".into(),
         Reason::ReadAsItGrew => "it was read as it grew, but nothing bounds it".into(),
@@ -74,7 +77,7 @@ fn words(context: &Context, reason: Reason, claims: &[&Claim]) -> String {
         Reason::FedBack => "each step computes from it what it adds, as when a text is generated".into(),
         Reason::Released => "it is released each time, and gathered anew".into(),
         Reason::AssumedInput => {
-            "reads could not be seen; a model ran afterwards, so it is assumed to be its input".into()
+            "reads could not be seen; another loop ran afterwards, so it is assumed to be its input".into()
         }
         Reason::AssumedUsed => {
             "reads could not be seen; it was released, so it is assumed to have been used".into()

@@ -72,6 +72,18 @@ impl<'a> Holders<'a> {
         held.max_by_key(|holding| holding.bytes).copied()
     }
 
+    /// Whether the container is a collection that gains entries. One with a state for each layer keeps more and more
+    /// through the same few.
+    pub fn gains_entries(&self, holding: &Holding) -> bool {
+        let mut seen = self.of(holding.origin).iter().flat_map(|seen| &seen.holdings);
+        let had_as_many = |earlier: &&Holding| {
+            earlier.holder == holding.holder
+                && earlier.entries >= holding.entries.max(1)
+                && earlier.blocks <= holding.blocks / 2
+        };
+        paths::is_collection(holding) && !seen.any(had_as_many)
+    }
+
     /// Garbage that is still there, or that keeps coming back. What `main()` drops as it returns is neither.
     pub fn garbage(&self, origin: OriginId) -> Option<Garbage<'a>> {
         let has_garbage = |seen: &&Sighting| seen.holdings.iter().any(|holding| holding.is_garbage());
@@ -152,7 +164,10 @@ impl<'a> Holders<'a> {
         let is_named = |holding: &Holding| holding.holder.is_some() && !holding.is_garbage();
         let likeness = |seen: &&Sighting| {
             let named = seen.bytes(is_named);
-            (named == 0, named.abs_diff(whole.bytes) > whole.bytes / 16, seen.walk.event.abs_diff(event))
+            let is_unlike = named.abs_diff(whole.bytes) > whole.bytes / 16;
+            // What follows the last step may delete variables, so the walk at exit says least of a step.
+            let is_after = seen.is_of_exit() && event < seen.walk.event;
+            (named == 0, is_unlike, is_after, seen.walk.event.abs_diff(event))
         };
         // Holders can change with no allocation between two walks, so a tie goes to the later.
         let Some(best) = seen.iter().rev().min_by_key(likeness) else { return vec![(None, whole)] };

@@ -28,9 +28,9 @@ fn has_rested(context: &Context, origin: OriginId) -> bool {
 }
 
 /// Compiled kernels and the replays of CUDA graphs read tensors with no operator.
-fn shows_all_reads(capture: &Capture) -> bool {
+pub fn shows_all_reads(capture: &Capture) -> bool {
     let mut files =
         capture.frames.iter().flat_map(|frame| &frame.calls).filter_map(|call| call.file.as_deref());
     !capture.process.facts.contains_key(fact::CUDA_GRAPHS)
-        && !files.any(|file| file.contains("/torch/_inductor/"))
+        && !files.any(|file| file.contains(super::libraries::frames::COMPILER))
 }

@@ -60,7 +60,7 @@ fn is_unnamed(path: &Holder, shown: &str) -> bool {
     matches!(path.root, Root::Slot { .. }) && path.to_string() == shown
 }
 
-/// The largest of what may be a leak, had the run been longer: its bytes, and a note.
+/// The largest of what may be a leak: its bytes, and a note.
 pub fn doubt(context: &Context) -> Option<(u64, String)> {
     let is_own = |origin| {
         context.libraries.of(origin).is_none() && context.capture.origin(origin).space.kind != Kind::Pinned
@@ -73,15 +73,18 @@ pub fn doubt(context: &Context) -> Option<(u64, String)> {
     let portions = context.holders.growing(origin, largest.amount);
     let held: Vec<_> =
         portions.iter().rev().filter_map(|(holding, _)| holding.as_ref()?.holder.as_ref()).collect();
-    let note = format!(
-        "{} from {}:{}{} rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for \
-         longer",
-        size(bytes),
-        file_name(call.file.as_deref()?),
-        call.line?,
-        paths::fold(&held).map(|holder| format!(", held by {holder},")).unwrap_or_default(),
-        MIN_RISES - 1,
-    );
+    let why = if largest.by_copying {
+        "was replaced by ever larger blocks, and it cannot be seen whether each was joined to the last. Record native \
+         stacks, or run the program under vramtrace run"
+            .into()
+    } else {
+        format!(
+            "rose {} times and never fell. It takes {MIN_RISES} to tell a leak from warm-up, so run for longer",
+            MIN_RISES - 1
+        )
+    };
+    let holder = paths::fold(&held).map(|holder| format!(", held by {holder},")).unwrap_or_default();
+    let note = format!("{} from {}:{}{holder} {why}", size(bytes), file_name(call.file.as_deref()?), call.line?);
     Some((bytes, note))
 }
 

@@ -9,6 +9,7 @@ use vramtrace_capture::{
 
 use super::Verdict;
 use super::holders::Holders;
+use super::libraries;
 use super::loops::{Loop, LoopId, Loops, MIN_STEPS};
 use super::piles::{Form, MIN_RISES, Pace, Pile};
 use super::stacks::Amount;
@@ -37,7 +38,7 @@ pub enum Reason {
     FedBack,
     Released,
     AssumedUsed,
-    /// It was made with no model, before a loop that runs one.
+    /// It was made with no model, before the loop that does the work.
     AssumedInput,
 }
 
@@ -85,7 +86,7 @@ pub struct Judge<'a, 'b> {
 #[derive(Default)]
 pub struct Verdicts {
     pub growing: BTreeMap<OriginId, Growing>,
-    /// What would be a leak, had it risen once more.
+    /// What would be a leak, had it risen once more, or were it known to be made by joining.
     pub doubtful: BTreeMap<OriginId, Growing>,
 }
 
@@ -94,12 +95,11 @@ impl Judge<'_, '_> {
         let mut verdicts = Verdicts::default();
         for pile in piles {
             let rises = self.rises(pile);
-            let table = if rises >= MIN_RISES { &mut verdicts.growing } else { &mut verdicts.doubtful };
-            let is_worth_a_doubt = |it: &Growing| it.is_leak() && self.may_go_on(pile, it);
+            let is_sure = rises >= MIN_RISES && (pile.form != Form::Copies || self.is_copied(pile).is_some());
+            let table = if is_sure { &mut verdicts.growing } else { &mut verdicts.doubtful };
+            let is_worth_a_doubt = |it: &Growing| it.is_leak() && (rises >= MIN_RISES || self.may_go_on(pile, it));
             let parts = if rises + 1 >= MIN_RISES { self.judge(pile) } else { Vec::new() };
-            for (origin, growing) in
-                parts.into_iter().filter(|(_, it)| rises >= MIN_RISES || is_worth_a_doubt(it))
-            {
+            for (origin, growing) in parts.into_iter().filter(|(_, it)| is_sure || is_worth_a_doubt(it)) {
                 let known = table.entry(origin).or_insert(growing);
                 *known = if growing.amount.bytes > known.amount.bytes { growing } else { *known };
             }
@@ -179,7 +179,7 @@ impl Judge<'_, '_> {
         }
         let reads = pile.reads.filter(|reads| self.was_watched(pile, reads));
         if self.has_levelled_off(pile, unit, pace) && !self.filled_the_device(pile)
-            || pile.form == Form::Copies && !self.is_copied(pile)
+            || pile.form == Form::Copies && self.is_copied(pile) == Some(false)
         {
             return None;
         }
@@ -244,7 +244,8 @@ impl Judge<'_, '_> {
         let (end, last_allocation) = (pile.events().end, self.loops[self.loops.run].span.end);
         let is_followed = self.loops.begin_after(end) || self.ran_long_after(unit);
         if is_followed && pile.rises < MIN_RISES {
-            return None;
+            // A native program frees its own buffers, so any that it does not are `unfreed`.
+            return self.is_python().then_some(Reason::AssumedInput);
         }
         let feeds_a_model = |id| self.loops[id].calls_model && self.loops[id].span.start > end;
         if !unit.calls_model && !unit.trains && self.loops.outermost().any(feeds_a_model) {
@@ -327,24 +328,13 @@ impl Judge<'_, '_> {
     }
 
     /// Whether each larger block is made from the one before. Batches that are sorted by length are not.
-    fn is_copied(&self, pile: &Pile) -> bool {
-        if let Some(reads) = pile.reads.filter(|reads| reads.births > 0) {
-            return reads.copies > 0 && 4 * reads.copies >= reads.births.min(pile.rises);
+    /// `None` if neither the reads nor the operator could be seen.
+    fn is_copied(&self, pile: &Pile) -> Option<bool> {
+        match pile.reads.filter(|reads| reads.births > 0) {
+            Some(reads) => Some(reads.copies > 0 && 4 * reads.copies >= reads.births.min(pile.rises)),
+            None if self.is_python() => libraries::joins(self.capture, pile.origin()),
+            None => Some(true),
         }
-        let origin = self.capture.origin(pile.origin());
-        let mut calls = [origin.native, origin.python]
-            .into_iter()
-            .flat_map(|it| self.capture.frames_of(it))
-            .flat_map(|it| &it.calls);
-        let is_kernel = |name: &str| {
-            name.ends_with("::cat")
-                || ["::cat::", "::cat(", "_cat(", "::cat_"].iter().any(|it| name.contains(it))
-        };
-        let innermost =
-            self.capture.frames_of(origin.python).next().and_then(|it| it.calls.first()?.source.as_deref());
-        !self.is_python()
-            || calls.any(|call| is_kernel(&call.function))
-            || innermost.is_some_and(|it| it.contains("cat("))
     }
 
     /// Whether every read since the pile's last addition was seen.
@@ -361,7 +351,7 @@ impl Judge<'_, '_> {
     fn is_teardown(&self, reader: ChainId) -> bool {
         self.capture.frames_of(reader).flat_map(|frame| &frame.calls).any(|call| {
             let is_users = |file| super::is_users_file(file, &self.capture.process.user_packages);
-            super::libraries::frames::TEARDOWN.contains(&call.function.as_str())
+            libraries::frames::TEARDOWN.contains(&call.function.as_str())
                 && !call.file.as_deref().is_none_or(is_users)
         })
     }

@@ -62,6 +62,8 @@ pub struct Holding {
     pub has_graph: bool,
     /// The first few of `also` again, with their own containers and storing statements. They have no bytes.
     pub rivals: Vec<Holding>,
+    /// How many of the container's entries lead to the blocks. 0 if it is not known to have several.
+    pub entries: u64,
 }
 
 impl Holding {

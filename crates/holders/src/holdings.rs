@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace_capture::{Holder, Holding, OriginId, Role, Step};
 
 use crate::claims::{self, Claim};
@@ -85,7 +85,9 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
 
 /// What a fix needs to know of one holder, from its claims on one origin's blocks.
 fn described(picture: &Picture, paths: &Paths, holder: PathId, claims: &[&Claim]) -> Holding {
-    let (path, growing) = paths.holder(holder, claims::growing_entries(claims));
+    let entries = claims::growing_entries(claims);
+    let members: FxHashSet<_> = claims.iter().filter_map(|claim| Some(claim.entry(entries?)?.member)).collect();
+    let (path, growing) = paths.holder(holder, entries);
     let (container, names) = (growing.unwrap_or_else(|| last_container(&path)), paths.names_along(holder));
     let class = |name: &Option<u32>| name.map_or("", |name| picture.names[name as usize].word()).to_owned();
     let attribute = path.steps[..container].iter().rposition(|step| matches!(step, Step::Attribute(_)));
@@ -93,6 +95,7 @@ fn described(picture: &Picture, paths: &Paths, holder: PathId, claims: &[&Claim]
     let named = path.steps.iter().take_while(|step| !matches!(step, Step::Graph | Step::View)).count();
     Holding {
         container: Some(container as u32),
+        entries: members.len() as u64,
         classes: names.iter().take(named).map(class).collect(),
         owner: owner.cloned().unwrap_or_default(),
         holder: Some(path),

@@ -2,7 +2,7 @@
 
 use vramtrace_capture::{Form, Holder, Root, Step, Store};
 
-use crate::mentions::{self, Mention, Name};
+use crate::mentions::{self, Alias, Mention, Name};
 use crate::python::{self, Text};
 use crate::values::{self, Target};
 
@@ -62,13 +62,15 @@ pub fn stores(
     }
     let mut found = search.storing(inner, &own);
     let aliases = mentions::aliases(inner, container.steps.len(), &own, texts);
+    let filled = |alias: &Alias| {
+        let name = Name { word: &alias.word, is_attribute: false, function: None, steps: alias.steps };
+        search.storing(&name, &alias.mentions)
+    };
     // A line such as `own = table.setdefault(key, [])` makes the container, and a later one fills it.
-    found.retain(|store| !aliases.iter().any(|alias| alias.is_given_by(store, &own)));
+    found.retain(|store| aliases.iter().all(|alias| !alias.is_given_by(store, &own) || filled(alias).is_empty()));
     if found.is_empty() {
-        for alias in aliases {
-            let name = Name { word: &alias.word, is_attribute: false, function: None, steps: alias.steps };
-            let through = search.storing(&name, &alias.mentions);
-            found.extend(through.into_iter().map(|store| alias.store(store, inner.word, &own)));
+        for alias in &aliases {
+            found.extend(filled(alias).into_iter().map(|store| alias.store(store, inner.word, &own)));
         }
         found.dedup();
         found.truncate(MOST_STORES);
@@ -263,6 +265,12 @@ def other():
             "def note(k):\n  own = x.setdefault(k, [])\n  own.append(a)\ndef other(own):\n  own.append(b)";
         let statement = taken_apart(program, &[Step::Item], true);
         assert_eq!((statement.named_steps, statement.container.as_deref()), (1, Some("own")));
+    }
+
+    #[test]
+    fn a_statement_stores_although_it_passes_the_container_on() {
+        let program = "def step(before):\n  return [f(s) for s in before]\nfor a in b:\n  x = step(x)";
+        assert_eq!(taken_apart(program, &[], true).form, Form::Carries { targets: vec!["x".into()] });
     }
 
     #[test]

@@ -347,6 +347,13 @@ for _ in range(STEPS):
     states = advance(batch(), states)
     sum(states).sum().backward(retain_graph=True)
 
+# %% states_by_key: `cell(batch(), states[id(cell)]).detach()`
+cells = [nn.GRUCell(256, 256).cuda() for _ in range(3)]
+states = {id(cell): batch() for cell in cells}
+for _ in range(STEPS):
+    for cell in cells:
+        states[id(cell)] = cell(batch(), states[id(cell)])
+
 # %% an_input_that_is_optimised: `x = x.detach().requires_grad_()`
 x = batch().requires_grad_()
 for _ in range(STEPS):

@@ -16,7 +16,7 @@ pub const TORCH: &[&str] = &[
 pub const STANDARD: &[&str] = &["/lib/python3", "/lib64/python3", "/Lib/"];
 
 /// Parts of the paths of Python code that libraries write or download.
-pub const GENERATED: &[&str] = &["/torchinductor_", "<eval_with_key>", "/transformers_modules/"];
+pub const GENERATED: &[&str] = &["/torchinductor_", "<eval_with_key>", "/transformers_modules/", "/torch_geometric.nn."];
 
 /// Beginnings of the names of the shared libraries that every program has.
 pub const RUNTIME_MODULES: &[&str] = &[
@@ -107,6 +107,9 @@ pub const MACHINERY: &[&str] = &[
 
 /// Libraries' functions that move a whole module to another device.
 pub const TEARDOWN: &[&str] = &["_apply", "teardown"];
+
+/// A part of the paths of the code that runs compiled kernels.
+pub const COMPILER: &str = "/torch/_inductor/";
 
 /// The file that reads a checkpoint.
 pub const LOADER: &str = "torch/serialization.py";

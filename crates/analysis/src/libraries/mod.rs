@@ -93,6 +93,36 @@ pub fn cache_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
     })
 }
 
+/// Whether the PyTorch operator that made an origin's blocks joins tensors. `None` if its stack does not show which
+/// operator that was.
+pub fn joins(capture: &Capture, id: OriginId) -> Option<bool> {
+    let calls = |chain| capture.frames_of(chain).flat_map(|frame| &frame.calls);
+    let origin = capture.origin(id);
+    let operators = || calls(origin.native).filter(|call| call.function.starts_with(spellings::OPERATOR));
+    let has = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
+    if operators().next().is_some() {
+        return Some(operators().any(|call| has(&call.function, spellings::JOINING)));
+    }
+    Some(has(calls(origin.python).next()?.source.as_deref()?, spellings::JOINING_CALLS))
+}
+
+/// The path by a library's public property, where it goes through private attributes to what that returns.
+pub fn by_public_name(mut path: Holder) -> Holder {
+    for &(private, public) in table::PROPERTIES {
+        let is_it = |steps: &[Step]| {
+            let fits = |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(name) if name.ends_with(end));
+            steps.iter().zip(private).all(fits)
+        };
+        let is_model = |at: &usize| {
+            matches!(path.steps.get(at + private.len()), Some(Step::Parameters | Step::Buffers))
+        };
+        if let Some(at) = path.steps.windows(private.len()).position(is_it).filter(is_model) {
+            path.steps.splice(at..at + private.len(), [Step::Attribute(public.into())]);
+        }
+    }
+    path
+}
+
 /// How to make a process's `malloc` give its free pages back.
 pub fn malloc_switch(process: &Process) -> &'static str {
     let name = process.facts.get("malloc").map_or("", String::as_str);

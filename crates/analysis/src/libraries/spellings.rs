@@ -36,5 +36,9 @@ pub static SPELLINGS: [Spelling; 3] = [
     },
 ];
 
+/// The beginning of the names of PyTorch's operators in native frames, and how Python calls those that join tensors.
+pub const OPERATOR: &str = "at::_ops::";
+pub const JOINING_CALLS: &[&str] = &["torch.cat(", "torch.concat(", "torch.concatenate("];
+
 /// Those of the frames that join tensors.
 pub const JOINING: &[&str] = &["::tensor_cat::", "/src/tensor_cat.rs", "at::_ops::cat::"];

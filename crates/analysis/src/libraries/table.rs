@@ -24,6 +24,9 @@ pub static PINNED_CACHE: Library = Library {
     sign: Elsewhere,
 };
 
+/// The ends of the attributes by which a library's object keeps a model, and the property that returns it.
+pub const PROPERTIES: &[(&[&str], &str)] = &[(&["_loop", "_data_source", "instance"], "lightning_module")];
+
 /// A part of a `malloc`'s name, a variable that the program ran with, and how to make it release free pages.
 pub const MALLOCS: [(&str, Option<&str>, &str); 4] = [
     (

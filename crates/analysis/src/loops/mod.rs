@@ -5,7 +5,7 @@ mod tree;
 
 use std::ops::Range;
 
-use vramtrace_capture::{Call, Capture, Clock, OriginId, Sample, Series};
+use vramtrace_capture::{Call, Capture, Clock, OriginId, Sample, Series, total};
 
 use super::{StepKind, Steps};
 
@@ -24,7 +24,7 @@ pub struct Loop<'a> {
     pub passes: u64,
     /// From the first allocation in it to the last.
     pub span: Range<u64>,
-    allocations: u64,
+    pub allocations: u64,
     pub is_users: bool,
     /// It runs inside a model, an optimizer or the like, where loops are mostly over layers and parameters.
     pub is_in_model: bool,
@@ -98,6 +98,7 @@ pub struct Loops<'a> {
 impl<'a> Loops<'a> {
     pub fn new(capture: &'a Capture) -> Self {
         let (mut all, innermost) = tree::loops_of(capture);
+        let allocations = total(capture.usage.iter().map(|usage| usage.allocations));
         let series = |clock| capture.series.iter().find(|series| series.clock == clock);
         let marked = series(Clock::Marked).and_then(|series| Some((series, series.samples.last()?)));
         let marked = marked.map(|(series, last)| {
@@ -107,6 +108,7 @@ impl<'a> Loops<'a> {
                 kind: StepKind::Marked,
                 passes: last.pass,
                 span: first.event.saturating_sub(length.saturating_mul(first.pass))..last.event,
+                allocations,
                 series: Some(series),
                 ..Loop::default()
             });
@@ -114,7 +116,7 @@ impl<'a> Loops<'a> {
         });
         let end = capture.usage.iter().map(|usage| usage.last).max().unwrap_or(0);
         let (kind, series) = (StepKind::Events, series(Clock::Events));
-        all.push(Loop { kind, passes: end, span: 0..end, series, ..Loop::default() });
+        all.push(Loop { kind, passes: end, span: 0..end, allocations, series, ..Loop::default() });
         let mut loops = Self { run: all.len() - 1, all, innermost, marked, main: None };
         let longest = |ids: &mut dyn Iterator<Item = LoopId>| {
             ids.max_by_key(|&id| (loops[id].trains, loops[id].calls_model, loops[id].width()))

@@ -87,7 +87,7 @@ pub fn pile<'a>(
         form: if is_heap || last.blocks > row[row.len() / 2].blocks { Form::Blocks } else { Form::Copies },
         pause: added.windows(2).map(|pair| pair[1].last_birth - pair[0].last_birth).max()?,
         tail: samples[samples.len() - 1].event - added[added.len() - 1].last_birth,
-        rises: if frees_little(history) { 1 } else { total(added.iter().map(|it| it.blocks)) },
+        rises: if frees_little(sampled, history) { 1 } else { total(added.iter().map(|it| it.blocks)) },
         parts,
         added,
         reads: None,
@@ -102,9 +102,9 @@ fn released_at(capture: &Capture, origin: OriginId, after: u64) -> u64 {
     empty.map(|sample| sample.event).min().unwrap_or(capture.process.events)
 }
 
-/// Whether nearly every event of a loop was an allocation that it kept.
-fn frees_little(history: &History) -> bool {
+/// Whether a loop kept most of what it allocated. Events cannot tell, since threads that run at once share them.
+fn frees_little(sampled: &Loop, history: &History) -> bool {
     let gain = |origin| history.last(origin).blocks.saturating_sub(history.at(origin, 0).blocks);
-    let (kept, samples) = (total(history.risen().into_iter().map(gain)), history.samples);
-    (samples[samples.len() - 1].event - samples[0].event).saturating_sub(kept) < kept
+    let kept = total(history.risen().into_iter().map(gain));
+    sampled.allocations.saturating_sub(kept) < kept / 2
 }
