@@ -155,7 +155,7 @@ fn a_leak_through_ever_different_stacks_is_found_by_its_line() {
 
 #[test]
 fn a_larger_block_is_a_leak_only_if_it_is_joined_to_the_last() {
-    let mut program = Program::new("for step in steps:\n  x = pad(load())\n  bank = torch.cat([bank, x])");
+    let mut program = Program::new("for step in steps:\n  x = my_cat(load())\n  bank = torch.cat([bank, x])");
     let mut held = Vec::new();
     for step in 1..30 {
         for line in [2, 3] {
@@ -166,6 +166,18 @@ fn a_larger_block_is_a_leak_only_if_it_is_joined_to_the_last() {
         }
     }
     assert_eq!(leaks(&program.report()), [(3, KIB)]);
+}
+
+#[test]
+fn a_larger_block_from_an_unknown_operator_is_a_doubt() {
+    let mut program = Program::new("for step in steps:\n  x = load()");
+    let mut bank = program.allocate(&[2, 9], KIB);
+    for step in 2..30 {
+        let longer = program.allocate(&[2, 9], step * KIB);
+        program.free(std::mem::replace(&mut bank, longer));
+    }
+    let report = program.report();
+    assert_eq!((leaks(&report), report.unexplained_bytes), (vec![], 29 * KIB));
 }
 
 #[test]

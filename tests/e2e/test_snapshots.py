@@ -179,3 +179,9 @@ def test_what_is_no_plain_snapshot_is_refused_and_nothing_in_it_runs(tmp_path):
         sparse.truncate(5 << 30)
     assert "limit of 4 GiB" in one_line(vramtrace("report", tmp_path / "file", status=2))
     assert not (tmp_path / "made").exists()
+
+
+def test_one_pass_through_like_layers_with_adapters_is_no_leak(tmp_path):
+    vramtrace("sim", "--", PYTHON, PROGRAMS / "cli/adapters_snapshot.py", tmp_path / "once.pickle")
+    process = process_in(tmp_path / "once.pickle")
+    assert not leaks(process) and not process["judged"]

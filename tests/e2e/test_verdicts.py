@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from support import PROGRAMS, PYTHON, report_of, traced, vramtrace
-from verdict_programs import OUTPUT_BYTES, VARIANTS, WORK, write
+from support import ALARMS, PROGRAMS, PYTHON, report_of, traced, vramtrace
+from verdict_programs import HEAD, OUTPUT_BYTES, VARIANTS, WORK, write
 
 pytestmark = pytest.mark.xdist_group("verdicts")
 
@@ -58,6 +58,33 @@ def test_a_leak_says_when_the_device_will_be_full_and_a_crash_is_said_beside_it(
     room = device["total_bytes"] - device["peak_reserved_bytes"] - device["other_bytes"]
     assert leak["steps_until_full"] == room // OUTPUT_BYTES
     assert process["exit_status"] == 1 and "status 1" in vramtrace("report", run.folder).stdout
+
+
+USES = {
+    "by_backward": (
+        None,
+        "u, k = batch(), batch().requires_grad_()\nfor _ in range(30):\n    u = k * u.roll(1)\nu.sum().backward()",
+    ),
+    "only_its_description": (
+        "leak",
+        "for _ in range(30):\n    state.kept.append(update())\n    [it.is_same_size(it) for it in state.kept]",
+    ),
+    "replaced_by_more": (
+        "leak",
+        "for i in range(30):\n    state.kept = [batch() for _ in range(i + 4)]\n    update()",
+    ),
+}
+
+
+def test_a_pile_is_used_only_by_what_reads_its_data(tmp_path):
+    for name, (_, body) in USES.items():
+        (tmp_path / f"{name}.py").write_text(f"{HEAD}\n{body}\n")
+    scripts = json.dumps([[str(tmp_path / f"{name}.py")] for name in USES])
+    run = traced(tmp_path / "captures", PYTHON, PROGRAMS / "fork_cases.py", input=scripts)
+    found = {process["pid"]: process["findings"] for process in report_of(run.folder)["processes"]}
+    for (name, (verdict, _)), line in zip(USES.items(), run.stdout.splitlines(), strict=True):
+        alarms = [it["verdict"] for it in found[json.loads(line)["pid"]] if it["verdict"] in ALARMS]
+        assert alarms == [verdict] * bool(verdict), name
 
 
 def test_a_model_leaks_if_it_gains_parts_that_it_stops_using(tmp_path):

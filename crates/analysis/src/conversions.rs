@@ -7,7 +7,7 @@ use super::context::Context;
 use super::remedies::{Cause, Change, Conversion, Shape};
 use super::verdicts::Reason;
 use super::{Finding, Memory, Verdict, paths};
-use vramtrace_capture::{Form, Holder, Holding, Statement, Step, Uses, Value};
+use vramtrace_capture::{Call, Form, Holder, Holding, Statement, Step, Uses, Value};
 
 /// A storing statement, and what is known of the memory that it stores.
 pub struct Stored<'a> {
@@ -16,6 +16,7 @@ pub struct Stored<'a> {
     /// What is in the container, largest first.
     pub holdings: &'a [&'a Holding],
     pub statement: &'a Statement,
+    pub file: &'a str,
     pub cause: Cause,
     /// False if another statement may be the one that stored the tensors, and this one stores something else.
     pub is_sure: bool,
@@ -111,6 +112,7 @@ impl Stored<'_> {
         let has_graph = holding.has_graph || passes(&Step::Graph);
         let to_host = if has_graph || uses == Uses::Never { Conversion::Host } else { Conversion::Moved };
         Some(match reason {
+            _ if has_graph && self.is_one_of_many(holding) && self.is_trained_on() => return None,
             _ if self.finding.verdict == Verdict::Gathered => {
                 (is_device && !holding.has_graph && !is_needed).then_some(to_host)?
             }
@@ -128,6 +130,17 @@ impl Stored<'_> {
             _ if is_scalar => Conversion::Number,
             _ => (is_device && !is_needed).then_some(to_host)?,
         })
+    }
+
+    /// Whether backward has run through a line that reads the container. Such entries must keep their graphs.
+    fn is_trained_on(&self) -> bool {
+        let capture = self.context.capture;
+        let reads = |call: &Call| {
+            call.file.as_deref() == Some(self.file)
+                && call.line.is_some_and(|line| self.statement.read_at.iter().any(|it| it.contains(&line)))
+        };
+        let mut forward = capture.origins.iter().filter_map(|origin| Some(origin.backward?.forward));
+        forward.any(|chain| capture.frames_of(chain).flat_map(|frame| &frame.calls).any(reads))
     }
 
     /// In place of a conversion that is only for a tensor of one element.

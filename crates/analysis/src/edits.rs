@@ -36,6 +36,7 @@ impl Container<'_> {
             finding: self.finding,
             holdings: &self.holdings,
             statement,
+            file: &store.file,
             cause,
             is_sure,
         };

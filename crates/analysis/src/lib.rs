@@ -46,6 +46,7 @@ mod stranded;
 mod verdicts;
 pub mod words;
 
+pub use libraries::use_public_names;
 pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_moments};
 pub use gate::{Gate, reaches_threshold};
 pub use loops::MIN_STEPS;

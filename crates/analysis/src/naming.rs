@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::claims::Claim;
 use super::context::Context;
 use super::history::{share, total};
-use super::{Finding, StoredAt, comprehensions, libraries, paths};
+use super::{Finding, StoredAt, comprehensions, paths};
 use vramtrace_capture::{Holder, Holding, Kind, Role, Step, Store, without_numbers};
 
 /// `claims` are the finding's, largest first.
@@ -45,7 +45,6 @@ pub fn name_holder(context: &Context, claims: &[&Claim], finding: &mut Finding) 
         finding.stored_at = stored_at(&holdings, &path.prefix(container), finding);
     }
     let path = comprehensions::named(context.capture, claims[0].origin, &path).unwrap_or(path);
-    let path = if finding.verdict.is_pile() { path } else { libraries::by_public_name(path) };
     finding.set_holder(path, finding.verdict.is_pile().then_some(container));
     // A Rust program's own name for its memory stays its holder, which suppressions go by.
     let own =

@@ -1,5 +1,7 @@
 //! The user's source lines, as they were while the program ran.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::Step;
@@ -54,6 +56,8 @@ pub struct Statement {
     /// What it stores, and the parts of that which are written out.
     pub values: Vec<Value>,
     pub uses: Uses,
+    /// The lines of the same file that read the container.
+    pub read_at: Vec<Range<u32>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

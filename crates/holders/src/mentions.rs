@@ -11,6 +11,7 @@ use crate::values;
 const DRAWS: [&str; 3] = ["sample(", "choice(", "choices("];
 /// Each other name costs a search of the source.
 const MOST_ALIASES: usize = 8;
+const MOST_READS: usize = 16;
 
 /// One name on the way to a container.
 pub struct Name<'a> {
@@ -184,6 +185,18 @@ impl Alias<'_> {
         }
         Store { is_direct: false, ..store }
     }
+}
+
+/// The lines of `store`'s file that read the container, with the body of each loop that goes through it.
+pub fn reading_lines(store: &Mention, word: &str, mentions: &[Mention]) -> Vec<Range<u32>> {
+    let reads = |it: &&Mention| {
+        it.text.0 == store.text.0 && it.index != store.index && it.uses(word, false) != Uses::Never
+    };
+    let lines = |it: &Mention| {
+        let end = python::body_of(it.text.1, it.index).end;
+        it.index as u32 + 1..end.max(it.index + it.code.lines) as u32 + 1
+    };
+    mentions.iter().filter(reads).map(lines).take(MOST_READS).collect()
 }
 
 /// What the other mentions of a container do with what `store` puts in it.

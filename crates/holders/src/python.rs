@@ -225,11 +225,11 @@ pub fn is_in_docstring(lines: &[String], index: usize) -> bool {
     quotes.sum::<usize>() % 2 == 1
 }
 
-pub fn defines(texts: &[Text], class: &str) -> bool {
+/// Whether there is a class or a function of this name.
+pub fn defines(texts: &[Text], name: &str) -> bool {
     let mut lines = texts.iter().flat_map(|(_, lines)| *lines);
     lines.any(|line| {
-        let name =
-            line.trim_start().strip_prefix("class ").and_then(|rest| rest.split(|c| !is_letter(c)).next());
-        name == Some(class)
+        let rest = ["class ", "def ", "async def "].iter().find_map(|word| line.trim_start().strip_prefix(word));
+        rest.and_then(|rest| rest.split(|c| !is_letter(c)).next()) == Some(name)
     })
 }

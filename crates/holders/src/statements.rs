@@ -51,6 +51,11 @@ pub fn stores(
     let classes: Vec<&str> =
         owner.iter().filter_map(|owner| owner.rsplit('.').next()).filter(|_| inner.is_attribute).collect();
     let is_librarys = !classes.is_empty() && !classes.iter().any(|class| python::defines(texts, class));
+    // The user's code may have a variable of the same name as one in a library's function.
+    let function = inner.function.and_then(|function| function.rsplit('.').next());
+    if function.is_some_and(|name| !name.starts_with('<') && !python::defines(texts, name)) {
+        return None;
+    }
     let search = Search { container, is_collection, texts };
     // In another class `self` is another object, unless that class is a mixin.
     let is_own = |mention: &Mention| {
@@ -141,6 +146,16 @@ impl Search<'_> {
         let is_keyed = self.container.steps.iter().any(|step| matches!(step, Step::Item | Step::Key(_)));
         let completed = |(place, mut store): (&Mention, Store)| {
             if let Some(statement) = &mut store.statement {
+                let is_near = |other: &&Mention| {
+                    other.text.0 == place.text.0
+                        && other.index < place.index
+                        && python::body_around(place.text.1, place.index).contains(&other.index)
+                };
+                let mut earlier = mentions.iter().filter(|_| !is_collection).filter(is_near);
+                if let Some(form) = earlier.find_map(|it| values::joins_earlier(&it.code, name.word, statement)) {
+                    statement.form = form;
+                }
+                statement.read_at = mentions::reading_lines(place, name.word, mentions);
                 statement.uses = mentions::uses(place, name.word, mentions);
                 let is_keyed =
                     is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
@@ -207,6 +222,7 @@ def other():
         assert_eq!(lines_of(None, "cache", &[], true), Some(vec![15]));
         assert_eq!(lines_of(None, "jobs", &[attribute("queue")], true), Some(vec![16]));
         assert_eq!(lines_of(None, "outputs", &[], true), Some(vec![19]));
+        assert_eq!(lines_of(Some("Trainer.predict"), "outputs", &[], true), None);
         assert_eq!(lines_of(None, "kept", &[], true), Some(vec![]));
         assert_eq!(lines_of(None, "trainer", &[attribute("loop"), attribute("_predictions")], true), None);
     }
@@ -248,6 +264,7 @@ def other():
     fn a_statement_may_join_or_carry() {
         let form = |line: &str| taken_apart(&format!("for a in b:\n  {line}"), &[], false).form;
         assert_eq!(form("x = a if x is None else torch.cat((x, a), dim=-2)"), Form::Joins { dim: -2 });
+        assert_eq!(form("y = torch.cat([x, a], 1)\n  x = y.detach()"), Form::Joins { dim: 1 });
         assert_eq!(form("x.mul_(0.9).add_(a)"), Form::InPlace);
         assert_eq!(form("x[n:] = a"), Form::Updates);
         assert_eq!(form("x = torch.cat([x, a])"), Form::Joins { dim: 0 });

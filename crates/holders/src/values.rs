@@ -153,6 +153,13 @@ fn added<'a>(value: &'a str, target: &str) -> Option<&'a str> {
     (python::places(rest, target).next().is_none() && split_once(rest, " if ").is_none()).then_some(rest)
 }
 
+/// The join in `earlier`, if that gives a variable the container's value and more, and `stored` is made from it.
+pub fn joins_earlier(earlier: &Code, word: &str, stored: &Statement) -> Option<Form> {
+    let (variable, value) = split_once(earlier.mask(), " = ")?;
+    python::places(&stored.values.first()?.text, variable.trim()).next()?;
+    joins(Some(value), word)
+}
+
 fn joins(value: Option<&str>, word: &str) -> Option<Form> {
     let value = value?;
     let call = JOINING.iter().find_map(|name| Some(value.find(&format!(".{name}"))? + name.len()))?;
@@ -168,11 +175,21 @@ fn joins(value: Option<&str>, word: &str) -> Option<Form> {
 /// The targets that are also arguments of a call in the value, if `word` is in one.
 fn carries(code: &Code, targets: &str, value: &str, word: &str) -> Option<Form> {
     let is_passed = |name: &str| python::places(value, name).any(|at| depth(&value[..at]) > 0);
-    let names =
-        targets.split([',', '(', ')']).map(str::trim).filter(|name| !name.is_empty() && depth(name) == 0);
     let targets: Vec<String> =
-        names.filter(|name| is_passed(name)).map(|name| code.text(name).into()).collect();
+        unpacked(targets).into_iter().filter(|name| is_passed(name)).map(|name| code.text(name).into()).collect();
     (is_passed(word) && !targets.is_empty()).then_some(Form::Carries { targets })
+}
+
+/// The single targets of `out, (h, states[f(k)])`.
+fn unpacked(targets: &str) -> Vec<&str> {
+    let (mut left, mut single) = (items(targets), Vec::new());
+    while let Some(target) = left.pop() {
+        match brackets(target) {
+            Some((inside, "")) => left.extend(items(inside)),
+            _ => single.insert(0, target),
+        }
+    }
+    single
 }
 
 /// The name and the value of `name=value`.

@@ -347,7 +347,7 @@ for _ in range(STEPS):
     states = advance(batch(), states)
     sum(states).sum().backward(retain_graph=True)
 
-# %% states_by_key: `cell(batch(), states[id(cell)]).detach()`
+# %% states_by_key: states[id(cell)] = states[id(cell)].detach()
 cells = [nn.GRUCell(256, 256).cuda() for _ in range(3)]
 states = {id(cell): batch() for cell in cells}
 for _ in range(STEPS):
@@ -384,6 +384,20 @@ terms.pop().sum().backward()
 with torch.no_grad():
     for _ in range(STEPS):
         run()
+
+# %% entries_that_another_phase_trains_on: del terms[:-N]
+terms = []
+
+
+def play(moves):
+    for _ in range(moves):
+        terms.append(net(batch()).exp())
+
+
+play(2)
+torch.stack(terms).square().mean().backward()
+terms.clear()
+play(STEPS)
 
 # %% entries_that_are_read_later: store them without runs[*][1]['params']
 runs = []

@@ -94,6 +94,14 @@ batch() @ batch()
 for _ in range(STEPS):
     batch()
 
+# %% the_pinned_cache --host: _host_emptyCache
+copies = [torch.ones(1 << 22, device="cuda").to("cpu", non_blocking=True) for _ in range(3)]
+torch.cuda.synchronize()
+del copies
+# fix here
+for _ in range(STEPS):
+    batch()
+
 # %% a_graph_for_each_call: pass one pool= to all graphs
 graphs, pool, x = [], torch.cuda.graph_pool_handle(), batch()
 for _ in range(STEPS):

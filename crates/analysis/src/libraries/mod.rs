@@ -25,6 +25,15 @@ pub struct Library {
     sign: Sign,
 }
 
+/// A library's property that returns the user's model.
+struct Property {
+    /// The ends of the attributes that lead to the same object.
+    private: &'static [&'static str],
+    /// The model's base class.
+    class: &'static str,
+    name: &'static str,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 enum Sign {
     /// Device or pinned memory that these frames allocate. The innermost frame that matches counts.
@@ -106,21 +115,26 @@ pub fn joins(capture: &Capture, id: OriginId) -> Option<bool> {
     Some(has(calls(origin.python).next()?.source.as_deref()?, spellings::JOINING_CALLS))
 }
 
-/// The path by a library's public property, where it goes through private attributes to what that returns.
-pub fn by_public_name(mut path: Holder) -> Holder {
-    for &(private, public) in table::PROPERTIES {
+/// Where a holder reaches a model through a library's private attributes, puts that library's property in their place.
+pub fn use_public_names(holding: &mut Holding) {
+    holding.rivals.iter_mut().for_each(use_public_names);
+    let Some(path) = &mut holding.holder else { return };
+    for Property { private, class, name } in table::PROPERTIES {
         let is_it = |steps: &[Step]| {
-            let fits = |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(name) if name.ends_with(end));
-            steps.iter().zip(private).all(fits)
+            let fits = |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(own) if own.ends_with(end));
+            steps.iter().zip(*private).all(fits)
         };
-        let is_model = |at: &usize| {
-            matches!(path.steps.get(at + private.len()), Some(Step::Parameters | Step::Buffers))
-        };
-        if let Some(at) = path.steps.windows(private.len()).position(is_it).filter(is_model) {
-            path.steps.splice(at..at + private.len(), [Step::Attribute(public.into())]);
+        let Some(at) = path.steps.windows(private.len()).position(is_it) else { continue };
+        let end = at + private.len();
+        let is_model = path.steps[end..].iter().any(|step| matches!(step, Step::Parameters | Step::Buffers))
+            || holding.owner.iter().any(|owner| owner.ends_with(class));
+        if is_model && holding.classes.len() >= end {
+            path.steps.splice(at..end, [Step::Attribute((*name).into())]);
+            holding.classes.drain(at + 1..end);
+            let shortened = |steps: u32| if steps as usize >= end { steps - (end - at - 1) as u32 } else { steps };
+            holding.container = holding.container.map(shortened);
         }
     }
-    path
 }
 
 /// How to make a process's `malloc` give its free pages back.

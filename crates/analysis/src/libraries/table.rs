@@ -4,7 +4,7 @@
 
 use super::Clue::*;
 use super::Sign::{Cache, Device, Elsewhere, Heap, Holder};
-use super::{Frames, Library};
+use super::{Frames, Library, Property};
 use vramtrace_capture::Step;
 
 const ONE_HANDLE: Option<&str> = Some("make one handle and reuse it, or destroy each one that you make");
@@ -24,8 +24,11 @@ pub static PINNED_CACHE: Library = Library {
     sign: Elsewhere,
 };
 
-/// The ends of the attributes by which a library's object keeps a model, and the property that returns it.
-pub const PROPERTIES: &[(&[&str], &str)] = &[(&["_loop", "_data_source", "instance"], "lightning_module")];
+pub(super) const PROPERTIES: &[Property] = &[Property {
+    private: &["_loop", "_data_source", "instance"],
+    class: ".LightningModule",
+    name: "lightning_module",
+}];
 
 /// A part of a `malloc`'s name, a variable that the program ran with, and how to make it release free pages.
 pub const MALLOCS: [(&str, Option<&str>, &str); 4] = [

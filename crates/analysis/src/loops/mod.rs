@@ -141,7 +141,7 @@ impl<'a> Loops<'a> {
         own.kind == StepKind::Loop && !is_excluded
     }
 
-    fn is_long(&self, id: LoopId) -> bool {
+    pub fn is_long(&self, id: LoopId) -> bool {
         self[id].passes >= MIN_STEPS && self.could_be_steps(id)
     }
 

@@ -105,7 +105,9 @@ impl ProcessReport {
     /// The step at whose end `findings` were read, if they were read at one.
     pub fn step_of_findings(&self) -> Option<u64> {
         let has_steps = self.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
-        self.timeline.last().filter(|last| has_steps && last.event == self.event).map(|last| last.step)
+        let last = self.timeline.last().filter(|last| has_steps && last.event == self.event)?;
+        // A step that the program died in has no end.
+        self.exit_status.is_none_or(|status| status == 0).then_some(last.step)
     }
 
     /// What the alarms that are not suppressed hold.

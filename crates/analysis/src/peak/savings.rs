@@ -127,15 +127,24 @@ impl<'s, 'a> Pricer<'s, 'a> {
             .filter(|it| it.is_placed && !it.is_model_state())
             .filter_map(root)
             .collect();
+        // The user cannot delete a library's variables, or change what it stores in them.
+        let is_users =
+            |block: &Block| scene.context.holders.fullest(block.origin).is_none_or(|it| !it.is_foreign);
         let is_idle = |block: &Block| {
             let is_in_use = block.is_model_state() && root(block).is_some_and(|root| running.contains(&root));
-            scene.idle.contains(&block.origin) && !block.scales && !is_in_use
+            scene.idle.contains(&block.origin) && !block.scales && !is_in_use && is_users(block)
         };
         if let Some(what) = scene.name_of_largest(is_idle) {
             let action = format!("no step reads {what}, so delete it before the peak or keep it on the CPU");
             self.offer_change(SavingKind::DropIdle, action, &changes::without(window, is_idle));
         }
         let is_gathered = |block: &Block| scene.is_piled(block) && !scene.is_leaked(block);
+        let is_librarys = |block: &Block| is_gathered(block) && !is_users(block);
+        if let Some(what) = scene.name_of_largest(is_librarys) {
+            let action = format!("have the library that fills {what} keep it on the CPU until it is used");
+            self.offer_change(SavingKind::DropIdle, action, &changes::release_each_step(window, is_librarys));
+        }
+        let is_gathered = |block: &Block| is_gathered(block) && is_users(block);
         if let Some(what) = scene.name_of_largest(is_gathered) {
             let action = format!(
                 "put .cpu() on each item that goes into {what}, so that it waits in RAM until it is used"
@@ -148,7 +157,7 @@ impl<'s, 'a> Pricer<'s, 'a> {
             self.offer_change(SavingKind::StopGrowth, action, &changes::release_each_step(window, is_leaked));
         }
         let is_result = |block: &Block| {
-            block.scales && block.phase.is_some() && !scene.context.growing.contains_key(&block.origin)
+            block.scales && block.phase.is_some() && is_users(block) && !scene.context.growing.contains_key(&block.origin)
         };
         let earlier = BEFORE + 1..scene.window.steps[scene.window.current()].span.start;
         if let Some(what) = scene.name_of_largest(|block| is_result(block) && earlier.contains(&block.birth))

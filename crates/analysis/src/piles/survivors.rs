@@ -12,7 +12,7 @@ use vramtrace_capture::{Capture, ChainId, Cohort, Ending, Lives, OriginId, Reads
 use super::{Form, MIN_RISES, Pile, is_judged_alone};
 use crate::history::History;
 use crate::libraries::Libraries;
-use crate::loops::Loops;
+use crate::loops::{LoopId, Loops};
 use crate::stacks::{Amount, Stacks};
 
 /// Each origin's long-lived blocks, whether they are still live or were freed last.
@@ -161,17 +161,31 @@ fn amount_of<'a>(cohorts: impl IntoIterator<Item = &'a Cohort> + Clone) -> Amoun
     }
 }
 
-/// In native code a graph may keep an old copy for the rest of its step, so copies are measured between steps.
+/// Measures by the levels between steps what the lives of its blocks do not show.
 fn between_steps<'a>(capture: &Capture, loops: &Loops, pile: Pile<'a>) -> Pile<'a> {
-    if pile.form != Form::Copies || capture.origin(pile.origin()).python != ChainId::NONE {
-        return pile;
-    }
-    let unit = &loops[loops.unit(pile.origin(), &pile.events())];
-    let sampled =
-        super::levels::pile(capture, unit, &History::until(unit.samples(), unit.span.end), &[pile.origin()]);
-    match sampled.filter(|it| it.form == Form::Copies) {
-        Some(Pile { parts, added, .. }) => Pile { parts, added, ..pile },
-        None => pile,
+    let sampled = |unit: LoopId, form| {
+        let history = History::until(loops[unit].samples(), loops[unit].span.end);
+        super::levels::pile(capture, &loops[unit], &history, &[pile.origin()]).filter(|it| it.form == form)
+    };
+    match pile.form {
+        // In native code a graph may keep an old copy for the rest of its step.
+        Form::Copies if capture.origin(pile.origin()).python == ChainId::NONE => {
+            match sampled(loops.unit(pile.origin(), &pile.events()), Form::Copies) {
+                Some(Pile { parts, added, .. }) => Pile { parts, added, ..pile },
+                None => pile,
+            }
+        }
+        // Each step may replace all the blocks, and still leave more than the last one did.
+        Form::Released if pile.rises >= MIN_RISES => {
+            let steps = loops.around(pile.origin()).filter(|&id| loops.is_long(id)).last();
+            let life = pile.death().saturating_sub(pile.events().start);
+            let replaces = |&id: &LoopId| life / 2 <= loops[id].width() / loops[id].passes;
+            match steps.filter(replaces).and_then(|id| sampled(id, Form::Blocks)) {
+                Some(left) => Pile { reads: pile.reads, ..left },
+                None => pile,
+            }
+        }
+        _ => pile,
     }
 }
 

@@ -89,6 +89,7 @@ pub fn search(Taken { reason, event, picture, program, pages, heap_origins }: Ta
         Err(cause) => (Vec::new(), Some(cause.to_owned())),
     };
     add_rest_of_nodes(&mut holdings, &heap_origins);
+    holdings.iter_mut().for_each(vramtrace_analysis::use_public_names);
     if let Some(mut entry) = record::enter() {
         let optimizers = partial.is_none().then(|| program.optimizers.clone());
         // A fault here costs only the source lines.

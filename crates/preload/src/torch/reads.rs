@@ -60,6 +60,7 @@ static PYTHON_SLOT: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     /// The outermost operator. Those that it calls only repeat its reads.
     static RUNNING: Cell<usize> = const { Cell::new(0) };
+    static CALLS_OTHERS: Cell<bool> = const { Cell::new(false) };
     static OPERANDS: RefCell<Vec<Operand>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -146,15 +147,19 @@ extern "C" fn start() {
 }
 
 extern "C" fn began(function: usize) {
-    let Some(Some(observer)) = OBSERVER.get().filter(|_| RUNNING.get() == 0 && IS_ON.load(Relaxed)) else {
-        return;
-    };
+    let is_nested = RUNNING.get() != 0;
+    CALLS_OTHERS.set(is_nested);
+    let Some(Some(observer)) = OBSERVER.get().filter(|_| !is_nested && IS_ON.load(Relaxed)) else { return };
     let Some(mut entry) = record::enter_if_recording() else { return };
     // SAFETY: PyTorch passes a live `RecordFunction`, whose name and inputs are valid in this callback.
     let (name, inputs) = unsafe {
         let inputs = values(word(function, observer.inputs), word(function, observer.inputs + 1));
         (CStr::from_ptr((observer.name)(function)).to_bytes(), inputs)
     };
+    // Backward wraps each node in a range that has no inputs. The operators inside it are what read.
+    if inputs.is_empty() {
+        return;
+    }
     with_operands(inputs, |operands| entry.operator_began(operands, is_parameter));
     // A custom autograd function or a compiled graph is no operator: it takes its inputs, and calls operators.
     if name.windows(2).any(|pair| pair == b"::") {
@@ -170,6 +175,11 @@ extern "C" fn ended(function: usize, _context: usize) {
     let Some(mut entry) = record::enter_if_recording() else { return };
     // SAFETY: PyTorch passes a live `RecordFunction`, which owns its vector of outputs.
     let outputs = unsafe { vector(function, observer.outputs) };
+    // One that answers with a plain value, and by itself, has looked at a tensor's description and not at its data.
+    let is_plain = |value: &Value| value.tag != TENSOR_TAG && !is_list(value);
+    if !outputs.is_empty() && outputs.iter().all(is_plain) && !CALLS_OTHERS.get() {
+        return;
+    }
     with_operands(outputs, |operands| entry.operator_ended(operands));
 }
 
