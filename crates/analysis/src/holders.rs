@@ -111,7 +111,7 @@ impl<'a> Holders<'a> {
 
     /// Divides a growing origin among the holders that grew.
     pub fn growing(&self, origin: OriginId, whole: Amount) -> Vec<Portion<'a>> {
-        let seen = self.of(origin);
+        let seen = without_late_alias(self.of(origin));
         // A partial walk may have missed the holder, but in a whole one "nobody" is an answer.
         let counts = |seen: &Sighting, holding: &Holding| {
             !holding.is_garbage() && (holding.holder.is_some() || seen.walk.partial.is_none())
@@ -197,6 +197,20 @@ impl<'a> Holders<'a> {
         }
         divide(whole, holdings)
     }
+}
+
+/// Leaves out the last walks if they saw a container by a variable that only came to name it later, as `values` does
+/// in `for values in table.values()`. The earlier name is the one that the program fills it by.
+fn without_late_alias<'a, 'b>(seen: &'b [Sighting<'a>]) -> &'b [Sighting<'a>] {
+    let fullest = |seen: &Sighting<'a>| seen.holdings.iter().copied().max_by_key(|holding| holding.bytes);
+    let is_alias = |holding: &&Holding| {
+        holding.container == Some(0) && holding.stores.is_empty() && !holding.is_foreign && !holding.is_garbage()
+    };
+    let Some(alias) = seen.last().and_then(fullest).filter(is_alias) else { return seen };
+    let before = seen.iter().take_while(|seen| seen.holdings.iter().all(|it| it.holder != alias.holder));
+    let before = &seen[..before.count()];
+    let is_filled = |holding: &Holding| !holding.stores.is_empty() && holding.entries > 2;
+    if before.last().and_then(fullest).is_some_and(is_filled) { before } else { seen }
 }
 
 /// In proportion to what each was seen to hold. The portions add up to the whole exactly.

@@ -129,6 +129,14 @@ for name in ("0", "2"):
 for _ in range(STEPS):
     net(batch())
 
+# %% a_list_that_a_later_loop_names: `batch().cpu()`
+seen = collections.defaultdict(list)
+for step in range(STEPS):
+    seen[0].append(batch())
+    if step % 10 == 9:
+        for values in seen.values():
+            values[-1].sum()
+
 # %% rows_of_each_batch: for v in
 rows = []
 for _ in range(STEPS):
