@@ -17,8 +17,6 @@ mod sources;
 mod stretch;
 mod tensors;
 
-use serde::{Deserialize, Serialize};
-
 pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
 pub use holders::{Holding, Role, Walk, WalkReason};
@@ -37,7 +35,7 @@ pub use stretch::{Excerpt, Lifetime, Stretch};
 pub use tensors::{Dtype, Member, NnModule, Optimizer, Parameter, Tensor, TensorNote, Tensors};
 
 /// Every id in a capture that was read or taken is a valid index into its table.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Capture {
     pub process: Process,
     pub modules: Vec<Module>,
@@ -61,7 +59,6 @@ pub struct Capture {
     pub walks: Vec<Walk>,
     pub marks: Vec<Mark>,
     pub incidents: Vec<Incident>,
-    #[serde(default)]
     pub tensors: Tensors,
     /// The most recent allocations and frees, oldest first.
     pub events: Vec<Event>,

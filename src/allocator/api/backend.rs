@@ -11,12 +11,12 @@ use cudarc::driver::{CudaStream, DriverError, result, sys};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Error, Result};
-use super::link::{self, linked};
+use super::link::{self, AsFile, linked};
 use super::statistics::Statistics;
 use crate::allocator::engine::Engine;
 use crate::allocator::record::{self, Entry};
 use crate::cuda::Status;
-use vramtrace_capture::{Block, Capture, Kind, Moment, OwnerId};
+use vramtrace_capture::{Block, Kind, Moment, OwnerId};
 
 static HAS_ALLOCATOR: AtomicBool = AtomicBool::new(false);
 
@@ -77,11 +77,11 @@ linked! {
         recorded(|entry| entry.mark(&name))
     }
 
-    fn capture() -> Option<Capture> {
+    fn capture() -> Option<AsFile> {
         if let Some(engine) = Engine::running() {
             engine.check_guards();
         }
-        recorded(Entry::capture)
+        recorded(Entry::capture).map(AsFile)
     }
 
     fn statistics(device: usize) -> Statistics {

@@ -6,15 +6,16 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use vramtrace_capture::{Capture, format};
 
 use crate::allocator::engine::Engine;
 use crate::cuda::loader;
 use crate::stderr::say;
 
 /// Raise the last number with any change to a linked function or to a type that one passes.
-const RELEASE: &[u8] = concat!(env!("CARGO_PKG_VERSION"), " link 2\0").as_bytes();
+const RELEASE: &[u8] = concat!(env!("CARGO_PKG_VERSION"), " link 3\0").as_bytes();
 
 pub type Reply = unsafe extern "C" fn(receiver: *mut c_void, bytes: *const u8, length: usize);
 type Call = unsafe extern "C" fn(request: *const u8, length: usize, reply: Reply, receiver: *mut c_void);
@@ -43,6 +44,21 @@ macro_rules! linked {
     };
 }
 pub(super) use linked;
+
+/// A capture that crosses the link in its file format. A second decoder would be a third of this crate's code.
+pub(super) struct AsFile(pub Capture);
+
+impl Serialize for AsFile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&format::encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for AsFile {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        format::decode(<&[u8]>::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Shim(Call);

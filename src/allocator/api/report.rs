@@ -69,7 +69,7 @@ pub fn assert_no_leaks() {
 }
 
 pub(super) fn unresolved() -> Result<Capture> {
-    let capture = backend::capture().ok_or(Error::NotRecording)?;
+    let capture = backend::capture().ok_or(Error::NotRecording)?.0;
     backend::require_watching().map(|()| capture)
 }
 
