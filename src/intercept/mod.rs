@@ -31,10 +31,27 @@ pub use vramtrace_capture::Way;
 ///     // Use cudarc or candle as before.
 /// }
 /// ```
+///
+/// Like any library, vramtrace takes its host memory from the global allocator. If yours counts, has a limit or
+/// calls CUDA, name it here in place of `#[global_allocator]`. Recording and the search for holders then use malloc.
+///
+/// ```
+/// static MINE: std::alloc::System = std::alloc::System;
+///
+/// vramtrace::install!(global_allocator = MINE);
+///
+/// fn main() {}
+/// ```
 #[macro_export]
 macro_rules! install {
     () => {
         $crate::__interpose!(Installed);
+    };
+    (global_allocator = $own:path) => {
+        $crate::install!();
+
+        #[global_allocator]
+        static VRAMTRACE_HEAP: $crate::allocator::api::SeparateHeap = $crate::allocator::api::SeparateHeap(&$own);
     };
 }
 

@@ -24,7 +24,7 @@ impl Source {
         }
         let bytes = std::fs::read(path).ok()?;
         let is_program = path.extension().is_some_and(|end| EXTENSIONS.iter().any(|known| end == *known));
-        (is_program || bytes.starts_with(b"#!")).then(|| Self::new(&encoding_rs::UTF_8.decode(&bytes).0))
+        (is_program || bytes.starts_with(b"#!")).then(|| Self::new(&vramtrace_capture::decode_text(&bytes)))
     }
 
     pub fn new(text: &str) -> Self {

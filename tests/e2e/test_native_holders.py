@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support import ALARMS, PROGRAMS, compile_c, line_of, traced, vramtrace
+from support import ALARMS, PROGRAMS, compile_c, example, line_of, traced, vramtrace
 
 pytestmark = pytest.mark.xdist_group("native-holders")
 
@@ -74,7 +74,7 @@ def test_a_rust_container_is_named(rust, tmp_path, mode, container):
     assert (leak["container"], leak["stored_at"]["line"]) == (container, line_of(RUST, f'"{mode}" =>'))
 
 
-@pytest.mark.parametrize("mode", ["local", "table", "queue", "closure"])
+@pytest.mark.parametrize("mode", ["local", "table", "queue", "closure", "tree"])
 def test_line_tables_give_the_line_where_it_grew(rust_with_lines, tmp_path, mode):
     line = line_of(RUST, f'"{mode}" =>')
     leak = leak_of(tmp_path, rust_with_lines, mode)
@@ -92,13 +92,29 @@ def test_what_nothing_holds_gets_no_holder(request, tmp_path, program, mode):
     assert leak_of(tmp_path, request.getfixturevalue(program), mode)["holder"] is None
 
 
-@pytest.mark.parametrize("hazard", ["traps", "churn", "fork", "worker"])
+@pytest.mark.parametrize("hazard", ["traps", "churn", "fork", "worker", "filter"])
 def test_the_program_runs_on_whatever_its_heap_and_threads_do(cpp, tmp_path, hazard):
     assert leak_of(tmp_path, cpp, "queue", hazard)["container"] == "main(): window"
 
 
 def test_a_large_data_set_does_not_hide_the_holder(cpp, tmp_path):
     assert leak_of(tmp_path, cpp, "local", "dataset")["container"] == "main(): history"
+
+
+@pytest.mark.parametrize("limit", ["addresses", "data"])
+def test_a_process_near_its_memory_limit_gets_no_picture(cpp, tmp_path, limit):
+    run = traced(tmp_path, cpp, "lost", limit, 64)
+    assert run.stdout == "done\n" and "near its limit of host memory" in run.stderr
+    assert [leak["bytes_per_step"] for leak in run.findings(*ALARMS)] == [1 << 20]
+
+
+def test_a_looser_limit_leaves_room_for_a_smaller_picture(cpp, tmp_path):
+    assert leak_of(tmp_path, cpp, "local", "addresses", 700)["container"] == "main(): history"
+
+
+def test_the_programs_own_allocator_does_not_serve_the_picture(tmp_path):
+    leak = leak_of(tmp_path, example("own_allocator"))
+    assert leak["stored_at"]["line"] == line_of(PROGRAMS / "native/own_allocator.rs", "history.push")
 
 
 def test_a_sandbox_that_refuses_reads_has_another_way(cpp, tmp_path):

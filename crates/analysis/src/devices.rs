@@ -74,6 +74,10 @@ impl Map {
                 live.push(block);
             }
         }
+        // Pages would look empty if their tensors have no place in them.
+        if live.iter().any(|block| block.address / Block::UNPLACED == 1) {
+            pages.clear();
+        }
         pages.sort_by_cached_key(|block| block.address);
         live.sort_by_cached_key(|block| block.address);
         Self { pages, live }

@@ -60,7 +60,7 @@ impl Suppressions {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(bad("larger than the limit of 1 MiB".into()));
         }
-        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|error| bad(error.0))
+        Self::parse(&vramtrace_capture::decode_text(&bytes)).map_err(|error| bad(error.0))
     }
 
     pub fn parse(text: &str) -> Result<Self, BadSuppressions> {

@@ -71,6 +71,11 @@ pub struct Block {
     pub thread: u32,
 }
 
+impl Block {
+    /// Addresses from here up are made up, for tensors whose framework does not say where in its pages they lie.
+    pub const UNPLACED: u64 = 1 << 52;
+}
+
 /// A sum of sizes that stops at the largest number, since a capture may say anything.
 pub fn total(bytes: impl IntoIterator<Item = u64>) -> u64 {
     bytes.into_iter().fold(0, u64::saturating_add)

@@ -16,6 +16,7 @@ mod process;
 mod sources;
 mod stretch;
 mod tensors;
+mod text;
 
 pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
@@ -33,6 +34,7 @@ pub use process::{Dropped, Ending, Process, Way, fact};
 pub use sources::{Form, SourceFile, SourceLine, Statement, Store, Uses, Value};
 pub use stretch::{Excerpt, Lifetime, Stretch};
 pub use tensors::{Dtype, Member, NnModule, Optimizer, Parameter, Tensor, TensorNote, Tensors};
+pub use text::decode_text;
 
 /// Every id in a capture that was read or taken is a valid index into its table.
 #[derive(Clone, Debug, Default, PartialEq)]

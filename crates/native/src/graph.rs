@@ -13,15 +13,14 @@ use crate::malloc::Malloc;
 use crate::maps::Maps;
 use crate::memory::{Memory, WORD};
 use crate::module::Modules;
+use crate::room::Room;
 use crate::types::{FIXED_ITEM, ITEM, Kind, LabelId, Layout, NO_STEP, Part, TypeId, Types, UNTYPED};
 
 /// Collections take turns with this many entries each, so a large data set cannot use up the time.
 const BATCH: usize = 256;
 /// A collection is left once so many batches in a row have led to no block.
 const MOST_IDLE_BATCHES: u8 = 8;
-const MOST_VERTICES: u32 = 1 << 20;
-const MOST_EDGES: usize = 1 << 22;
-const MOST_WAITING: usize = 1 << 20;
+const EDGES_PER_VERTEX: usize = 4;
 const MOST_REMEMBERED: usize = 1 << 16;
 /// The allocators' tables lie within so many pointers of their statics.
 const TABLE_DEPTH: usize = 8;
@@ -92,6 +91,7 @@ pub struct Graph<'a> {
     hits: usize,
     steps: usize,
     deadline: Duration,
+    room: Room,
     is_late: bool,
 }
 
@@ -103,6 +103,7 @@ impl<'a> Graph<'a> {
         modules: &'a mut Modules,
         types: &'a mut Types,
         history: &'a mut History,
+        room: Room,
     ) -> Self {
         let range = |block: &Block| block.address as usize..(block.address + block.size) as usize;
         let mut sorted: Vec<_> = blocks.iter().map(range).zip(0..).collect();
@@ -111,7 +112,7 @@ impl<'a> Graph<'a> {
             blocks: sorted,
             is_reached: vec![false; blocks.len()],
             maps,
-            malloc: Malloc::new(maps, &mut memory),
+            malloc: Malloc::new(maps, &mut memory, room.vertices),
             memory,
             copies: Vec::new(),
             modules,
@@ -129,6 +130,7 @@ impl<'a> Graph<'a> {
             hits: 0,
             steps: 0,
             deadline: processor_time() + crate::TIME_LIMIT,
+            room,
             is_late: false,
         }
     }
@@ -308,9 +310,9 @@ impl<'a> Graph<'a> {
     fn has_time(&mut self) -> bool {
         self.steps += 1;
         if self.steps.is_multiple_of(256) {
-            self.is_late |= self.vertices > MOST_VERTICES
-                || self.edges.len() > MOST_EDGES
-                || self.deferred.len() + self.runs.len() > MOST_WAITING
+            self.is_late |= self.vertices as usize > self.room.vertices
+                || self.edges.len() > EDGES_PER_VERTEX * self.room.vertices
+                || self.deferred.len() + self.runs.len() > self.room.vertices
                 || processor_time() > self.deadline;
         }
         !self.is_late

@@ -6,6 +6,7 @@
 //! `slots` and `stores` find the source lines.
 //!
 //! The program's memory is only ever read through [`memory`], so no pointer that is followed can fault.
+//! `room` says how large a picture the process can afford.
 
 pub mod budget;
 mod dwarf;
@@ -16,6 +17,7 @@ mod malloc;
 mod maps;
 pub mod memory;
 mod module;
+mod room;
 mod roots;
 mod slots;
 mod stale;
@@ -29,6 +31,7 @@ use graph::{Graph, History, Pass};
 use maps::Maps;
 use memory::Memory;
 use module::Modules;
+pub use room::Room;
 use roots::Roots;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use threads::Registers;
@@ -80,6 +83,7 @@ impl Walker {
         registers: &Registers,
         blocks: Vec<Block>,
         piling: &[OriginId],
+        room: Room,
     ) -> Option<Taken> {
         if self.modules.is_outdated() {
             *self = Self::default();
@@ -90,7 +94,7 @@ impl Walker {
             roots::places(&frames, registers, &maps, &mut self.modules, &mut self.types, &mut memory);
 
         let mut graph =
-            Graph::new(&blocks, &maps, memory, &mut self.modules, &mut self.types, &mut self.history);
+            Graph::new(&blocks, &maps, memory, &mut self.modules, &mut self.types, &mut self.history, room);
         let mut roots = places.add_typed(&mut graph);
         graph.follow(Pass::Typed);
         let typed = (graph.edges.len(), roots.len());

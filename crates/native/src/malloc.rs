@@ -18,8 +18,6 @@ const FLAGS: usize = 7;
 const HEAP_ALIGNMENT: usize = 64 << 20;
 /// How far into a block with a mapping of its own a pointer is recognised.
 const DEEPEST_IN_MAPPED: usize = 4 << 20;
-/// A heap is listed from its start, so this bounds the pause. Later blocks are not found.
-const MOST_CHUNKS: usize = 1 << 20;
 
 pub struct Malloc {
     /// The calling thread's arena, unless it is the main one. Our tables there name every block of the heap.
@@ -30,7 +28,8 @@ pub struct Malloc {
     heaps: FxHashMap<usize, Heap>,
     /// By page: the mapped block that it lies in.
     mapped: FxHashMap<usize, Option<Range<usize>>>,
-    listed: usize,
+    /// A heap is listed from its start, so this bounds the pause. Later blocks are not found.
+    chunks_left: usize,
 }
 
 struct Heap {
@@ -41,17 +40,13 @@ struct Heap {
 }
 
 impl Malloc {
-    pub fn new(maps: &Maps, memory: &mut Memory) -> Self {
+    pub fn new(maps: &Maps, memory: &mut Memory, chunks_left: usize) -> Self {
         // A smaller block could come from the thread's cache, which has blocks of any arena.
-        let probe = std::hint::black_box(Vec::<u8>::with_capacity(PAGE));
-        let own_arena = maps.at(probe.as_ptr() as usize).and_then(|mapping| arena_of(mapping, memory));
+        let own_arena = maps.at(freed_block(PAGE)).and_then(|mapping| arena_of(mapping, memory));
         // `memory` may remember the page from before.
-        let mut fresh = Memory::new();
-        let freed = std::hint::black_box(Box::new([0usize; 3]));
-        let address = freed.as_ptr() as usize;
-        drop(freed);
-        let cache_key = fresh.as_mut().and_then(|fresh| fresh.field(address, 1)).filter(|&key| key != 0);
-        Self { own_arena, cache_key, heaps: FxHashMap::default(), mapped: FxHashMap::default(), listed: 0 }
+        let cache_key = Memory::new().and_then(|mut fresh| fresh.field(freed_block(3 * WORD), 1));
+        let cache_key = cache_key.filter(|&key| key != 0);
+        Self { own_arena, cache_key, heaps: FxHashMap::default(), mapped: FxHashMap::default(), chunks_left }
     }
 
     pub fn block_at(&mut self, address: usize, maps: &Maps, memory: &mut Memory) -> Option<Range<usize>> {
@@ -64,8 +59,8 @@ impl Malloc {
         if heap.next.is_none() && heap.blocks.is_empty() {
             return self.mapped_block_at(address, mapping, memory);
         }
-        while let Some(chunk) = heap.next.filter(|&chunk| chunk <= address && self.listed < MOST_CHUNKS) {
-            self.listed += 1;
+        while let Some(chunk) = heap.next.filter(|&chunk| chunk <= address && self.chunks_left > 0) {
+            self.chunks_left -= 1;
             heap.next = next_chunk(chunk, mapping, memory);
             let is_in_use =
                 |&next: &usize| memory.at(next, WORD).is_some_and(|size| size & PREVIOUS_IS_IN_USE != 0);
@@ -108,6 +103,16 @@ impl Malloc {
         }
         self.mapped.extend((first..=own).map(|page| (page, found.clone())));
         found.filter(|block| block.contains(&address))
+    }
+}
+
+/// The address of a block that malloc has just given and taken back. Rust's global allocator may be another.
+fn freed_block(size: usize) -> usize {
+    // SAFETY: the block is freed once, and only its address is kept.
+    unsafe {
+        let block = std::hint::black_box(libc::calloc(1, size));
+        libc::free(block);
+        block as usize
     }
 }
 

@@ -13,7 +13,7 @@ const LONGEST_NAME: usize = 256;
 
 pub struct Memory {
     pid: libc::pid_t,
-    /// For a sandbox that refuses `process_vm_readv`.
+    /// For a sandbox, which may refuse `process_vm_readv` or kill the process for it.
     file: Option<File>,
     /// For each place in the cache: the page's number, and whether it could be read.
     tags: Vec<(usize, bool)>,
@@ -30,8 +30,8 @@ impl Memory {
             tags: vec![(0, false); CACHED_PAGES],
             pages: vec![0; CACHED_PAGES * PAGE],
         };
-        if memory.word(memory.tags.as_ptr() as usize).is_none() {
-            memory.file = Some(File::open("/proc/self/mem").ok()?);
+        if is_filtered() || memory.word(memory.tags.as_ptr() as usize).is_none() {
+            memory.file = Some(File::open("/proc/thread-self/mem").ok()?);
             memory.tags.fill((0, false));
         }
         Some(memory)
@@ -109,6 +109,12 @@ impl Memory {
             .map_while(|at| self.byte(address.wrapping_add(at)).filter(|&byte| byte != 0))
             .collect()
     }
+}
+
+/// Whether this thread has a seccomp filter. What one does with a call cannot be asked, only tried.
+fn is_filtered() -> bool {
+    // SAFETY: this request takes no arguments.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 }
 }
 
 fn is_possible(address: usize) -> bool {

@@ -13,6 +13,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, 
 
 use crate::dwarf::Debug;
 use crate::maps::{Mapping, Maps};
+use crate::room;
 
 type Elf = FileHeader64<Endianness>;
 const ENDIAN: Endianness = Endianness::Little;
@@ -118,7 +119,7 @@ impl Module {
             std::fs::metadata(path).is_ok_and(|file| file.is_file() && file.ino() == mapping.inode)
         };
         let file = File::open([&mapping.path, "/proc/self/exe"].into_iter().find(is_loaded)?).ok()?;
-        let built = file.metadata().and_then(|file| file.modified()).ok();
+        let built = file.metadata().ok().filter(|file| room::may_map(file.len()))?.modified().ok();
         // SAFETY: the mapping is only read. A program cannot survive a change to code that it has loaded either, and
         // each picture begins by asking `is_outdated`.
         let file: &'static Mmap = Box::leak(Box::new(unsafe { Mmap::map(&file) }.ok()?));

@@ -58,11 +58,11 @@ linked! {
     }
 
     fn now() -> u64 {
-        recorded(Entry::now).unwrap_or_default()
+        caught_up(Entry::now).unwrap_or_default()
     }
 
     fn any_live_from(periods: Vec<Period>) -> Option<bool> {
-        recorded(|entry| {
+        caught_up(|entry| {
             let mut blocks = entry.live_blocks();
             blocks.retain(|block| Period::any_made(&periods, block));
             blocks.iter().any(|block| is_in_use_on_device(entry.origin_of(block.origin).space.kind))
@@ -70,18 +70,18 @@ linked! {
     }
 
     fn step() -> () {
-        recorded(Entry::step);
+        caught_up(Entry::step);
     }
 
     fn mark(name: String) -> Option<Moment> {
-        recorded(|entry| entry.mark(&name))
+        caught_up(|entry| entry.mark(&name))
     }
 
     fn capture() -> Option<AsFile> {
         if let Some(engine) = Engine::running() {
             engine.check_guards();
         }
-        recorded(Entry::capture).map(AsFile)
+        caught_up(Entry::capture).map(AsFile)
     }
 
     fn statistics(device: usize) -> Statistics {
@@ -127,6 +127,11 @@ pub unsafe extern "C" fn serve_link(
 
 fn recorded<T>(work: impl FnOnce(&mut Entry) -> T) -> Option<T> {
     record::enter().as_mut().map(work)
+}
+
+fn caught_up<T>(work: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+    record::catch_up();
+    recorded(work)
 }
 
 /// Not pages of a cache, and not the host's.

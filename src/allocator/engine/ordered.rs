@@ -8,7 +8,7 @@ use super::passed::Request;
 use super::pools::DevicePool;
 use super::streams::{self, Stream};
 use super::{Engine, notes};
-use crate::allocator::record::{Entry, ThisThread, Ticket};
+use crate::allocator::record::{self, Entry, ThisThread, Ticket};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, StreamHandle};
 use crate::pool::{AllocateError, FreeError};
@@ -185,6 +185,7 @@ impl Engine {
         let capture_is_open = self.captures.any_open();
         if current == ContextHandle::NONE
             || self.faulted.load(SeqCst)
+            || record::takes_framework_pages()
             || self.driver.is_capturing(handle).ok()?
         {
             return None;

@@ -10,6 +10,7 @@ use super::cache::{Segment, State, class_of, idle_limit};
 use super::guard::Free;
 use super::passed::Request;
 use super::{Engine, notes};
+use crate::allocator::record;
 use crate::cuda::types::{ContextHandle, Ordinal};
 use crate::cuda::{Context, Status, loader};
 use vramtrace_capture::{Fault, Kind, OriginId, OwnerId};
@@ -34,8 +35,8 @@ impl Engine {
         }
         let context = self.current_context().ok()?;
         let class = class_of(bytes).filter(|&class| class <= idle_limit(context.total_memory))?;
-        // PyTorch caches its own segments, and frees one only when it wants the memory back.
-        if loader::pytorch_is_loaded() {
+        // PyTorch and burn cache their own pages, and free one only when they want the memory back.
+        if loader::pytorch_is_loaded() || record::takes_framework_pages() {
             return None;
         }
         let origin = notes::origin(notes::space(Kind::Pooled, context.device), OwnerId::NONE);

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::recording::{self, Recording};
-use super::thread;
+use super::{framework, thread};
 use crate::cuda::loader;
 use crate::ledger::{self, lock};
 use crate::options::Options;
@@ -56,6 +56,9 @@ pub fn leaving(status: c_int) {
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let recording = recording::current().filter(|recording| recording.pid == std::process::id());
+    if recording.is_some() {
+        framework::catch_up();
+    }
     // A thread that exits from a signal handler may be inside the ledger. The mapping then has to do.
     let failure = recording.and_then(|recording| thread::inside(|| finish(recording, status))).flatten();
     if let Some(failure) = failure.filter(|_| status == 0) {

@@ -6,6 +6,7 @@
 mod entry;
 mod exit;
 mod fork;
+mod framework;
 mod keeper;
 mod locals;
 mod native_walks;
@@ -17,6 +18,7 @@ mod thread;
 
 pub use entry::Entry;
 pub use exit::leaving;
+pub use framework::{Framework, catch_up, set_framework, takes_framework_pages};
 pub use observers::{on_gauges, on_walk_due, on_watch};
 pub use recording::{arrive, is_recording, set_fact, set_simulated, warn};
 pub use thread::{ThisThread, adopt_thread, enter, enter_if_recording, is_inside};

@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use vramtrace_capture::{Block, Kind, OriginId, Walk, WalkReason};
 use vramtrace_native::budget::{self, Budget};
-use vramtrace_native::{Registers, Walker};
+use vramtrace_native::{Registers, Room, Walker};
 
 use super::recording::{self, Recording};
-use super::{observers, thread};
+use super::{framework, observers, thread};
 use crate::ledger::{lock, process};
 use crate::stack::thread::with_signals_blocked;
 use crate::stack::{PythonActivity, python_activity};
@@ -60,6 +60,7 @@ struct Request {
     reason: WalkReason,
     registers: Registers,
     piling: Vec<OriginId>,
+    room: Room,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -147,7 +148,9 @@ pub(super) fn walk_if_due(kind: Kind) {
 }
 
 fn is_sought(kind: Kind) -> bool {
-    kind.is_live_on_device() || matches!(kind, Kind::Managed | Kind::Pinned)
+    // A Rust framework's tensors are known by handles, and no variable has their addresses.
+    let has_address = kind != Kind::Tensor || !framework::is_set();
+    has_address && kind.is_live_on_device() || matches!(kind, Kind::Managed | Kind::Pinned)
 }
 
 fn is_sought_origin(recording: &Recording, origin: OriginId) -> bool {
@@ -167,6 +170,9 @@ pub(super) fn walk(reason: WalkReason) {
     if reason == WalkReason::Step && piling.is_empty() {
         return;
     }
+    let Some(room) = Room::now() else {
+        return recording::warn("the process is near its limit of host memory, so holders were not looked for");
+    };
     let state = lock(&walks.state);
     // Another thread's picture shows the same moment.
     if state.has_failed
@@ -178,7 +184,7 @@ pub(super) fn walk(reason: WalkReason) {
     let mut state = walks.wait_while(state, |stage| stage == Stage::Search);
     state.clock = state.clock.or_else(|| spawn(recording));
     if state.stage == Stage::Idle && state.clock.is_some() && !state.has_failed {
-        (state.stage, state.request) = (Stage::Picture, Some(Request { reason, registers, piling }));
+        (state.stage, state.request) = (Stage::Picture, Some(Request { reason, registers, piling, room }));
         (state.began_at, state.is_abandoned) = (state.processor_time(), false);
         walks.changed.notify_all();
         drop(walks.wait_while(state, |stage| stage == Stage::Picture));
@@ -229,7 +235,7 @@ fn picture_and_search(recording: &Recording, walker: &mut Walker, request: &Requ
     let (ledger, reason) = (&recording.ledger, request.reason);
     let (event, blocks) = (ledger.now(), blocks_to_find(recording));
     let mut taken = (!blocks.is_empty())
-        .then(|| walker.take_picture(&request.registers, blocks, &request.piling))
+        .then(|| walker.take_picture(&request.registers, blocks, &request.piling, request.room))
         .flatten();
     if let Some(taken) = &mut taken {
         // Other threads may have freed some meanwhile.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::thread::Local;
-use super::{native_walks, observers};
+use super::{framework, native_walks, observers};
 use crate::pytorch;
 use vramtrace_capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
 
@@ -60,7 +60,7 @@ impl Local {
     }
 
     #[inline(never)]
-    fn look_up(&mut self, origin: Origin, is_native: bool) -> OriginId {
+    pub fn look_up(&mut self, origin: Origin, is_native: bool) -> OriginId {
         let id = self.origins.all.get(&origin).copied().unwrap_or_else(|| self.learn(origin));
         if is_native {
             *grown_to(&mut self.origins.native, origin.native.0) = (origin.owner, origin.space, id);
@@ -72,7 +72,9 @@ impl Local {
     fn learn(&mut self, asked: Origin) -> OriginId {
         let mut catalog = self.writer.ledger().catalog().lock();
         let mut origin = asked;
-        if origin.space.kind == Kind::FrameworkPages
+        if matches!(origin.space.kind, Kind::FrameworkPages | Kind::Direct) && framework::takes_framework_pages() {
+            origin.space.kind = Kind::FrameworkPages;
+        } else if origin.space.kind == Kind::FrameworkPages
             && !(catalog.may_pass_through(origin.native, "libc10_cuda") && pytorch::has_cache())
         {
             origin.space.kind = Kind::Direct;

@@ -1,10 +1,16 @@
 // Keeps a buffer from each step in the container that argv[1] names. Any later argument adds a hazard for the picture.
 #include <cuda.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -76,6 +82,28 @@ static void fork_often() {
     }
 }
 
+static void die_on_process_vm_readv() {
+    sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    sock_fprog filter = {4, steps};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
+
+// Lets the process take only so much more. `figure` is the line of its status that the limit is on.
+static void leave_room(decltype(RLIMIT_AS) resource, const char *figure, size_t mebibytes) {
+    FILE *status = fopen("/proc/self/status", "r");
+    char line[256];
+    while (fgets(line, sizeof line, status) && strncmp(line, figure, strlen(figure))) {}
+    fclose(status);
+    rlim_t bytes = (atol(line + strlen(figure)) << 10) + (mebibytes << 20);
+    rlimit limit = {bytes, bytes};
+    CHECK(setrlimit(resource, &limit));
+}
+
 template <typename Keep> static void train(Keep keep) {
     CUcontext context;
     CHECK(cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
@@ -90,11 +118,14 @@ int main(int argc, char **argv) {
     CUcontext context;
     CHECK(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
     auto traps = hazard == "traps" ? std::make_unique<Traps>() : nullptr;
-    std::vector<std::unique_ptr<std::string>> dataset(hazard == "dataset" ? 1000000 : 0);
+    std::vector<std::unique_ptr<std::string>> dataset(hazard == "dataset" || argc > 3 ? 1000000 : 0);
     for (auto &sample : dataset) sample = std::make_unique<std::string>(40, 'x');
     std::thread helper([&] { hazard == "churn" ? churn() : hazard == "fork" ? fork_often() : void(); });
 
     Trainer trainer;
+    if (hazard == "filter") die_on_process_vm_readv();
+    if (hazard == "addresses") leave_room(RLIMIT_AS, "VmSize:", atol(argv[3]));
+    if (hazard == "data") leave_room(RLIMIT_DATA, "VmData:", atol(argv[3]));
     std::vector<Tensor> history;
     std::deque<Tensor> window;
     auto keep = [&](int step, Tensor output) {

@@ -12,7 +12,14 @@ pub struct Spelling {
 }
 
 /// The first that is on the stack counts, since tch calls libtorch.
-pub static SPELLINGS: [Spelling; 3] = [
+pub static SPELLINGS: [Spelling; 4] = [
+    Spelling {
+        frames: &["burn_tensor::", "/burn-tensor-"],
+        backward: &[],
+        number: ".into_scalar::<f32>()",
+        detach: ".detach()",
+        to_host: ".into_data()",
+    },
     Spelling {
         frames: &["candle_core::", "/candle-core"],
         backward: &["candle_core::backprop::", "/src/backprop.rs"],

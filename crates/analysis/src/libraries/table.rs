@@ -112,10 +112,11 @@ pub static LIBRARIES: &[Library] = &[
     },
     Library {
         name: "CubeCL memory pool",
-        advice: "burn and CubeCL divide these pages themselves, so single tensors do not show here",
+        advice: "burn and CubeCL divide these pages themselves, so single tensors show only with \
+                 vramtrace_burn::install!()",
         if_growing: OWN_POOL,
         sign: Device(Frames {
-            functions: &["cubecl_runtime::memory_management", "cubecl_cuda::"],
+            functions: &["cubecl_server::memory_management", "cubecl_runtime::memory_management", "cubecl_cuda::"],
             modules: &[],
         }),
     },
