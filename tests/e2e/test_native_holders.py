@@ -74,10 +74,11 @@ def test_a_rust_container_is_named(rust, tmp_path, mode, container):
     assert (leak["container"], leak["stored_at"]["line"]) == (container, line_of(RUST, f'"{mode}" =>'))
 
 
-@pytest.mark.parametrize("mode", ["local", "table", "queue", "closure", "tree"])
-def test_line_tables_give_the_line_where_it_grew(rust_with_lines, tmp_path, mode):
+@pytest.mark.parametrize("mode", ["local", "table", "queue", "closure", "tree", "own-tree"])
+@pytest.mark.parametrize("steps", [30, 200])
+def test_line_tables_give_the_line_where_it_grew(rust_with_lines, tmp_path, mode, steps):
     line = line_of(RUST, f'"{mode}" =>')
-    leak = leak_of(tmp_path, rust_with_lines, mode)
+    leak = leak_of(tmp_path, rust_with_lines, mode, steps)
     assert (leak["holder"], leak["stored_at"]["line"]) == (
         f"main(): <the variable used at holders.rs:{line}>",
         line,

@@ -24,6 +24,8 @@ const EDGES_PER_VERTEX: usize = 4;
 const MOST_REMEMBERED: usize = 1 << 16;
 /// The allocators' tables lie within so many pointers of their statics.
 const TABLE_DEPTH: usize = 8;
+/// Most of them lie within so many, and a frame's words, which may be stale, count as that far from the program.
+const FRAME_DEPTH: usize = 2;
 const MOST_STATIC_WORDS: usize = 1 << 20;
 const MOST_TABLE_WORDS: usize = 1 << 17;
 /// Values that are not in memory get addresses from here, where there is none.
@@ -239,33 +241,38 @@ impl<'a> Graph<'a> {
     ///
     /// Stale words lead the other way too, from those lists to the nodes of the program's linked collections. So the
     /// search spreads from both sides at once, and a heap block belongs to the side that is fewer pointers from it.
-    pub fn leave_out_tables(&mut self, statics: &[Range<usize>]) {
+    /// `untyped` are the program's frames and variables that may have collections in them.
+    pub fn leave_out_tables(&mut self, statics: &[Range<usize>], untyped: &[Range<usize>]) {
         let collections = self.deferred.iter().filter_map(|(_, start, kind)| match *kind {
-            Kind::Scanned(size) => Some((*start..start.saturating_add(size), Side::Program, 0)),
+            Kind::Scanned(size) => Some((*start..start.saturating_add(size), Side::Program)),
             _ => None,
         });
-        let mut pending: VecDeque<_> =
-            statics.iter().map(|range| (range.clone(), Side::Allocators, 0)).chain(collections).collect();
+        let mut level: Vec<_> =
+            statics.iter().map(|range| (range.clone(), Side::Allocators)).chain(collections).collect();
         let (mut seen, mut words_left) = (FxHashSet::default(), [MOST_TABLE_WORDS; 2]);
-        while let Some((range, side, depth)) = pending.pop_front() {
-            let (is_ours, left) = (side == Side::Allocators, &mut words_left[side as usize]);
-            let (mut first, mut is_table, is_static) = (None, depth == 1, is_ours && depth == 0);
-            let most = if is_static { MOST_STATIC_WORDS } else { (*left).min(BATCH * 16) };
-            let words = self.memory.nonzero_words(range.start, (range.len() / WORD).min(most));
-            *left = left.saturating_sub(if is_static { 0 } else { words.len() });
-            for word in words {
-                if let Some(block) = self.block_at(word) {
-                    is_table |= *first.get_or_insert(block) != block;
-                } else if let Some(inner) = self.malloc.block_at(word, self.maps, &mut self.memory)
-                    && depth < TABLE_DEPTH
-                    // A collection points to the start of each of its nodes.
-                    && (is_ours || word == inner.start)
-                    && seen.insert(inner.start)
-                {
-                    pending.push_back((inner, side, depth + 1));
-                }
+        for depth in 0..=TABLE_DEPTH {
+            if depth == FRAME_DEPTH {
+                level.extend(untyped.iter().map(|range| (range.clone(), Side::Program)));
             }
-            self.tables.extend((is_ours && is_table).then_some(range.start));
+            for (range, side) in std::mem::take(&mut level) {
+                let (is_ours, left) = (side == Side::Allocators, &mut words_left[side as usize]);
+                let (mut first, mut is_table, is_static) = (None, depth == 1, is_ours && depth == 0);
+                let most = if is_static { MOST_STATIC_WORDS } else { (*left).min(BATCH * 16) };
+                let words = self.memory.nonzero_words(range.start, (range.len() / WORD).min(most));
+                *left = left.saturating_sub(if is_static { 0 } else { words.len() });
+                for word in words {
+                    if let Some(block) = self.block_at(word) {
+                        is_table |= *first.get_or_insert(block) != block;
+                    } else if let Some(inner) = self.malloc.block_at(word, self.maps, &mut self.memory)
+                        // A collection points to the start of each of its nodes.
+                        && (is_ours || word == inner.start)
+                        && seen.insert(inner.start)
+                    {
+                        level.push((inner, side));
+                    }
+                }
+                self.tables.extend((is_ours && is_table).then_some(range.start));
+            }
         }
     }
 

@@ -108,7 +108,7 @@ impl Walker {
         let is_scanned =
             places.can_be_scanned() && counts.values().any(|&(all, left)| left > IN_FLIGHT || 2 * left > all);
         if is_scanned {
-            graph.leave_out_tables(&places.allocators);
+            graph.leave_out_tables(&places.allocators, &places.untyped());
             places.add_untyped(&mut graph, &mut roots);
             graph.follow(Pass::Conservative);
         }

@@ -70,9 +70,10 @@ impl Malloc {
         let after = heap.blocks.partition_point(|block| block.end <= address);
         let is_freed =
             |start, memory: &mut Memory| self.cache_key.is_some() && memory.field(start, 1) == self.cache_key;
+        // malloc's own links point to the next chunk, which is a block's last word, and stay behind in reused memory.
         heap.blocks
             .get(after)
-            .filter(|block| block.start <= address && !is_freed(block.start, memory))
+            .filter(|block| (block.start..block.end - WORD).contains(&address) && !is_freed(block.start, memory))
             .cloned()
     }
 
@@ -110,7 +111,7 @@ impl Malloc {
 fn freed_block(size: usize) -> usize {
     // SAFETY: the block is freed once, and only its address is kept.
     unsafe {
-        let block = std::hint::black_box(libc::calloc(1, size));
+        let block = std::hint::black_box(libc::malloc(size));
         libc::free(block);
         block as usize
     }

@@ -177,6 +177,16 @@ impl Places<'_> {
         self.has_symbols
     }
 
+    /// The user's statics that have no type, and the user's frames.
+    pub fn untyped(&self) -> Vec<Range<usize>> {
+        let statics = self.named.iter().filter_map(|named| match (named.of, &named.location) {
+            (None, &Location::Address(start)) => Some(start..start.saturating_add(named.size)),
+            _ => None,
+        });
+        let frames = self.unnamed.iter().filter(|unnamed| unnamed.rank == Rank::User);
+        statics.chain(frames.map(|unnamed| unnamed.frame.stack.clone())).collect()
+    }
+
     pub fn add_typed(&self, graph: &mut Graph) -> Roots {
         let add = |named: &Named| {
             let (address, of) = (named.address(graph), named.of?);

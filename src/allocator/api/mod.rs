@@ -1,6 +1,6 @@
 //! The library's public face, which the crate's root exports.
 //!
-//! Imports run one way: `error`, `statistics` and `link`, then `backend`, `owners`, and the rest.
+//! Imports run one way: `error`, `heap`, `statistics` and `link`, then `backend`, `owners`, and the rest.
 
 mod backend;
 mod error;

@@ -126,7 +126,9 @@ impl Writer {
             state.history.last_rise = event;
             return;
         }
-        let doubled = is_new_rise && rises >= 4 && rises.is_power_of_two();
+        // A native loop that frees nothing makes one long rise, and has no walk at exit to make up for it.
+        let doubled = is_new_rise && rises >= 4 && rises.is_power_of_two()
+            || rises == 1 && now.blocks.checked_ilog2() > high.checked_ilog2() && is_native();
         let half_way = if doubled { std::mem::replace(&mut tracked.doubled_at, event) } else { 0 };
         let first = tracked.lives.highs.first.event;
         state.history.last_rise = event;
@@ -194,6 +196,10 @@ impl Writer {
         drop(state);
         (self.ledger.observers.walk_due)(WalkReason::Step);
     }
+}
+
+fn is_native() -> bool {
+    crate::stack::python_activity() == crate::stack::PythonActivity::Absent
 }
 
 impl Ledger {

@@ -54,10 +54,11 @@ fn main() {
     };
     let _weights = Buffer::new(4 << 20);
     let mut history = Vec::new();
+    let mut by_step = BTreeMap::new();
     let mut server = Server::default();
     let mut callbacks: Vec<Box<dyn Fn() -> u64>> = Vec::new();
     let (sender, unread) = mpsc::channel();
-    for step in 0..40 {
+    for step in 0..std::env::args().nth(2).map_or(40, |steps| steps.parse().unwrap()) {
         let _scratch = Buffer::new(2 << 20);
         let output = Buffer::new(1 << 20);
         match mode.as_str() {
@@ -65,6 +66,7 @@ fn main() {
             "table" => drop(server.sessions.lock().unwrap().insert(step, output)),
             "queue" => server.replay.get_or_insert_default().push_back((step, output)),
             "tree" => drop(server.sorted.insert(step, output)),
+            "own-tree" => drop(by_step.insert(step as u16, output)),
             "global" => CACHE.lock().unwrap().push(output),
             "closure" => callbacks.push(Box::new(move || { &output }.0)),
             "channel" => sender.send(output).unwrap(),

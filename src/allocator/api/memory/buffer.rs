@@ -14,7 +14,7 @@ use cudarc::driver::{
 use super::block::{Access, Block};
 use super::home::Home;
 use super::loan;
-use super::view::{CANNOT_LEND, OUT_OF_BOUNDS, Part, View, ViewMut, copy_to_host};
+use super::view::{CANNOT_LEND, OUT_OF_BOUNDS, Part, View, ViewMut, copy_to_host, slicing};
 use crate::allocator::api::error::{Error, Result};
 use crate::allocator::api::{backend, owners};
 
@@ -128,81 +128,15 @@ impl<T> Buffer<T> {
 
     /// All of it, to write.
     pub fn as_view_mut(&mut self) -> ViewMut<'_, T> {
-        self.whole_mut().into_view_mut()
+        self.part_mut().into_view_mut()
     }
 
-    fn whole_mut(&mut self) -> Part<'_> {
+    fn part_mut(&mut self) -> Part<'_> {
         self.block.reclaim();
         Part::whole(&self.block)
     }
 
-    /// A part of it, to read. Panics if the range is out of bounds.
-    #[track_caller]
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> View<'_, T> {
-        self.as_view().slice(range)
-    }
-
-    /// A part of it to read, unless the range is out of bounds.
-    pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Option<View<'_, T>> {
-        self.as_view().try_slice(range)
-    }
-
-    /// A part of it, to write. Panics if the range is out of bounds.
-    ///
-    /// ```no_run
-    /// # let gpu = vramtrace::Allocator::new(0)?;
-    /// let mut buffer = gpu.alloc_zeros::<u8>(3)?;
-    /// gpu.memcpy_htod(&[7u8, 8], &mut buffer.slice_mut(1..))?;
-    /// assert_eq!(buffer.to_vec()?, [0, 7, 8]);
-    /// # Ok::<(), vramtrace::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> ViewMut<'_, T> {
-        self.try_slice_mut(range).expect(OUT_OF_BOUNDS)
-    }
-
-    /// A part of it to write, unless the range is out of bounds.
-    pub fn try_slice_mut(&mut self, range: impl RangeBounds<usize>) -> Option<ViewMut<'_, T>> {
-        self.whole_mut().slice::<T>(range).map(Part::into_view_mut)
-    }
-
-    /// The elements before `mid`, and the rest. Panics if `mid` is past the end.
-    #[track_caller]
-    pub fn split_at(&self, mid: usize) -> (View<'_, T>, View<'_, T>) {
-        self.as_view().split_at(mid)
-    }
-
-    /// The elements before `mid`, and the rest, unless `mid` is past the end.
-    pub fn try_split_at(&self, mid: usize) -> Option<(View<'_, T>, View<'_, T>)> {
-        self.as_view().try_split_at(mid)
-    }
-
-    /// The elements before `mid`, and the rest, to write. Panics if `mid` is past the end.
-    #[track_caller]
-    pub fn split_at_mut(&mut self, mid: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
-        self.try_split_at_mut(mid).expect(OUT_OF_BOUNDS)
-    }
-
-    /// The elements before `mid`, and the rest, to write, unless `mid` is past the end.
-    pub fn try_split_at_mut(&mut self, mid: usize) -> Option<(ViewMut<'_, T>, ViewMut<'_, T>)> {
-        self.whole_mut().split_mut(mid)
-    }
-
-    /// Its first bytes as `len` elements of another type, if they fit.
-    ///
-    /// # Safety
-    /// The bytes must be valid as values of `S`.
-    pub unsafe fn transmute<S>(&self, len: usize) -> Option<View<'_, S>> {
-        Part::whole(&self.block).transmute::<T, S>(len).map(Part::to_view)
-    }
-
-    /// Its first bytes as `len` elements of another type to write, if they fit.
-    ///
-    /// # Safety
-    /// As for [`transmute`](Self::transmute), and what is written must be valid as values of `T`.
-    pub unsafe fn transmute_mut<S>(&mut self, len: usize) -> Option<ViewMut<'_, S>> {
-        self.whole_mut().transmute::<T, S>(len).map(Part::into_view_mut)
-    }
+    slicing!();
 
     /// Gives it a new owner, which reports name as its holder from now on. The line that allocated it stays.
     ///

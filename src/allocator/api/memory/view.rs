@@ -137,6 +137,81 @@ impl<'a, T> View<'a, T> {
     }
 }
 
+/// The methods that a buffer and a mutable view share. Each has `as_view` and `part_mut`.
+macro_rules! slicing {
+    () => {
+        /// A part of it, to read. Panics if the range is out of bounds.
+        #[track_caller]
+        pub fn slice(&self, range: impl RangeBounds<usize>) -> View<'_, T> {
+            self.as_view().slice(range)
+        }
+
+        /// A part of it to read, unless the range is out of bounds.
+        pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Option<View<'_, T>> {
+            self.as_view().try_slice(range)
+        }
+
+        /// A part of it, to write. Panics if the range is out of bounds.
+        ///
+        /// ```no_run
+        /// # let gpu = vramtrace::Allocator::new(0)?;
+        /// let mut buffer = gpu.alloc_zeros::<u8>(3)?;
+        /// gpu.memcpy_htod(&[7u8, 8], &mut buffer.slice_mut(1..))?;
+        /// assert_eq!(buffer.to_vec()?, [0, 7, 8]);
+        /// # Ok::<(), vramtrace::Error>(())
+        /// ```
+        #[track_caller]
+        pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> ViewMut<'_, T> {
+            self.try_slice_mut(range).expect(OUT_OF_BOUNDS)
+        }
+
+        /// A part of it to write, unless the range is out of bounds.
+        pub fn try_slice_mut(&mut self, range: impl RangeBounds<usize>) -> Option<ViewMut<'_, T>> {
+            self.part_mut().slice::<T>(range).map(Part::into_view_mut)
+        }
+
+        /// The elements before `mid`, and the rest. Panics if `mid` is past the end.
+        #[track_caller]
+        pub fn split_at(&self, mid: usize) -> (View<'_, T>, View<'_, T>) {
+            self.as_view().split_at(mid)
+        }
+
+        /// The elements before `mid`, and the rest, unless `mid` is past the end.
+        pub fn try_split_at(&self, mid: usize) -> Option<(View<'_, T>, View<'_, T>)> {
+            self.as_view().try_split_at(mid)
+        }
+
+        /// The elements before `mid`, and the rest, to write. Panics if `mid` is past the end.
+        #[track_caller]
+        pub fn split_at_mut(&mut self, mid: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
+            self.try_split_at_mut(mid).expect(OUT_OF_BOUNDS)
+        }
+
+        /// The elements before `mid`, and the rest, to write, unless `mid` is past the end.
+        pub fn try_split_at_mut(&mut self, mid: usize) -> Option<(ViewMut<'_, T>, ViewMut<'_, T>)> {
+            self.part_mut().split_mut(mid)
+        }
+
+        /// Its first bytes as `len` elements of another type, if they fit.
+        ///
+        /// # Safety
+        /// The bytes must be valid and aligned as values of `S`.
+        pub unsafe fn transmute<S>(&self, len: usize) -> Option<View<'_, S>> {
+            // SAFETY: the caller's promise.
+            unsafe { self.as_view().transmute(len) }
+        }
+
+        /// Its first bytes as `len` elements of another type to write, if they fit.
+        ///
+        /// # Safety
+        /// As for [`transmute`](Self::transmute), and what is written must be valid as values of `T`.
+        pub unsafe fn transmute_mut<S>(&mut self, len: usize) -> Option<ViewMut<'_, S>> {
+            self.part_mut().transmute::<T, S>(len).map(Part::into_view_mut)
+        }
+    };
+}
+pub(super) use slicing;
+
 impl<'a, T> ViewMut<'a, T> {
     /// The same elements, to read.
     pub fn as_view(&self) -> View<'_, T> {
@@ -148,60 +223,17 @@ impl<'a, T> ViewMut<'a, T> {
         self.part.to_view()
     }
 
-    /// A part of it, to read. Panics if the range is out of bounds.
-    #[track_caller]
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> View<'_, T> {
-        self.as_view().slice(range)
+    fn part_mut(&mut self) -> Part<'_> {
+        self.part
     }
 
-    /// A part of it to read, unless the range is out of bounds.
-    pub fn try_slice(&self, range: impl RangeBounds<usize>) -> Option<View<'_, T>> {
-        self.as_view().try_slice(range)
-    }
-
-    /// A part of it, to write. Panics if the range is out of bounds.
-    #[track_caller]
-    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> ViewMut<'_, T> {
-        self.try_slice_mut(range).expect(OUT_OF_BOUNDS)
-    }
-
-    /// A part of it to write, unless the range is out of bounds.
-    pub fn try_slice_mut(&mut self, range: impl RangeBounds<usize>) -> Option<ViewMut<'_, T>> {
-        self.part.slice::<T>(range).map(Part::into_view_mut)
-    }
-
-    /// The elements before `mid`, and the rest, to write. Panics if `mid` is past the end.
-    #[track_caller]
-    pub fn split_at_mut(&mut self, mid: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
-        self.try_split_at_mut(mid).expect(OUT_OF_BOUNDS)
-    }
-
-    /// The elements before `mid`, and the rest, to write, unless `mid` is past the end.
-    pub fn try_split_at_mut(&mut self, mid: usize) -> Option<(ViewMut<'_, T>, ViewMut<'_, T>)> {
-        self.part.split_mut(mid)
-    }
+    slicing!();
 
     /// Its parts of `size` elements, to write. Panics if some elements would be left over.
     #[track_caller]
     pub fn chunks_exact_mut(self, size: usize) -> impl Iterator<Item = Self> {
         self.part.block.split();
         self.part.chunks::<T>(size).map(Part::into_view_mut)
-    }
-
-    /// Its first bytes as `len` elements of another type, if they fit.
-    ///
-    /// # Safety
-    /// The bytes must be valid and aligned as values of `S`.
-    pub unsafe fn transmute<S>(&self, len: usize) -> Option<View<'_, S>> {
-        self.part.transmute::<T, S>(len).map(Part::to_view)
-    }
-
-    /// Its first bytes as `len` elements of another type to write, if they fit.
-    ///
-    /// # Safety
-    /// As for [`transmute`](Self::transmute), and what is written must be valid as values of `T`.
-    pub unsafe fn transmute_mut<S>(&mut self, len: usize) -> Option<ViewMut<'_, S>> {
-        self.part.transmute::<T, S>(len).map(Part::into_view_mut)
     }
 
     fn lent(&self, loan: &'a Loan) -> &CudaViewMut<'a, T> {
