@@ -20,8 +20,8 @@
 //! # What is promised
 //!
 //! Later releases keep what this documentation shows. They may add methods, fields and kinds of [`Error`], and
-//! reword any text, so read a report from a program through [`Report::to_json`]. The crate's modules, and the
-//! macros whose names begin with `__`, are hidden and may change in any release.
+//! reword any text, so read a report from a program through [`Report::to_json`]. The module `internal`, and
+//! the macros whose names begin with `__`, are hidden and may change in any release.
 //!
 //! cudarc 0.19's types are part of the interface.
 
@@ -32,22 +32,15 @@ pub use allocator::api::{
 /// The cudarc that [`Buffer`] works with.
 pub use cudarc;
 
-// Visible only because the command and the shim, which are built from the same commit, are other crates.
 #[doc(hidden)]
-pub mod allocator;
-#[doc(hidden)]
-pub mod cuda;
-#[doc(hidden)]
-pub mod intercept;
-#[doc(hidden)]
-pub mod ledger;
-#[doc(hidden)]
-pub mod options;
-#[doc(hidden)]
-pub mod pool;
-#[doc(hidden)]
-pub mod pytorch;
-#[doc(hidden)]
-pub mod stack;
-#[doc(hidden)]
-pub mod stderr;
+pub mod internal;
+
+mod allocator;
+mod cuda;
+mod intercept;
+mod ledger;
+mod options;
+mod pool;
+mod pytorch;
+mod stack;
+mod stderr;

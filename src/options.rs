@@ -65,7 +65,7 @@ impl Options {
     }
 
     /// The variables that [`get`](Self::get) could not use.
-    pub fn bad_values() -> &'static [BadValue] {
+    pub(crate) fn bad_values() -> &'static [BadValue] {
         &from_environment().1
     }
 }

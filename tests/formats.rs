@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use vramtrace::ledger::{self, FORMAT};
+use vramtrace::internal::ledger;
 use vramtrace_analysis::{self as analysis, Settings, Verdict};
 use vramtrace_capture::Ending;
+use vramtrace_capture::format::FORMAT;
 
 #[test]
 fn there_is_a_fixture_of_every_format_and_each_gives_its_leak() {

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
 
-use vramtrace::ledger::{self, Capture, Replay};
-use vramtrace::options::{Options, parse_size};
+use vramtrace::internal::ledger::Replay;
+use vramtrace::internal::options::{Options, parse_size};
 use vramtrace_analysis::{self as analysis, Settings, Suppressions};
-use vramtrace_capture::{Kind, Place, Process, Space};
+use vramtrace_capture::{Capture, Kind, Place, Process, Space, format};
 use vramtrace_html as html;
 use vramtrace_report::text::{self, Style};
 use vramtrace_report::{diff, json};
@@ -30,8 +30,8 @@ fn report_in_every_form(capture: Capture) {
 }
 
 pub fn capture(bytes: &[u8]) {
-    if let Ok(capture) = ledger::decode(bytes) {
-        assert_eq!(ledger::decode(&ledger::encode(&capture)).as_ref(), Ok(&capture));
+    if let Ok(capture) = format::decode(bytes) {
+        assert_eq!(format::decode(&format::encode(&capture)).as_ref(), Ok(&capture));
         report_in_every_form(capture);
     }
 }

@@ -51,26 +51,26 @@ macro_rules! __interpose {
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dlsym() {
-                $crate::__dlsym_stub!($crate::intercept::linker::answer_dlsym)
+                $crate::__dlsym_stub!($crate::internal::exports::answer_dlsym)
             }
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dlvsym() {
-                $crate::__dlsym_stub!($crate::intercept::linker::answer_dlvsym)
+                $crate::__dlsym_stub!($crate::internal::exports::answer_dlvsym)
             }
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dlclose() {
-                $crate::__jump!($crate::intercept::linker::close_library)
+                $crate::__jump!($crate::internal::exports::close_library)
             }
 
             #[used]
             #[unsafe(link_section = ".init_array")]
             static AT_LOAD: extern "C" fn() = {
                 extern "C" fn at_load() {
-                    $crate::intercept::at_load($crate::intercept::Way::$way);
+                    $crate::internal::exports::at_load($crate::internal::exports::Way::$way);
                 }
                 at_load
             };
@@ -85,7 +85,7 @@ macro_rules! __export_hooks {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $symbol() {
-            $crate::__jump!($crate::intercept::hooks::$symbol)
+            $crate::__jump!($crate::internal::exports::$symbol)
         }
     )*};
 }

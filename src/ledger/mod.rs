@@ -17,16 +17,14 @@ mod source;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use catalog::{Catalog, Limits, SharedCatalog};
-pub use files::{
-    EXTENSION, ReadError, ask, captures_in, files_in, read, read_process, running, settle, sweep,
-};
+pub use files::{EXTENSION, ask, captures_in, files_in, read, read_process, running, settle, sweep};
 pub use live::{Description, FoundModule, Instance, Ledger, Lookup, Observers, Operand, Ticket, Writer};
 pub use replay::Replay;
 pub use resolve::{Resolver, read_sources, resolve};
 pub use save::{write, write_linked};
 pub use source::Source;
 pub use vramtrace_capture::Capture;
-pub use vramtrace_capture::format::{FORMAT, decode, encode};
+pub use vramtrace_capture::format::FORMAT;
 
 /// The standard mutex rather than `parking_lot`'s, whose table of waiters a forked child may find locked.
 /// A panic stops recording, so poison tells nothing more.

@@ -11,12 +11,12 @@ use super::tier::Tier;
 
 impl<D: Device> Pool<D> {
     /// Whether the address is in one of the pool's ranges, live or not.
-    pub fn owns(&self, address: u64) -> bool {
+    pub(crate) fn owns(&self, address: u64) -> bool {
         self.arena_of(address).is_some()
     }
 
     /// The live block that holds `address`.
-    pub fn block_at(&self, address: u64) -> Option<Block> {
+    pub(crate) fn block_at(&self, address: u64) -> Option<Block> {
         let arena = self.arena_of(address)?;
         let state = arena.state.lock();
         let (tier, offset) = state.locate(address)?;
@@ -36,7 +36,8 @@ impl<D: Device> Pool<D> {
     }
 
     /// The physical memory that the pool holds, by address.
-    pub fn mappings(&self) -> Vec<Mapping> {
+    #[allow(dead_code, reason = "the pool tests and the fuzzer compile this file too, and call it")]
+    pub(crate) fn mappings(&self) -> Vec<Mapping> {
         let mut mappings = Vec::new();
         for arena in self.arenas() {
             let state = arena.state.lock();
@@ -56,7 +57,8 @@ impl<D: Device> Pool<D> {
 
     /// Checks that blocks and free spans tile the mapped memory and that every list and counter agrees with
     /// them. No other call may be in progress.
-    pub fn validate(&self) -> Result<(), String> {
+    #[allow(dead_code, reason = "the pool tests and the fuzzer compile this file too, and call it")]
+    pub(crate) fn validate(&self) -> Result<(), String> {
         let (mut reserved, mut limits, mut extents) = (0, 0, 0);
         for arena in self.arenas() {
             let state = arena.state.lock();

@@ -49,14 +49,14 @@ impl<D: Device> Pool<D> {
     }
 
     /// Lowers the peak of live bytes to what is live now.
-    pub fn reset_peak_used(&self) {
+    pub(crate) fn reset_peak_used(&self) {
         let mut meter = self.meter.lock();
         meter.arenas.iter().for_each(|arena| arena.share.drop_slack());
         meter.usage.peak_used = meter.used();
     }
 
     /// Lowers the peak of reserved bytes to what is reserved now.
-    pub fn reset_peak_reserved(&self) {
+    pub(crate) fn reset_peak_reserved(&self) {
         let usage = &mut self.meter.lock().usage;
         usage.peak_reserved = usage.reserved;
     }

@@ -25,7 +25,7 @@ mod streams;
 mod sync;
 mod tier;
 
-pub use device::{AllocateError, Block, Device, FreeError, Mapping, Patience, Usage};
-pub use lock::{SpinGuard, SpinLock};
+pub use device::{AllocateError, Block, Device, FreeError, Patience, Usage};
+pub use lock::SpinLock;
 pub(crate) use peak::Share;
 pub use serve::{Lane, Pool};

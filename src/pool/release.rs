@@ -31,13 +31,13 @@ impl<D: Device> Pool<D> {
     }
 
     /// How much [`synchronized`](Self::synchronized) keeps. The default is everything.
-    pub fn set_release_threshold(&self, bytes: u64) {
+    pub(crate) fn set_release_threshold(&self, bytes: u64) {
         self.release_threshold.store(bytes, Relaxed);
     }
 
     /// Call after the program has waited for a stream, an event or a context.
     #[inline]
-    pub fn synchronized(&self) {
+    pub(crate) fn synchronized(&self) {
         if self.postponed_trim.load(Relaxed) != u64::MAX {
             self.trim_when_idle(self.postponed_trim.swap(u64::MAX, Relaxed));
         }
@@ -48,7 +48,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// Trims for a caller that must not wait. If the device is busy, a later synchronisation does it.
-    pub fn trim_when_idle(&self, keep: u64) {
+    pub(crate) fn trim_when_idle(&self, keep: u64) {
         if !self.trim_unless_busy(keep) {
             self.postponed_trim.fetch_min(keep, Relaxed);
         }
@@ -67,7 +67,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// What a trim could release once the streams' work is done. Nothing, while a capture is open.
-    pub fn releasable_bytes(&self) -> u64 {
+    pub(crate) fn releasable_bytes(&self) -> u64 {
         let Some(_housekeeping) = self.gate.enter() else { return 0 };
         let in_arena = |arena: &Arc<Arena<D>>| {
             let mut state = arena.state.lock();

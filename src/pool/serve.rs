@@ -98,7 +98,7 @@ impl<D: Device> Pool<D> {
     /// The fast path of [`allocate`](Self::allocate), which makes no call to the device. If it returns
     /// `None`, nothing has changed and `allocate` may still succeed.
     #[inline(always)]
-    pub fn allocate_cached(
+    pub(crate) fn allocate_cached(
         &self,
         lane: &Lane<D>,
         bytes: u64,
@@ -150,7 +150,7 @@ impl<D: Device> Pool<D> {
     /// The fast path of [`free`](Self::free), which makes no call to the device. If it returns `false`,
     /// nothing has changed and `free` may still succeed.
     #[inline(always)]
-    pub fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
+    pub(crate) fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
         let Some(mut state) = lane.lock() else { return false };
         let Some((units, ticket)) = state.likely_tier(address).cache(address) else { return false };
         lane.arena.count_free(units);
@@ -159,7 +159,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// As [`free`](Self::free), on a stream that needs no lane, such as another device's.
-    pub fn free_after(
+    pub(crate) fn free_after(
         &self,
         address: u64,
         stream_id: u64,
@@ -170,7 +170,11 @@ impl<D: Device> Pool<D> {
     }
 
     /// Frees a block that no work is using.
-    pub fn free_now(&self, address: u64, freed: impl FnOnce(Block)) -> Result<(), FreeError<D::Error>> {
+    pub(crate) fn free_now(
+        &self,
+        address: u64,
+        freed: impl FnOnce(Block),
+    ) -> Result<(), FreeError<D::Error>> {
         self.free_anywhere(address, None, freed)
     }
 
@@ -209,11 +213,11 @@ impl<D: Device> Pool<D> {
 
     /// Call before a capture begins. Until the matching [`thaw`](Self::thaw) the pool does not wait, query,
     /// unmap, or touch a stream other than the caller's.
-    pub fn freeze(&self) {
+    pub(crate) fn freeze(&self) {
         self.gate.close();
     }
 
-    pub fn thaw(&self) {
+    pub(crate) fn thaw(&self) {
         self.gate.open();
     }
 }

@@ -62,13 +62,13 @@ impl<D: Device> Pool<D> {
     }
 
     /// Call just before a stream is destroyed, on a thread that can name it. Its blocks stay live.
-    pub fn close_stream(&self, stream_id: u64) {
+    pub(crate) fn close_stream(&self, stream_id: u64) {
         self.close(stream_id, true);
     }
 
     /// As [`close_stream`](Self::close_stream), for a stream that can take no event: one that is capturing,
     /// or whose thread has gone. Its cache is not reused until the pool has waited for its context.
-    pub fn abandon_stream(&self, stream_id: u64) {
+    pub(crate) fn abandon_stream(&self, stream_id: u64) {
         self.close(stream_id, false);
     }
 
@@ -85,7 +85,7 @@ impl<D: Device> Pool<D> {
 
     /// Call when a context has been destroyed, which ends its work. `is_destroyed` selects its streams, which
     /// are closed and their events recycled. Their blocks stay live.
-    pub fn forget_streams(&self, mut is_destroyed: impl FnMut(&D::Stream) -> bool) {
+    pub(crate) fn forget_streams(&self, mut is_destroyed: impl FnMut(&D::Stream) -> bool) {
         let mut streams = self.streams.lock();
         for arena in self.arenas() {
             let mut state = arena.state.lock();
@@ -104,7 +104,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// Whether one stream may be made to wait for another so as to reuse its memory. The default is yes.
-    pub fn allow_dependencies(&self, allow: bool) {
+    pub(crate) fn allow_dependencies(&self, allow: bool) {
         self.allows_dependencies.store(allow, Relaxed);
     }
 }

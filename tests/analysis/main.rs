@@ -10,7 +10,7 @@ mod steps;
 
 use std::collections::HashMap;
 
-use vramtrace::ledger::Replay;
+use vramtrace::internal::ledger::Replay;
 use vramtrace_analysis::{Finding, ProcessReport, Report, Settings, Verdict, analyse, analyse_process};
 use vramtrace_capture::{Capture, Ending, Kind, OriginId, Place, Process, Space};
 

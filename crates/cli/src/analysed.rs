@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 
-use vramtrace::options::Options;
+use vramtrace::internal::options::Options;
 use vramtrace_analysis::{self as analysis, ProcessReport, Report, Settings};
 use vramtrace_capture::Capture;
 use vramtrace_capture::Way;

@@ -6,8 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use vramtrace::ledger::{self, Capture};
+use vramtrace::internal::ledger;
 use vramtrace_analysis::words::counted;
+use vramtrace_capture::Capture;
 use vramtrace_snapshot::Events;
 
 use crate::failure::{Failure, Result};

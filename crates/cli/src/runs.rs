@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use vramtrace::ledger::{self, process};
+use vramtrace::internal::ledger::{self, process};
 use vramtrace_capture::{Ending, Process};
 
 /// The length of the hexadecimal id that `vramtrace run` puts at the end of its captures' names.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use vramtrace::stderr::write_to_stderr;
+use vramtrace::internal::stderr::write_to_stderr;
 use vramtrace_report::text::harmless;
 
 use crate::failure::{Failure, Result, cause};
@@ -19,7 +19,7 @@ pub fn can_redraw(stream: &impl IsTerminal) -> bool {
 
 /// One line on standard error.
 pub fn say(message: impl Display) {
-    vramtrace::stderr::say(harmless(&message.to_string()));
+    vramtrace::internal::stderr::say(harmless(&message.to_string()));
 }
 
 /// Writes to standard output. A closed pipe, as after `| head`, is not an error.

@@ -25,8 +25,8 @@ extern "C" fn start() {
     }
     // SAFETY: the handler only resets this library's own state.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-    vramtrace::allocator::record::on_walk_due(python::request);
-    vramtrace::allocator::record::on_watch(torch::reads::watch);
+    vramtrace::internal::record::on_walk_due(python::request);
+    vramtrace::internal::record::on_watch(torch::reads::watch);
     python::note_start();
     host::start();
 }
@@ -34,7 +34,7 @@ extern "C" fn start() {
 /// A worker of `multiprocessing` ends here. Without its status it could not be told from one that was killed.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: std::ffi::c_int) -> ! {
-    vramtrace::allocator::record::leaving(status);
+    vramtrace::internal::record::leaving(status);
     // SAFETY: this is the same function under its standard name, which the C library binds to its own.
     unsafe { _Exit(status) }
 }

@@ -11,8 +11,8 @@ use super::history::History;
 use super::origins::{Origins, mark_backward};
 use super::ranges::{Ranges, remainders, span};
 use super::snapshot::{Action, Entry, Snapshot};
-use vramtrace::ledger::{self, Capture, Replay};
-use vramtrace_capture::{self as capture, Event, Incident, Kind, OriginId, Process, Space, Way};
+use vramtrace::internal::ledger::{self, Replay};
+use vramtrace_capture::{self as capture, Capture, Event, Incident, Kind, OriginId, Process, Space, Way};
 
 /// Which of a snapshot's allocations and frees a capture lists. Its figures always come from all of them.
 #[derive(Clone, Copy)]

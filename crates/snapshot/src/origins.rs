@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::snapshot::{Action, Frame, Snapshot};
-use vramtrace::ledger::{Capture, Replay};
-use vramtrace_capture::{Backward, FrameId, Origin, OriginId, OwnerId, Place, Space, file_name};
+use vramtrace::internal::ledger::Replay;
+use vramtrace_capture::{Backward, Capture, FrameId, Origin, OriginId, OwnerId, Place, Space, file_name};
 
 const MAX_DEPTH: usize = 512;
 /// A temporary owner, which keeps the origins of backward's frameless blocks apart from those with no known

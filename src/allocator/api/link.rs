@@ -114,7 +114,7 @@ macro_rules! __serve_library {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn vramtrace_library_v1() {
-            $crate::__jump!($crate::allocator::api::serve_link)
+            $crate::__jump!($crate::internal::exports::serve_link)
         }
     };
 }

@@ -26,8 +26,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::notes::record_out_of_memory;
 pub use self::ordered::Allocation;
-pub use self::pointers::Extent;
 pub use self::pools::Setting;
 use super::record;
 use crate::cuda::types::Ordinal;

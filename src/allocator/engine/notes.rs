@@ -57,6 +57,15 @@ pub(super) fn bad_free(fault: Fault, space: Space, pointer: u64) {
     }
 }
 
+/// Records that a framework's own allocator ran out of memory.
+pub fn record_out_of_memory(space: Space, bytes: u64) {
+    if let Some(engine) = Engine::running() {
+        engine.note_out_of_memory(space.kind, space.device.into(), bytes);
+    } else if let Some(mut entry) = record::enter() {
+        entry.out_of_memory(space, bytes, None);
+    }
+}
+
 impl Engine {
     /// Passes on how full the device is, when the program has just reserved more of it than ever before.
     /// A real driver is slow to answer, so a loop that takes and returns the same memory does not ask.

@@ -94,11 +94,11 @@ impl Entry {
     }
 
     /// Takes the tensors in a range out of the ledger while no memory is mapped under them.
-    pub fn suspend_tensors(&mut self, range: std::ops::Range<u64>) -> Vec<Block> {
+    pub(crate) fn suspend_tensors(&mut self, range: std::ops::Range<u64>) -> Vec<Block> {
         self.with(|local| local.writer.suspend_tensors(range))
     }
 
-    pub fn resume_tensor(&mut self, block: &Block) {
+    pub(crate) fn resume_tensor(&mut self, block: &Block) {
         self.with(|local| local.writer.resume_tensor(block));
     }
 
@@ -107,7 +107,7 @@ impl Entry {
     }
 
     /// Gives a live block another owner.
-    pub fn hand_over(&mut self, ticket: Ticket, owner: OwnerId) {
+    pub(crate) fn hand_over(&mut self, ticket: Ticket, owner: OwnerId) {
         self.with(|local| local.writer.hand_over(ticket, owner));
     }
 
@@ -163,7 +163,7 @@ impl Entry {
     }
 
     /// Records a double or interior free of `pointer` by this thread, with the allocation's stack if known.
-    pub fn bad_free(&mut self, fault: Fault, space: Space, pointer: u64) {
+    pub(crate) fn bad_free(&mut self, fault: Fault, space: Space, pointer: u64) {
         let freed = self.here(space);
         self.read(|ledger| {
             let (allocated, address, size) =
@@ -179,7 +179,7 @@ impl Entry {
         });
     }
 
-    pub fn misuse(&mut self, misuse: Misuse) {
+    pub(crate) fn misuse(&mut self, misuse: Misuse) {
         self.read(|ledger| ledger.misuse(misuse));
     }
 
@@ -193,7 +193,7 @@ impl Entry {
     }
 
     /// What the driver says of a device just now.
-    pub fn describe_device(&mut self, index: u8, name: &str, total_bytes: u64, free_bytes: u64) {
+    pub(crate) fn describe_device(&mut self, index: u8, name: &str, total_bytes: u64, free_bytes: u64) {
         self.read(|ledger| ledger.describe_device(index, name, total_bytes, free_bytes));
     }
 

@@ -52,7 +52,7 @@ impl Writer {
     }
 
     /// Ends the tensors that begin in `range`, but keeps their places, so that `resume` knows which were freed.
-    pub fn suspend_tensors(&mut self, range: Range<u64>) -> Vec<Block> {
+    pub(crate) fn suspend_tensors(&mut self, range: Range<u64>) -> Vec<Block> {
         let keys = key(Kind::Tensor, range.start)..key(Kind::Tensor, range.end);
         let mut tickets = Vec::new();
         for table in self.ledger.addresses.0.iter() {
@@ -64,7 +64,7 @@ impl Writer {
     }
 
     /// Makes a suspended tensor live again, unless it has been untracked since.
-    pub fn resume_tensor(&mut self, block: &Block) {
+    pub(crate) fn resume_tensor(&mut self, block: &Block) {
         let (key, ledger) = (key(Kind::Tensor, block.address), self.ledger.clone());
         let table = ledger.addresses.table(Kind::Tensor, key);
         if table.lock().get(&key) != Some(&SUSPENDED) {

@@ -37,7 +37,7 @@ impl Ledger {
     }
 
     /// Journals what changes with no record of its own, for a reader of the mapping.
-    pub fn refresh(&self, gauges_at: &mut Option<std::time::Instant>) {
+    pub(crate) fn refresh(&self, gauges_at: &mut Option<std::time::Instant>) {
         let gauges = self.read_gauges_if_cheap(gauges_at, false);
         let record = (!gauges.is_empty()).then(|| Record::Gauges(gauges.into()));
         let mut state = self.state();

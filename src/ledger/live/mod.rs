@@ -135,11 +135,11 @@ impl Ledger {
         Ok(ledger)
     }
 
-    pub fn catalog(&self) -> &Arc<SharedCatalog> {
+    pub(crate) fn catalog(&self) -> &Arc<SharedCatalog> {
         &self.catalog
     }
 
-    pub fn mapping(&self) -> &Mapping {
+    pub(crate) fn mapping(&self) -> &Mapping {
         &self.mapping
     }
 
@@ -161,7 +161,7 @@ impl Ledger {
     }
 
     /// Keeps the mapping's idea of the time fresh, for readers.
-    pub fn tick(&self) {
+    pub(crate) fn tick(&self) {
         self.mapping.header().millis.store(self.millis(), Relaxed);
     }
 
@@ -175,7 +175,7 @@ impl Ledger {
     }
 
     /// The live block around `pointer`, or else the last one freed there that the rings remember.
-    pub fn find_on_device(&self, pointer: u64) -> Option<(OriginId, u64, u64)> {
+    pub(crate) fn find_on_device(&self, pointer: u64) -> Option<(OriginId, u64, u64)> {
         let events = merge_rings(self.state().shards.iter().map(|shard| &*shard.ring));
         let live = self.live_blocks().into_iter().map(|block| (block.origin, block.address, block.size));
         let catalog = self.catalog.lock();
@@ -191,7 +191,7 @@ impl Ledger {
         self.mapping.held_bytes()
     }
 
-    pub fn leave_to_parent(&self) {
+    pub(crate) fn leave_to_parent(&self) {
         self.mapping.leave_to_parent();
         self.slots.detach();
     }

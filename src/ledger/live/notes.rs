@@ -42,7 +42,7 @@ impl Ledger {
 
     /// The origins that have grown since an event and may be piles. While new stacks keep coming, the program is
     /// warming up, and what grows then does not count.
-    pub fn piling_since(&self, since: u64) -> Vec<OriginId> {
+    pub(crate) fn piling_since(&self, since: u64) -> Vec<OriginId> {
         let state = self.state();
         let (now, usage) = (state.now(), state.usage());
         let quiet = now.saturating_sub(usage.iter().map(|usage| usage.first).max().unwrap_or(0));
@@ -89,7 +89,7 @@ impl Ledger {
         self.want_shortage(&mut state, origin);
     }
 
-    pub fn misuse(&self, misuse: Misuse) {
+    pub(crate) fn misuse(&self, misuse: Misuse) {
         self.add_incident(&mut self.state(), Incident::Misuse(misuse), MAX_MISUSES);
     }
 
@@ -107,7 +107,7 @@ impl Ledger {
         self.journal(state, &[Record::Incidents(incidents.into())]);
     }
 
-    pub fn update_process(&self, update: impl FnOnce(&mut Process)) {
+    pub(crate) fn update_process(&self, update: impl FnOnce(&mut Process)) {
         let mut state = self.state();
         update(&mut state.process);
         let process = self.process(&state);

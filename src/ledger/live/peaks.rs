@@ -105,7 +105,7 @@ impl Ledger {
     }
 
     /// What the driver says of a device just now.
-    pub fn describe_device(&self, index: u8, name: &str, total_bytes: u64, free_bytes: u64) {
+    pub(crate) fn describe_device(&self, index: u8, name: &str, total_bytes: u64, free_bytes: u64) {
         let mut state = self.state();
         let meter = state.meter(index);
         let other_bytes = total_bytes.saturating_sub(free_bytes).saturating_sub(meter.reserved.max(0) as u64);

@@ -380,7 +380,7 @@ impl Writer {
         noted
     }
 
-    pub fn note_reader(&mut self, origins: &[OriginId], reader: ChainId) {
+    pub(crate) fn note_reader(&mut self, origins: &[OriginId], reader: ChainId) {
         let mut watch = lock(&self.ledger.watch);
         origins.iter().for_each(|&origin| watch.origins.entry(origin).or_default().reads.reader = reader);
     }

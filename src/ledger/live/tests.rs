@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use super::{Ledger, Observers, Writer};
 use crate::ledger::{self, Limits, Replay, SharedCatalog};
-use vramtrace_capture::{Capture, Clock, Ending, Kind, Origin, OriginId, Place, Process, Series, Space};
+use vramtrace_capture::{
+    Capture, Clock, Ending, Kind, Origin, OriginId, Place, Process, Series, Space, format,
+};
 
 const SPACE: Space = Space { kind: Kind::Tensor, device: 0 };
 
@@ -218,18 +220,18 @@ fn every_prefix_of_a_capture_reads_as_truncated_and_no_damage_panics() {
     let mut program = Program::new();
     (0..6).for_each(|_| _ = program.keep(&[1, 2]));
     let capture = program.replay.finish();
-    let bytes = ledger::encode(&capture);
-    assert_eq!(ledger::decode(&bytes).unwrap(), capture);
+    let bytes = format::encode(&capture);
+    assert_eq!(format::decode(&bytes).unwrap(), capture);
     let mut blocks_in_prefixes = 0;
     for at in 0..bytes.len() {
-        if let Ok(prefix) = ledger::decode(&bytes[..at]) {
+        if let Ok(prefix) = format::decode(&bytes[..at]) {
             assert!(prefix.truncated);
             blocks_in_prefixes = prefix.blocks.len();
         }
         for flip in [0x01, 0x80, 0xff] {
             let mut damaged = bytes.clone();
             damaged[at] ^= flip;
-            if let Ok(capture) = ledger::decode(&damaged) {
+            if let Ok(capture) = format::decode(&damaged) {
                 capture.series.iter().for_each(|series| drop(series.levels()));
                 assert!(capture.blocks.iter().all(|block| (block.origin.0 as usize) < capture.origins.len()));
             }
@@ -240,9 +242,9 @@ fn every_prefix_of_a_capture_reads_as_truncated_and_no_damage_panics() {
 
 #[test]
 fn a_newer_format_says_to_upgrade() {
-    let mut bytes = ledger::encode(&Capture::new(Process::default()));
+    let mut bytes = format::encode(&Capture::new(Process::default()));
     bytes[12] += 1;
-    assert!(ledger::decode(&bytes).unwrap_err().to_string().contains("upgrade vramtrace"));
+    assert!(format::decode(&bytes).unwrap_err().to_string().contains("upgrade vramtrace"));
 }
 
 #[test]
@@ -262,7 +264,7 @@ fn the_events_around_a_peak_and_a_shortage_outlast_the_ring() {
     let shortage = ledger.now();
     churn(&[512; 20_000]);
 
-    let capture = ledger::decode(&ledger::encode(&ledger.capture())).unwrap();
+    let capture = format::decode(&format::encode(&ledger.capture())).unwrap();
     let sizes = |event| Some(capture.blocks_at(Some(0), event)?.iter().map(|it| it.size).collect::<Vec<_>>());
     assert!(capture.events[0].event > shortage);
     assert_eq!(sizes(capture.devices[0].peak.event), Some(vec![1 << 20]));

@@ -64,7 +64,7 @@ impl Writer {
         &self.ledger
     }
 
-    pub fn set_thread(&mut self, thread: u32) {
+    pub(crate) fn set_thread(&mut self, thread: u32) {
         self.thread = thread;
         self.shard.sync_at.store(0, Relaxed);
     }
@@ -72,7 +72,7 @@ impl Writer {
     /// Says that this thread is about to allocate from `origin`, which may begin a pass of a loop.
     /// It may sample the whole ledger, so call it holding no lock.
     #[inline(always)]
-    pub fn arrive(&mut self, origin: OriginId) {
+    pub(crate) fn arrive(&mut self, origin: OriginId) {
         if self.wants_walk {
             self.walk_for_pile();
         }
@@ -164,7 +164,7 @@ impl Writer {
         Some(block)
     }
 
-    pub fn hand_over(&mut self, ticket: Ticket, owner: OwnerId) {
+    pub(crate) fn hand_over(&mut self, ticket: Ticket, owner: OwnerId) {
         let Some(block) = self.ledger.block(ticket) else { return };
         let mut catalog = self.ledger.catalog.lock();
         let before = catalog.origin_of(block.origin);

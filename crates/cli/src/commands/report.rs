@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::{ValueEnum, ValueHint};
-use vramtrace::options::DEFAULT_OUTPUT;
+use vramtrace::internal::options::DEFAULT_OUTPUT;
 use vramtrace_html as html;
 use vramtrace_report::text::Style;
 use vramtrace_report::{json, text};

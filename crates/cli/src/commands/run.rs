@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use vramtrace::ledger;
-use vramtrace::options::DEFAULT_OUTPUT;
-use vramtrace::stderr::write_to_stderr;
+use vramtrace::internal::ledger;
+use vramtrace::internal::options::DEFAULT_OUTPUT;
+use vramtrace::internal::stderr::write_to_stderr;
 use vramtrace_report::text::{self, Style};
 
 use crate::analysed::{Analysed, analysis_settings};

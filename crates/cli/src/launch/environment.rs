@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use vramtrace::pytorch;
+use vramtrace::internal::pytorch;
 use vramtrace_sim::gpus::Gpu;
 
 use super::libraries::{HOST, Libraries, SHIM, SIM_DRIVER, SIM_TOOLKIT};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
-use vramtrace::options::{Options, parse_size, parse_switch};
+use vramtrace::internal::options::{Options, parse_size, parse_switch};
 use vramtrace_sim::gpus::Gpu;
 
 use super::program;

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::RTLD_DEFAULT;
-use vramtrace::allocator::record;
-use vramtrace::cuda::loader::{function, symbol};
+use vramtrace::internal::loader::{function, symbol};
+use vramtrace::internal::record;
 use vramtrace_capture::Gauge;
 
 use super::interface::Hooks;

@@ -6,9 +6,9 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use vramtrace::allocator::record::{self, Entry};
-use vramtrace::cuda::loader;
-use vramtrace::stack::{PythonActivity, python_activity};
+use vramtrace::internal::loader;
+use vramtrace::internal::record::{self, Entry};
+use vramtrace::internal::stack::{PythonActivity, python_activity};
 use vramtrace_capture::{Kind, OriginId, OwnerId, Space};
 
 use super::interface::{Sampler, Span};

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use vramtrace::cuda::loader;
+use vramtrace::internal::loader;
 
 use super::interface::Span;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use vramtrace::allocator::record::{self, Entry};
-use vramtrace::stack::{PythonActivity, python_activity};
+use vramtrace::internal::record::{self, Entry};
+use vramtrace::internal::stack::{PythonActivity, python_activity};
 use vramtrace_capture::{Kind, OriginId, Space};
 
 /// The end of each recorded mapping, by its start.

@@ -13,9 +13,9 @@ use std::sync::OnceLock;
 
 use interface::{Attach, Hooks, Mode, Recorder, Span};
 use libraries::Libraries;
-use vramtrace::allocator::record;
-use vramtrace::cuda::loader;
-use vramtrace::options::Options;
+use vramtrace::internal::loader;
+use vramtrace::internal::options::Options;
+use vramtrace::internal::record;
 use vramtrace_capture::fact;
 
 static HOOKS: OnceLock<&Hooks> = OnceLock::new();

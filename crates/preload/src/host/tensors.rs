@@ -3,7 +3,7 @@
 use std::mem::transmute;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 use vramtrace_capture::{Kind, OwnerId, Space};
 
 use super::Unobserved;

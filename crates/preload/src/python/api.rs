@@ -4,8 +4,8 @@
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 use std::sync::OnceLock;
 
-use vramtrace::allocator::record;
-use vramtrace::cuda::loader;
+use vramtrace::internal::loader;
+use vramtrace::internal::record;
 
 pub type Raw = *mut c_void;
 pub type Function = unsafe extern "C-unwind" fn(Raw, Raw) -> Raw;
@@ -105,12 +105,12 @@ static API: OnceLock<Option<Api>> = OnceLock::new();
 pub fn running() -> Option<&'static Api> {
     if API.get().is_none() {
         // It remembers that a program has no Python, and so spares each hook a look-up.
-        let number = vramtrace::stack::python_version()?;
+        let number = vramtrace::internal::stack::python_version()?;
         // SAFETY: this is the function's type.
         if unsafe { function::<extern "C" fn() -> c_int>(c"Py_IsInitialized") }?() == 0 {
             return None;
         }
-        let api = vramtrace::stack::python_layout().and_then(|_| Api::load());
+        let api = vramtrace::internal::stack::python_layout().and_then(|_| Api::load());
         record::set_fact("python", number);
         if api.is_none() {
             record::warn(&format!(

@@ -76,7 +76,7 @@ unsafe fn register_method(api: &Api) -> Option<&'static Method> {
 }
 
 fn is_list() -> bool {
-    vramtrace::stack::python_layout().is_some_and(|layout| layout.minor_version >= FIRST_WITH_LIST)
+    vramtrace::internal::stack::python_layout().is_some_and(|layout| layout.minor_version >= FIRST_WITH_LIST)
 }
 
 /// The function that was registered last, if the table is at this place.

@@ -7,9 +7,9 @@ use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde_json::{Value, json};
-use vramtrace::allocator::record::{self, Entry};
-use vramtrace::ledger;
-use vramtrace::options::{Options, parse_size};
+use vramtrace::internal::ledger;
+use vramtrace::internal::options::{Options, parse_size};
+use vramtrace::internal::record::{self, Entry};
 use vramtrace_analysis::{self as analysis, Settings};
 use vramtrace_capture::{Block, Capture, Kind, OwnerId, WalkReason};
 use vramtrace_report as report;
@@ -41,7 +41,7 @@ extern "C" fn vramtrace_python_step() {
 /// The package has put `path`, an instance of `class`, in a context variable. An empty path is no scope.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn vramtrace_python_scope(path: *const c_char, class: usize) {
-    if vramtrace::stack::python_scope_changed(class) {
+    if vramtrace::internal::stack::python_scope_changed(class) {
         return;
     }
     // Where contexts cannot be read, the scope is this thread's.

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use vramtrace::allocator::record;
-use vramtrace::ledger::process;
-use vramtrace::stack::thread;
+use vramtrace::internal::ledger::process;
+use vramtrace::internal::record;
+use vramtrace::internal::stack::thread;
 use vramtrace_capture::WalkReason;
 use vramtrace_native::budget::{self, Budget};
 
@@ -208,7 +208,7 @@ unsafe extern "C-unwind" fn at_exit(_: Raw, _: Raw) -> Raw {
         (state.closed, state.due) = (true, None);
         shared().changed.notify_all();
         drop(wait_while(state, Duration::MAX, |state| state.thread_wants_gil));
-        vramtrace::stack::python_is_ending();
+        vramtrace::internal::stack::python_is_ending();
         (api.PyEval_RestoreThread)(saved);
         (api.Py_BuildValue)(c"".as_ptr())
     }

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
-use vramtrace::allocator::record::Entry;
-use vramtrace::ledger::Source;
-use vramtrace::options::Options;
+use vramtrace::internal::ledger::Source;
+use vramtrace::internal::options::Options;
+use vramtrace::internal::record::Entry;
 use vramtrace_analysis::{installed_package, is_users_file};
 use vramtrace_capture::{Frame, Holder, Holding, Place, SourceFile, SourceLine, Step, Store};
 
@@ -117,7 +117,8 @@ impl Sources {
     }
 
     fn quote(&mut self, frames: &[Frame]) -> Vec<SourceFile> {
-        let has_columns = vramtrace::stack::python_layout().is_some_and(|layout| layout.minor_version > 10);
+        let has_columns =
+            vramtrace::internal::stack::python_layout().is_some_and(|layout| layout.minor_version > 10);
         let mut lines = BTreeMap::<&str, Vec<u32>>::new();
         for frame in frames {
             let (Some(path), Some(line), Place::Python { instruction }) =
@@ -127,7 +128,8 @@ impl Sources {
             };
             let Some(file) = self.files.get_mut(path) else { continue };
             let fits = |source: &Source| {
-                has_columns && source.has_expression(line, vramtrace::stack::columns_of(instruction))
+                has_columns
+                    && source.has_expression(line, vramtrace::internal::stack::columns_of(instruction))
             };
             if file.is_doubtful && file.source.as_ref().is_some_and(|source| !fits(source)) {
                 (file.source, file.is_changed) = (None, true);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 use vramtrace_capture::{Block, ChainId, Holding, Kind, Level, OriginId, Step, Walk, WalkReason};
 use vramtrace_holders::Picture;
 

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
-use vramtrace::allocator::record::{self, Entry};
+use vramtrace::internal::record::{self, Entry};
 use vramtrace_capture::{Backward, ChainId, OwnerId};
 
 use super::forward;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use vramtrace::allocator::record;
-use vramtrace::options::Options;
+use vramtrace::internal::options::Options;
+use vramtrace::internal::record;
 use vramtrace_capture::ChainId;
 
 use super::real::Real;

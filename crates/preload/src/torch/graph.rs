@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 
 use super::backward;
 use super::classes::{self, Class, Classes, NodeClass};

@@ -20,7 +20,7 @@ pub mod tensors;
 
 use std::ffi::c_int;
 
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 
 use real::Real;
 

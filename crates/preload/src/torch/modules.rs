@@ -5,8 +5,8 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use rustc_hash::FxHashSet;
-use vramtrace::ledger::{FoundModule, Instance, Ledger, Lookup};
-use vramtrace::stack::{python_layout, python_receivers};
+use vramtrace::internal::ledger::{FoundModule, Instance, Ledger, Lookup};
+use vramtrace::internal::stack::{python_layout, python_receivers};
 use vramtrace_capture::{Member, NnModule, Parameter};
 
 use super::graph::{self, Link};

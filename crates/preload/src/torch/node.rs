@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 use vramtrace_capture::ChainId;
 
 use super::forward::{self, NodeId};

@@ -1,6 +1,6 @@
 //! Reads Python instances and dictionaries without the GIL.
 
-use vramtrace::stack::PythonLayout;
+use vramtrace::internal::stack::PythonLayout;
 
 use crate::memory::{Memory, WORD};
 

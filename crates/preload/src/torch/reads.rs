@@ -9,9 +9,9 @@ use std::mem::transmute;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-use vramtrace::allocator::record;
-use vramtrace::ledger::Operand;
-use vramtrace::options::Options;
+use vramtrace::internal::ledger::Operand;
+use vramtrace::internal::options::Options;
+use vramtrace::internal::record;
 
 use super::classes::{Class, Classes};
 use super::graph;
@@ -228,7 +228,7 @@ fn is_parameter(tensor: usize) -> bool {
     let is_it = || {
         // SAFETY: the slot is within the tensor, which the running operator keeps alive.
         let python = Some(unsafe { word(tensor, python_slot(tensor)?) } & !1).filter(|&it| it != 0)?;
-        let (layout, mut memory) = (vramtrace::stack::python_layout()?, Memory::new()?);
+        let (layout, mut memory) = (vramtrace::internal::stack::python_layout()?, Memory::new()?);
         let mut class = memory.at(python, layout.object_type)?;
         for _ in 0..4 {
             let name = memory.at(class, layout.type_name)?;

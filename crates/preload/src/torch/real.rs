@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use vramtrace::cuda::loader;
+use vramtrace::internal::loader;
 
 pub struct Real {
     name: &'static CStr,
@@ -27,7 +27,10 @@ impl Real {
     #[inline]
     pub fn require(&self) -> usize {
         self.find().unwrap_or_else(|| {
-            vramtrace::stderr::say(format_args!("{:?} was called, but no library defines it", self.name));
+            vramtrace::internal::stderr::say(format_args!(
+                "{:?} was called, but no library defines it",
+                self.name
+            ));
             std::process::abort()
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 
 use super::forward::{self, NodeId};
 use super::real::Real;

@@ -6,8 +6,8 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::mem::transmute;
 
-use vramtrace::allocator::record;
-use vramtrace::ledger::Description;
+use vramtrace::internal::ledger::Description;
+use vramtrace::internal::record;
 use vramtrace_capture::Dtype;
 
 use super::modules;

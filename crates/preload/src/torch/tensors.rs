@@ -2,8 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use vramtrace::allocator::engine::Engine;
-use vramtrace::allocator::record;
+use vramtrace::internal::{record, record_out_of_memory};
 use vramtrace_capture::{Kind, OwnerId, Space};
 
 use super::real::Real;
@@ -80,11 +79,7 @@ extern "C-unwind" fn report_memory(
 extern "C-unwind" fn report_out_of_memory(size: i64, allocated: usize, reserved: usize, device: Device) {
     static REAL: Real = Real::new(c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE");
     if let Some(space) = device.space() {
-        if let Some(engine) = Engine::running() {
-            engine.note_out_of_memory(space.kind, space.device.into(), size as u64);
-        } else if let Some(mut entry) = record::enter() {
-            entry.out_of_memory(space, size as u64, None);
-        }
+        record_out_of_memory(space, size as u64);
     }
     if let Some(real) = REAL.find() {
         type Report = extern "C-unwind" fn(i64, usize, usize, Device);

@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use clap::ValueHint;
-use vramtrace::ledger;
-use vramtrace::options::Options;
+use vramtrace::internal::ledger;
+use vramtrace::internal::options::Options;
 use vramtrace_analysis::words::size;
 use vramtrace_report::text::{Ink, Style, harmless};
 
@@ -190,14 +190,14 @@ fn python(program: &OsStr) -> (Outcome, Option<Outcome>) {
     };
     let name = format!("{implementation} {version} ({})", program.display());
     let python = match (implementation, threads) {
-        ("CPython", "gil") if vramtrace::stack::can_read_python(version) => {
+        ("CPython", "gil") if vramtrace::internal::stack::can_read_python(version) => {
             Works(format!("{name}: stacks and holders"))
         }
         (_, "gil") => Lacking(format!("{name} is not one that this vramtrace knows: native stacks only")),
         _ => Lacking(format!("{name} is free-threaded: native stacks only")),
     };
     let torch = match *torch {
-        [version, "hooked"] if !vramtrace::pytorch::has_cache() => {
+        [version, "hooked"] if !vramtrace::internal::pytorch::has_cache() => {
             Lacking(format!("{version}, with its cache turned off by PYTORCH_NO_CUDA_MEMORY_CACHING"))
         }
         [version, "hooked"] => Works(format!("{version}, with the hook that reports each tensor")),

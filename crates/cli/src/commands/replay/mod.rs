@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use clap::ValueHint;
-use vramtrace::options::parse_size;
+use vramtrace::internal::options::parse_size;
 use vramtrace_analysis::words::size;
 use vramtrace_snapshot::Events;
 
@@ -30,7 +30,7 @@ const USUAL_MEMORY: u64 = 80 << 30;
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// A capture file, a folder with one, or a PyTorch snapshot
-    #[arg(default_value = vramtrace::options::DEFAULT_OUTPUT, value_hint = ValueHint::AnyPath)]
+    #[arg(default_value = vramtrace::internal::options::DEFAULT_OUTPUT, value_hint = ValueHint::AnyPath)]
     capture: PathBuf,
     /// The memory that the pool may take on each device [default: the recorded device's]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]

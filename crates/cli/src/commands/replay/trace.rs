@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use vramtrace::pool::{Device, Pool, Usage};
+use vramtrace::internal::pool::{Device, Pool, Usage};
 use vramtrace_capture::Action;
 use vramtrace_capture::Capture;
 

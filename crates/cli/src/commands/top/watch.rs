@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use vramtrace::ledger::{self, Resolver};
+use vramtrace::internal::ledger::{self, Resolver};
 use vramtrace_analysis::{ProcessReport, analyse_process};
 use vramtrace_capture::Ending;
 

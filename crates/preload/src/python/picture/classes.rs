@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use vramtrace::stack::PythonLayout;
+use vramtrace::internal::stack::PythonLayout;
 
 use super::object::{Object, Traverse, api};
 

@@ -87,7 +87,8 @@ fn each_string(classes: &mut Classes, code: Object, mut visit: impl FnMut(Object
 pub unsafe fn remember(code: usize) {
     let _ = std::panic::catch_unwind(|| {
         // SAFETY: the caller's promise.
-        let (code, layout) = unsafe { Object::at(code as _) }.zip(vramtrace::stack::python_layout())?;
+        let (code, layout) =
+            unsafe { Object::at(code as _) }.zip(vramtrace::internal::stack::python_layout())?;
         // SAFETY: the stack reader relies on the same field.
         let file = unsafe {
             Object::at(code.raw().byte_add(layout.code_file).cast::<crate::python::api::Raw>().read())

@@ -31,7 +31,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 use vramtrace_capture::{Block, OriginId};
 use vramtrace_holders::{Picture, Vertex};
 
@@ -88,12 +88,12 @@ impl Reader {
 }
 
 fn is_users_file(file: &str) -> bool {
-    vramtrace_analysis::is_users_file(file, &vramtrace::options::Options::get().user_packages)
+    vramtrace_analysis::is_users_file(file, &vramtrace::internal::options::Options::get().user_packages)
 }
 
 /// Call before the first picture. It needs no GIL.
 pub fn prepare() {
-    vramtrace::stack::on_code_death(literals::remember);
+    vramtrace::internal::stack::on_code_death(literals::remember);
 }
 
 /// Whether a picture has found PyTorch loaded and in use.
@@ -104,7 +104,7 @@ pub fn has_seen_tensors() -> bool {
 /// # Safety
 /// The GIL is held.
 pub unsafe fn take(request: Request) -> Outcome {
-    let Some(layout) = vramtrace::stack::python_layout() else { return Outcome::Nothing };
+    let Some(layout) = vramtrace::internal::stack::python_layout() else { return Outcome::Nothing };
     let Some(memory) = Memory::new() else {
         return Outcome::Failed("the system does not let this process read its own memory");
     };
