@@ -9,7 +9,7 @@ pub mod exports {
     pub use crate::allocator::api::serve_link;
     pub use crate::intercept::hooks::*;
     pub use crate::intercept::linker::{answer_dlsym, answer_dlvsym, close_library};
-    pub use crate::intercept::{Way, at_load};
+    pub use crate::intercept::{AttachMode, at_load};
 }
 
 pub mod ledger {

@@ -149,7 +149,7 @@ impl Driver {
 
     /// Runs `work` in relaxed capture mode, so that another stream's graph capture neither forbids it nor is
     /// invalidated by it.
-    pub fn despite_captures<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn in_relaxed_capture_mode<T>(&self, work: impl FnOnce() -> T) -> T {
         const RELAXED: c_uint = 2;
         let mut mode = RELAXED;
         let exchanged = call!(self.cuThreadExchangeStreamCaptureMode(&mut mode)).is_ok();
@@ -220,7 +220,8 @@ impl Driver {
     /// Returns a device's free and total bytes. The driver reports them only for the current context's
     /// device.
     pub fn memory_of(&self, device: Ordinal) -> Option<(u64, u64)> {
-        (self.current_device() == Ok(device)).then(|| self.despite_captures(|| self.memory_info()).ok())?
+        (self.current_device() == Ok(device))
+            .then(|| self.in_relaxed_capture_mode(|| self.memory_info()).ok())?
     }
 
     pub fn default_pool(&self, device: Ordinal) -> Result<PoolHandle, Status> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::types::{ContextHandle, EventHandle, Ordinal, StreamHandle};
-use super::{Driver, Status, Waits};
+use super::{BlockingCalls, Driver, Status};
 
 /// One lifetime of a context. A primary context that is reset becomes a new `Context`, perhaps with the same
 /// handle.
@@ -23,7 +23,7 @@ pub struct Context {
     /// destruction.
     alive: RwLock<bool>,
     /// Counts the uses that may block on the GPU, which cannot hold `alive` for that long.
-    waits: Waits,
+    blocking: BlockingCalls,
     spare_events: Mutex<Vec<EventHandle>>,
 }
 
@@ -47,7 +47,7 @@ impl Context {
             primary: None,
             driver,
             alive: RwLock::new(true),
-            waits: Waits::new(),
+            blocking: BlockingCalls::new(),
             spare_events: Mutex::default(),
         }
     }
@@ -73,7 +73,7 @@ impl Context {
     /// context.
     pub fn enter_to_wait(&self, work: impl FnOnce() -> Result<(), Status>) -> Result<(), Status> {
         let alive = self.alive.read_recursive();
-        let Some(waiting) = alive.then(|| self.waits.begin()) else { return Ok(()) };
+        let Some(waiting) = alive.then(|| self.blocking.begin()) else { return Ok(()) };
         drop(alive);
         let result = self.driver.in_context(self.handle, work);
         drop(waiting);
@@ -84,7 +84,7 @@ impl Context {
     /// gone.
     pub fn end(&self, destroy: impl FnOnce() -> bool) -> bool {
         let mut alive = self.alive.write();
-        self.waits.let_end();
+        self.blocking.wait_for_all();
         let gone = destroy();
         *alive &= !gone;
         gone
@@ -136,7 +136,7 @@ impl Context {
     }
 }
 
-/// A stream, with all that is needed to name it to the driver later.
+/// A stream, with its context and thread, so that it can be used in later driver calls.
 #[derive(Clone)]
 pub struct Queue {
     pub context: Arc<Context>,

@@ -89,7 +89,7 @@ impl Gpu {
                 continue;
             }
             for (&address, &bytes) in &mappings.sizes {
-                self.driver.despite_captures(|| self.driver.set_access(address, bytes, &[wanted]))?;
+                self.driver.in_relaxed_capture_mode(|| self.driver.set_access(address, bytes, &[wanted]))?;
             }
             mappings.access.retain(|access| access.location != wanted.location);
             if wanted.flags != Access::NONE {
@@ -158,16 +158,16 @@ impl Device for Gpu {
     }
 
     fn reserve(&self, bytes: u64) -> Result<u64, Status> {
-        self.driver.despite_captures(|| self.driver.reserve_addresses(bytes))
+        self.driver.in_relaxed_capture_mode(|| self.driver.reserve_addresses(bytes))
     }
 
     fn unreserve(&self, address: u64, bytes: u64) {
-        let _ = self.driver.despite_captures(|| self.driver.free_addresses(address, bytes));
+        let _ = self.driver.in_relaxed_capture_mode(|| self.driver.free_addresses(address, bytes));
     }
 
     fn map(&self, mut address: u64, sizes: &[u64], mapped: &mut Vec<Pages>) -> Result<(), Status> {
         let mut run = Vec::new();
-        let (created, granted) = self.driver.despite_captures(|| {
+        let (created, granted) = self.driver.in_relaxed_capture_mode(|| {
             let created = sizes.iter().try_for_each(|&bytes| {
                 run.push((address, bytes, self.create_and_map(address, bytes)?));
                 address += bytes;
@@ -189,7 +189,7 @@ impl Device for Gpu {
         if self.page_size.is_some() {
             return Err(Status::NOT_SUPPORTED);
         }
-        let address = self.driver.despite_captures(|| self.driver.allocate(bytes))?;
+        let address = self.driver.in_relaxed_capture_mode(|| self.driver.allocate(bytes))?;
         let pages = self.pages(address, bytes, None);
         (self.log.grown)(self.ordinal);
         Ok((address, pages))
@@ -199,7 +199,7 @@ impl Device for Gpu {
         (self.log.returned)(pages.ticket);
         self.mappings.lock().sizes.remove(&address);
         // These fail only once the context has faulted or the driver is shutting down.
-        let _ = self.driver.despite_captures(|| match pages.handle {
+        let _ = self.driver.in_relaxed_capture_mode(|| match pages.handle {
             Some(handle) => self.unmap_and_release(address, bytes, handle),
             None => self.driver.free(address),
         });
@@ -213,28 +213,29 @@ impl Device for Gpu {
         stream.context.enter(|| stream.record()).unwrap_or(Err(Status::INVALID_CONTEXT))
     }
 
-    fn record_from_afar(&self, stream: &Queue) -> Option<Event> {
+    fn record_from_any_thread(&self, stream: &Queue) -> Option<Event> {
         stream.reach(|| stream.record())
     }
 
     fn is_idle(&self, stream: &Queue) -> bool {
-        stream.reach(|| self.driver.despite_captures(|| self.driver.stream_is_idle(stream.handle)))
+        stream.reach(|| self.driver.in_relaxed_capture_mode(|| self.driver.stream_is_idle(stream.handle)))
             == Some(true)
     }
 
     fn is_complete(&self, event: &Event) -> Result<bool, Status> {
-        let query = || self.driver.despite_captures(|| self.driver.event_is_complete(event.handle));
+        let query = || self.driver.in_relaxed_capture_mode(|| self.driver.event_is_complete(event.handle));
         event.context.enter(query).unwrap_or(Ok(true))
     }
 
     fn order_after(&self, stream: &Queue, event: &Event) -> Result<(), Status> {
-        // The outer call keeps the event alive; the inner one gives an implicit handle its meaning.
+        // Entering the event's context keeps the event alive. Entering the stream's makes a default-stream
+        // handle mean that stream.
         let wait = || self.driver.stream_wait(stream.handle, event.handle);
         event.context.enter(|| self.driver.in_context(stream.context.handle, wait)).unwrap_or(Ok(()))
     }
 
     fn wait(&self, event: &Event) -> Result<(), Status> {
-        let wait = || self.driver.despite_captures(|| self.driver.wait_for_event(event.handle));
+        let wait = || self.driver.in_relaxed_capture_mode(|| self.driver.wait_for_event(event.handle));
         event.context.enter_to_wait(wait)
     }
 

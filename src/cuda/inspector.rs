@@ -12,7 +12,7 @@ use super::{Context, Driver, Queue, Status};
 
 const PTX: &str = concat!(include_str!("../../kernels/guard.ptx"), "\0");
 const THREADS_PER_BLOCK: u64 = 256;
-const MOST_BLOCKS: u64 = 1024;
+const MAX_BLOCKS: u64 = 1024;
 const SLOTS_PER_CHUNK: u64 = 4096;
 /// What a slot holds until a kernel finds a bad byte.
 const NOTHING_FOUND: u64 = u64::MAX;
@@ -24,28 +24,28 @@ struct Slot {
     host: u64,
 }
 
-/// Its resources are destroyed with its context. `Subject` is the caller's data for a check, returned with
+/// Its resources are destroyed with its context. `Tag` is the caller's data for a check, returned with
 /// its result.
-pub struct Inspector<Subject> {
+pub struct Inspector<Tag> {
     driver: &'static Driver,
     context: Arc<Context>,
     fill: usize,
     check: usize,
-    /// A stream of our own, for work that has no stream of the program's to go on.
+    /// Our own stream, for checks that belong on none of the program's.
     pub side: StreamHandle,
     spare: Vec<Slot>,
-    pending: VecDeque<(Event, Slot, Subject)>,
+    pending: VecDeque<(Event, Slot, Tag)>,
 }
 
 /// A point in a stream's work.
 pub struct Fence(Event);
 
-impl<Subject> Inspector<Subject> {
+impl<Tag> Inspector<Tag> {
     pub fn new(driver: &'static Driver, context: &Arc<Context>) -> Result<Self, Status> {
         const NON_BLOCKING: u32 = 1;
         let (fill, check, side) = within(driver, context, || {
             let (mut module, mut side) = (0, StreamHandle::default());
-            // SAFETY: the text is terminated, and the other pointers are places for the answers.
+            // SAFETY: the text is terminated, and the other pointers are places for the results.
             unsafe {
                 driver.cuModuleLoadData(&mut module, PTX.as_ptr().cast()).result()?;
                 driver.cuStreamCreate(&mut side, NON_BLOCKING).result()?;
@@ -70,9 +70,9 @@ impl<Subject> Inspector<Subject> {
         within(self.driver, &self.context, || self.launch(self.fill, queue, &range, 0))
     }
 
-    /// Queues a check for bytes that no longer hold the poison value. [`answers`](Self::answers) returns the
+    /// Queues a check for bytes that no longer hold the poison value. [`results`](Self::results) returns the
     /// result later.
-    pub fn inspect(&mut self, queue: &Queue, range: Range<u64>, subject: Subject) -> Result<(), Status> {
+    pub fn inspect(&mut self, queue: &Queue, range: Range<u64>, tag: Tag) -> Result<(), Status> {
         if self.spare.is_empty() {
             self.add_slots()?;
         }
@@ -86,13 +86,13 @@ impl<Subject> Inspector<Subject> {
             unsafe { driver.cuMemcpyDtoHAsync_v2(slot.host, slot.device, 8, queue.handle) }.result()?;
             queue.record()
         })?;
-        self.pending.push_back((done, slot, subject));
+        self.pending.push_back((done, slot, tag));
         Ok(())
     }
 
     /// The checks that have found a bad byte since the last call, each with that byte's address. Unless
     /// `thorough`, it stops at the first check that has not run yet.
-    pub fn answers(&mut self, thorough: bool) -> Vec<(Subject, u64)> {
+    pub fn results(&mut self, thorough: bool) -> Vec<(Tag, u64)> {
         let (driver, context) = (self.driver, Arc::clone(&self.context));
         let mut found = Vec::new();
         let _ = within(driver, &context, || {
@@ -103,10 +103,10 @@ impl<Subject> Inspector<Subject> {
                         break;
                     }
                     index += 1;
-                } else if let Some((_, slot, subject)) = self.pending.remove(index) {
+                } else if let Some((_, slot, tag)) = self.pending.remove(index) {
                     // SAFETY: the copy is done, and the pinned word lives as long as the context we are in.
                     let address = unsafe { (slot.host as *const u64).read_volatile() };
-                    found.extend((address != NOTHING_FOUND).then_some((subject, address)));
+                    found.extend((address != NOTHING_FOUND).then_some((tag, address)));
                     self.spare.push(slot);
                 }
             }
@@ -137,7 +137,7 @@ impl<Subject> Inspector<Subject> {
         let values = [range.start, range.end - range.start, slot];
         let mut arguments =
             values.each_ref().map(|value| std::ptr::from_ref(value).cast_mut().cast::<c_void>());
-        let blocks = values[1].div_ceil(8 * THREADS_PER_BLOCK).clamp(1, MOST_BLOCKS) as u32;
+        let blocks = values[1].div_ceil(8 * THREADS_PER_BLOCK).clamp(1, MAX_BLOCKS) as u32;
         let (threads, arguments) = (THREADS_PER_BLOCK as u32, arguments.as_mut_ptr());
         // SAFETY: both kernels take a start and a length, and the one that checks takes a slot after them.
         unsafe {
@@ -175,5 +175,5 @@ fn within<T>(
     context: &Context,
     work: impl FnOnce() -> Result<T, Status>,
 ) -> Result<T, Status> {
-    context.enter(|| driver.despite_captures(work)).unwrap_or(Err(Status::INVALID_CONTEXT))
+    context.enter(|| driver.in_relaxed_capture_mode(work)).unwrap_or(Err(Status::INVALID_CONTEXT))
 }

@@ -12,9 +12,9 @@ fn candidates() -> impl Iterator<Item = Object> {
     Object::in_load_order().take_while(|object| !object.is_named("libc.so"))
 }
 
-/// How many of the possible interposers the loader has searched once it has searched us. It is 0 if we were
-/// loaded later.
-fn own_rank() -> usize {
+/// Our position among the possible interposers, in the loader's search order and counting from 1. It is 0 if we
+/// were loaded after them.
+fn own_position() -> usize {
     let own = Object::own();
     candidates().position(|object| Some(object) == own).map_or(0, |index| index + 1)
 }
@@ -31,12 +31,12 @@ fn is_foreign(object: &Object) -> bool {
 
 /// The libraries that get a call before we do.
 pub fn ahead() -> impl Iterator<Item = Object> {
-    candidates().take(own_rank().saturating_sub(1)).filter(is_foreign)
+    candidates().take(own_position().saturating_sub(1)).filter(is_foreign)
 }
 
 /// The libraries that would get a call if we did not. The driver may be among them.
 pub fn behind() -> impl Iterator<Item = Object> {
-    candidates().skip(own_rank()).filter(is_foreign)
+    candidates().skip(own_position()).filter(is_foreign)
 }
 
 pub fn next_definition(name: &CStr) -> Option<usize> {

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::Waits;
+use super::BlockingCalls;
 use super::interposers::DLSYM;
+pub use super::objects::is_named;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
@@ -89,15 +90,7 @@ pub fn any_object(mut visit: impl FnMut(&libc::dl_phdr_info, &CStr) -> bool) -> 
 
     let mut visit: Visit = &mut visit;
     // SAFETY: `show` expects a `Visit`, and this one outlives the call.
-    between_forks(|| unsafe { libc::dl_iterate_phdr(Some(show), (&raw mut visit).cast()) != 0 })
-}
-
-/// Whether the last part of `path` begins with `prefix`.
-pub fn is_named(path: &CStr, prefix: &str) -> bool {
-    path.to_bytes()
-        .rsplit(|&byte| byte == b'/')
-        .next()
-        .is_some_and(|file| file.starts_with(prefix.as_bytes()))
+    while_no_fork(|| unsafe { libc::dl_iterate_phdr(Some(show), (&raw mut visit).cast()) != 0 })
 }
 
 /// Whether PyTorch's CUDA allocator has been loaded. The search is repeated only after another library is
@@ -122,17 +115,17 @@ pub fn pytorch_is_loaded() -> bool {
 
 /// Runs `look` while no fork is under way. glibc leaves the lock of `dl_iterate_phdr` held in a child, whose
 /// next `dlopen` would then hang.
-fn between_forks<T>(look: impl FnOnce() -> T) -> T {
+fn while_no_fork<T>(look: impl FnOnce() -> T) -> T {
     /// How long to wait for a fork. One that takes longer may be waiting for a lock that the caller holds, or
     /// be the caller's own.
     const TIMEOUT: Duration = Duration::from_millis(200);
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     static FORKS: AtomicUsize = AtomicUsize::new(0);
-    static LOOKS: Waits = Waits::new();
+    static LOOKS: BlockingCalls = BlockingCalls::new();
 
     extern "C" fn before() {
         FORKS.fetch_add(1, SeqCst);
-        LOOKS.let_end();
+        LOOKS.wait_for_all();
     }
     extern "C" fn in_parent() {
         FORKS.fetch_sub(1, SeqCst);

@@ -3,6 +3,7 @@
 //! cudarc's look-ups would return our hooks, and its `CudaContext` retains the context, which a shim must
 //! not.
 
+mod blocking;
 mod calls;
 mod consumers;
 mod context;
@@ -15,8 +16,8 @@ pub mod objects;
 mod status;
 mod table;
 pub mod types;
-mod waits;
 
+pub use blocking::BlockingCalls;
 pub(crate) use consumers::with_memory_consumers;
 pub use context::{Context, Queue};
 pub use driver::{Driver, NoDriver};
@@ -24,4 +25,3 @@ pub use gpu::{Gpu, PageLog, WholeContexts};
 pub use inspector::{Fence, Inspector};
 pub use status::Status;
 pub use table::terminated;
-pub use waits::Waits;

@@ -73,7 +73,7 @@ impl Object {
     }
 
     pub fn is_named(&self, prefix: &str) -> bool {
-        super::loader::is_named(self.path(), prefix)
+        is_named(self.path(), prefix)
     }
 
     /// The address of a function that this object itself exports, in any version.
@@ -107,6 +107,14 @@ impl Object {
         // The loader has already added the base address, unless the dynamic section is read-only.
         Some((if address < base { base + address } else { address }) as *const T)
     }
+}
+
+/// Whether the last part of `path` begins with `prefix`.
+pub fn is_named(path: &CStr, prefix: &str) -> bool {
+    path.to_bytes()
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .is_some_and(|file| file.starts_with(prefix.as_bytes()))
 }
 
 /// Tries each symbol in the bucket of `name`.

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use super::lookup;
+use super::hooks::lookup;
 use crate::cuda::interposers::{self, DLSYM, DLVSYM};
 use crate::cuda::objects::Object;
 use crate::cuda::{Driver, loader};
@@ -15,13 +15,15 @@ pub struct Answer {
     next: usize,
 }
 
-/// Allocators look themselves up as they start, so for other names than ours this allocates nothing.
+/// Answers `dlsym`. It allocates nothing for a name that we do not hook, since a malloc may call it while
+/// starting.
 ///
 /// # Safety
 /// As for `dlsym`.
 pub unsafe extern "C" fn answer_dlsym(library: *mut c_void, symbol: *const c_char, caller: usize) -> Answer {
     if library == libc::RTLD_NEXT || symbol.is_null() {
-        // Through another `dlsym`, our malloc hooks would get what follows that library and not them.
+        // Our malloc hooks must use glibc's `dlsym`. Through another library's, `RTLD_NEXT` would start from
+        // that library.
         let is_ours = DLSYM.is_interposed() && Object::containing(caller).is_some_and(interposers::is_ours);
         return Answer { found: 0, next: if is_ours { DLSYM.glibc() } else { DLSYM.next() } };
     }
@@ -47,14 +49,15 @@ unsafe fn hook_for(library: *mut c_void, symbol: &CStr, caller: usize) -> Option
     Some(hook)
 }
 
-/// Such a library is looking for the function to pass our calls on to.
+/// Whether the caller is an interposer loaded after us. It wants the real function, to forward our calls to.
 fn is_interposer_behind_us(caller: usize) -> bool {
     Object::containing(caller).is_some_and(|caller| {
         interposers::behind().any(|object| object == caller) && Driver::is_interposed_by(caller)
     })
 }
 
-/// A library that hooks `dlsym` asks for the next one by version, which would pass over ours, as it has none.
+/// Answers `dlvsym`. A library that hooks `dlsym` uses it to find the next `dlsym`, and glibc would skip ours,
+/// which has no version.
 ///
 /// # Safety
 /// As for `dlvsym`.

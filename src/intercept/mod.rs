@@ -6,7 +6,6 @@
 mod aarch64;
 pub mod hooks;
 pub mod linker;
-mod lookup;
 mod names;
 mod serve;
 #[cfg(target_arch = "x86_64")]
@@ -16,7 +15,7 @@ use crate::allocator::engine::Engine;
 use crate::allocator::record;
 use crate::cuda::loader;
 use crate::cuda::objects::Object;
-pub use vramtrace_capture::Way;
+pub use vramtrace_capture::AttachMode;
 
 /// Serves and records this program's CUDA allocations, as `#[global_allocator]` does for the heap.
 ///
@@ -70,7 +69,7 @@ macro_rules! __interpose {
             #[unsafe(link_section = ".init_array")]
             static AT_LOAD: extern "C" fn() = {
                 extern "C" fn at_load() {
-                    $crate::internal::exports::at_load($crate::internal::exports::Way::$way);
+                    $crate::internal::exports::at_load($crate::internal::exports::AttachMode::$way);
                 }
                 at_load
             };
@@ -91,9 +90,9 @@ macro_rules! __export_hooks {
 }
 
 /// Runs as the program or the shim is loaded, in every process, so it starts nothing.
-pub fn at_load(way: Way) {
+pub fn at_load(way: AttachMode) {
     record::arrive(way);
-    if way != Way::Installed || hooks_are_reached() {
+    if way != AttachMode::Installed || hooks_are_reached() {
         Engine::expect_hooks();
     }
     serve::choose_pytorch_backend();

@@ -1,7 +1,7 @@
 //! The one list of hooked entry points.
 
-/// Gives a macro each hooked symbol, with what `cuGetProcAddress` must be asked in order to mean it: the bare
-/// name, the first version that has its ABI, and the default stream. They are those of `cudaTypedefs.h`.
+/// Passes every hooked symbol to a macro. With each come the `cuGetProcAddress` arguments that select it, from
+/// `cudaTypedefs.h`: the bare name, the first version with its ABI, and the default stream.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __hooked_names {

@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::source::Source;
 use crate::stack::symbols;
-use vramtrace_capture::{Call, Capture, Kind, ModuleId, Place, Process, SourceFile, Way, unreported_pages};
+use vramtrace_capture::{
+    AttachMode, Call, Capture, Kind, ModuleId, Place, Process, SourceFile, unreported_pages,
+};
 
 /// Fills in symbols, source lines and loops from this machine's files, unless that was done before.
 pub fn resolve(capture: &mut Capture) {
@@ -98,7 +100,7 @@ pub fn read_sources(capture: &mut Capture, may_read: impl Fn(&str) -> bool) {
             let written =
                 path.metadata().and_then(|file| file.modified()).ok()?.duration_since(UNIX_EPOCH).ok()?;
             // A snapshot is often read beside a fresh copy of its sources.
-            if *way != Way::Snapshot && written.as_millis() > u128::from(*began) {
+            if *way != AttachMode::Snapshot && written.as_millis() > u128::from(*began) {
                 changed.insert(file.clone());
             }
             Source::read(&path).filter(|_| !changed.contains(file))

@@ -199,7 +199,7 @@ impl<D: Device> ArenaState<D> {
     /// An event after which no work uses the free memory, if there can be one. Not while a capture is open.
     pub fn fence(&self, device: &D) -> Option<Arc<D::Event>> {
         match &self.status {
-            Status::Open => device.record_from_afar(&self.stream).map(Arc::new),
+            Status::Open => device.record_from_any_thread(&self.stream).map(Arc::new),
             Status::Draining(event) => Some(event.clone()),
             Status::Unfenced | Status::Settled => None,
         }

@@ -5,7 +5,7 @@
 /// Any thread may call any method. Only [`wait`](Self::wait), [`synchronize`](Self::synchronize) and
 /// [`release`](Self::release) may wait for the GPU: the pool calls those three with no lock held. No method
 /// may call back into the pool. A capture may begin just before `wait` or `synchronize`, or during it: they
-/// must not spoil it, and may fail instead.
+/// must not invalidate it, and may fail instead.
 pub trait Device {
     /// Whatever is needed to name a stream to the driver.
     type Stream: Clone;
@@ -48,7 +48,7 @@ pub trait Device {
     fn record(&self, stream: &Self::Stream) -> Result<Self::Event, Self::Error>;
     /// Records an event on an open stream that may be another thread's. `None` if this thread cannot reach
     /// it, as with another thread's per-thread stream.
-    fn record_from_afar(&self, stream: &Self::Stream) -> Option<Self::Event>;
+    fn record_from_any_thread(&self, stream: &Self::Stream) -> Option<Self::Event>;
     /// Whether an open stream, perhaps another thread's, has finished all its work. `false` if unknown.
     fn is_idle(&self, stream: &Self::Stream) -> bool;
     fn is_complete(&self, event: &Self::Event) -> Result<bool, Self::Error>;
@@ -88,7 +88,7 @@ pub enum FreeError<E> {
 
 /// Whether giving memory back may wait for the GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum WaitPolicy {
     /// Release only what is known to be out of use.
     NoWait,
     Wait,

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::{Arena, ArenaState, Sharing};
 use super::device::Device;
-use super::serve::{DirectoryEntry, Pool};
 use super::size::{self, LARGE, MIB};
 use super::space::Extent;
+use super::state::{DirectoryEntry, Pool};
 use super::tier::Tier;
 
 const SMALLEST_PAGE: u32 = 2 * MIB;

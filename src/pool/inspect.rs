@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::arena::ArenaState;
 use super::cell::State;
 use super::device::{Block, Device, Mapping};
-use super::serve::Pool;
 use super::size;
+use super::state::Pool;
 use super::tier::Tier;
 
 impl<D: Device> Pool<D> {

@@ -4,24 +4,7 @@ use std::sync::Arc;
 
 use super::arena::Arena;
 use super::device::{Device, Usage};
-use super::serve::Pool;
-
-pub struct Meter<D: Device> {
-    /// Every arena, open or closed. One that closes is reused, never removed.
-    pub arenas: Vec<Arc<Arena<D>>>,
-    /// `used` is not kept up to date.
-    pub usage: Usage,
-}
-
-impl<D: Device> Meter<D> {
-    pub fn new() -> Self {
-        Self { arenas: Vec::new(), usage: Usage::default() }
-    }
-
-    fn used(&self) -> u64 {
-        self.arenas.iter().map(|arena| arena.used()).sum()
-    }
-}
+use super::state::{Meter, Pool};
 
 impl<D: Device> Pool<D> {
     #[cold]

@@ -21,11 +21,12 @@ mod release;
 mod serve;
 mod size;
 mod space;
+mod state;
 mod streams;
 mod sync;
 mod tier;
 
-pub use device::{AllocateError, Block, Device, FreeError, Patience, Usage};
+pub use device::{AllocateError, Block, Device, FreeError, Usage, WaitPolicy};
 pub use lock::SpinLock;
 pub(crate) use peak::Share;
-pub use serve::{Lane, Pool};
+pub use state::{Lane, Pool};

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::{Arena, ArenaState, drop_event};
-use super::device::{AllocateError, Device, Patience};
+use super::device::{AllocateError, Device, WaitPolicy};
 use super::lock::SpinGuard;
-use super::serve::{Lane, Pool};
 use super::size;
+use super::state::{Lane, Pool};
 
 /// Making one stream wait for another stops them from overlapping. So the pool grows instead, until the
 /// pending frees are this many, or are both this large and a quarter of the arena.
-const MOST_PENDING_FREES: usize = 1024;
-const MOST_PENDING_BYTES: u64 = 64 << 20;
+const MAX_PENDING_FREES: usize = 1024;
+const MAX_PENDING_BYTES: u64 = 64 << 20;
 
 /// Room for a block: the arena, still locked, and the offset.
 type Room<'a, D> = (&'a Arena<D>, SpinGuard<'a, ArenaState<D>>, u32);
@@ -43,15 +43,15 @@ impl<D: Device> Pool<D> {
             return Ok(room);
         }
         // Free pages are released wherever they lie and mapped again where the block needs them.
-        for patience in [Patience::NoWait, Patience::Wait] {
-            self.release(0, patience).map_err(AllocateError::Device)?;
+        for policy in [WaitPolicy::NoWait, WaitPolicy::Wait] {
+            self.release(0, policy).map_err(AllocateError::Device)?;
             self.releasers.wait_until_empty();
             attempt = self.take_or_grow(lane, units);
             if !is_short(&attempt) {
                 return attempt;
             }
         }
-        self.trim(0, Patience::Wait);
+        self.trim(0, WaitPolicy::Wait);
         *lenders = self.arenas();
         self.borrow(lane, units, lenders).map_or(attempt, Ok)
     }
@@ -121,7 +121,7 @@ fn is_short<D: Device>(attempt: &Attempt<'_, D>) -> bool {
 
 fn has_backlog<D: Device>(state: &ArenaState<D>) -> bool {
     let frees: usize = state.pending.iter().map(|queue| queue.frees.len()).sum();
-    frees >= MOST_PENDING_FREES
+    frees >= MAX_PENDING_FREES
         || state.pending_frees().map(|free| size::bytes(free.units)).sum::<u64>()
-            >= MOST_PENDING_BYTES.max(state.reserved / 4)
+            >= MAX_PENDING_BYTES.max(state.reserved / 4)
 }

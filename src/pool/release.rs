@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::{Arena, ArenaState, Sharing, Status, drop_event};
-use super::device::{Device, Patience};
-use super::serve::Pool;
+use super::device::{Device, WaitPolicy};
 use super::size;
+use super::state::Pool;
 use super::tier::Tier;
 
 /// Less than this in an idle stream's cache is not worth the driver calls.
-const WORTH_SHARING: u64 = 32 << 20;
+const MIN_IDLE_CACHE_BYTES: u64 = 32 << 20;
 
 struct DetachedChunk<M> {
     tier: usize,
@@ -25,9 +25,9 @@ struct DetachedChunk<M> {
 impl<D: Device> Pool<D> {
     /// Releases free memory, but not so much that less than `keep` bytes stay reserved. Returns the bytes
     /// released. Does nothing while a capture is open.
-    pub fn trim(&self, keep: u64, patience: Patience) -> u64 {
+    pub fn trim(&self, keep: u64, policy: WaitPolicy) -> u64 {
         let reserved = self.usage().reserved;
-        self.release(keep, patience).unwrap_or_else(|_| reserved.saturating_sub(self.usage().reserved))
+        self.release(keep, policy).unwrap_or_else(|_| reserved.saturating_sub(self.usage().reserved))
     }
 
     /// How much [`synchronized`](Self::synchronized) keeps. The default is everything.
@@ -61,7 +61,7 @@ impl<D: Device> Pool<D> {
         }
         let is_idle = !self.device.is_busy();
         if is_idle {
-            self.trim(keep, Patience::NoWait);
+            self.trim(keep, WaitPolicy::NoWait);
         }
         is_idle
     }
@@ -78,13 +78,13 @@ impl<D: Device> Pool<D> {
         self.arenas().iter().map(in_arena).sum()
     }
 
-    pub(super) fn release(&self, keep: u64, patience: Patience) -> Result<u64, D::Error> {
+    pub(super) fn release(&self, keep: u64, policy: WaitPolicy) -> Result<u64, D::Error> {
         let _releasing = self.releasers.enter();
         let mut released = 0;
         for arena in self.arenas() {
             let most = self.usage().reserved.saturating_sub(keep);
             if most > 0 {
-                released += self.release_from(&arena, most, patience)?;
+                released += self.release_from(&arena, most, policy)?;
             }
         }
         Ok(released)
@@ -102,9 +102,9 @@ impl<D: Device> Pool<D> {
             let cached = state.reserved - arena.used();
             let may_share = state.sharing != Sharing::Refused || !matches!(state.status, Status::Open);
             drop(state);
-            if may_share && cached >= WORTH_SHARING {
+            if may_share && cached >= MIN_IDLE_CACHE_BYTES {
                 let _releasing = self.releasers.enter();
-                if self.release_from(arena, u64::MAX, Patience::NoWait).is_ok_and(|bytes| bytes > 0) {
+                if self.release_from(arena, u64::MAX, WaitPolicy::NoWait).is_ok_and(|bytes| bytes > 0) {
                     arena.state.lock().sharing = Sharing::Released;
                 }
             }
@@ -113,15 +113,15 @@ impl<D: Device> Pool<D> {
 
     /// This leaves the gate before each wait, since the awaited work may need a thread that is beginning a
     /// capture.
-    fn release_from(&self, arena: &Arena<D>, most: u64, patience: Patience) -> Result<u64, D::Error> {
-        if patience == Patience::Wait && self.gate.enter().is_some() {
+    fn release_from(&self, arena: &Arena<D>, most: u64, policy: WaitPolicy) -> Result<u64, D::Error> {
+        if policy == WaitPolicy::Wait && self.gate.enter().is_some() {
             self.wait_for_pending_frees(arena)?;
         }
         let Some(mut _housekeeping) = self.gate.enter() else { return Ok(0) };
         let mut state = arena.state.lock();
         state.reclaim_completed(&self.device)?;
         let is_quiet = state.is_quiet(&self.device);
-        if !is_quiet && patience == Patience::NoWait {
+        if !is_quiet && policy == WaitPolicy::NoWait {
             return Ok(0);
         }
         let detached = detach_free_chunks(&mut state, most);

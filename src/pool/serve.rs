@@ -1,78 +1,15 @@
-//! The pool, and the calls that allocate and free.
+//! The calls that allocate and free.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::arena::{Arena, ArenaState, PendingFree, Status};
+use super::arena::{Arena, PendingFree, Status};
 use super::cell::HUGE;
 use super::device::{AllocateError, Block, Device, FreeError};
-use super::gate::{ActiveThreads, Gate};
-use super::lock::{SpinGuard, SpinLock};
-use super::meter::Meter;
 use super::size;
-use super::streams::Streams;
+use super::state::{Lane, Pool};
 use super::tier::Tier;
 
-/// Stream-ordered memory of one device. Dropping it waits for the device and releases everything.
-pub struct Pool<D: Device> {
-    pub(super) device: D,
-    pub(super) streams: SpinLock<Streams<D>>,
-    /// Every reservation and segment, by its first address.
-    pub(super) directory: SpinLock<BTreeMap<u64, DirectoryEntry<D>>>,
-    pub(super) meter: SpinLock<Meter<D>>,
-    pub(super) gate: Gate,
-    /// Threads that are giving memory back to the driver.
-    pub(super) releasers: ActiveThreads,
-    pub(super) release_threshold: AtomicU64,
-    /// The bytes to keep, for a trim that was postponed because the device was busy.
-    pub(super) postponed_trim: AtomicU64,
-    pub(super) allows_dependencies: AtomicBool,
-    /// The device has run out of memory before, so growth is by the smallest steps.
-    pub(super) is_tight: AtomicBool,
-}
-
-pub(super) struct DirectoryEntry<D: Device> {
-    pub end: u64,
-    pub arena: Arc<Arena<D>>,
-}
-
-/// A stream's handle on its arena. Callers should keep it, since looking it up is the slow part of a call.
-pub struct Lane<D: Device> {
-    pub(super) arena: Arc<Arena<D>>,
-    pub(super) generation: u64,
-}
-
-impl<D: Device> Lane<D> {
-    /// `None` if the stream has closed.
-    #[inline(always)]
-    pub(super) fn lock(&self) -> Option<SpinGuard<'_, ArenaState<D>>> {
-        Some(self.arena.state.lock()).filter(|state| state.generation == self.generation)
-    }
-}
-
-impl<D: Device> Clone for Lane<D> {
-    fn clone(&self) -> Self {
-        Self { arena: self.arena.clone(), generation: self.generation }
-    }
-}
-
 impl<D: Device> Pool<D> {
-    pub fn new(device: D) -> Self {
-        Self {
-            device,
-            streams: SpinLock::new(Streams::new()),
-            directory: SpinLock::new(BTreeMap::new()),
-            meter: SpinLock::new(Meter::new()),
-            gate: Gate::default(),
-            releasers: ActiveThreads::default(),
-            release_threshold: AtomicU64::new(u64::MAX),
-            postponed_trim: AtomicU64::new(u64::MAX),
-            allows_dependencies: AtomicBool::new(true),
-            is_tight: AtomicBool::new(false),
-        }
-    }
-
     pub fn device(&self) -> &D {
         &self.device
     }

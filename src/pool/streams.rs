@@ -1,29 +1,17 @@
 //! Streams opening and closing. A closed stream's arena, with its cache, goes to the next new stream.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::arena::{Arena, Sharing, Status};
 use super::device::Device;
-use super::serve::{Lane, Pool};
+use super::state::{Lane, Pool};
 
 /// Once this many closed streams still have work running, a new stream waits for the oldest and takes its
 /// cache.
-const MOST_DRAINING: usize = 4;
-
-pub struct Streams<D: Device> {
-    open: BTreeMap<u64, Lane<D>>,
-    /// Oldest first.
-    closed: VecDeque<Arc<Arena<D>>>,
-}
-
-impl<D: Device> Streams<D> {
-    pub fn new() -> Self {
-        Self { open: BTreeMap::new(), closed: VecDeque::new() }
-    }
-}
+const MAX_DRAINING: usize = 4;
 
 impl<D: Device> Pool<D> {
     /// Returns a stream's lane. The caller must be using the stream, the stream must not be capturing, and
@@ -51,7 +39,7 @@ impl<D: Device> Pool<D> {
     fn adoptable(&self, closed: &VecDeque<Arc<Arena<D>>>, stream: &D::Stream) -> Option<usize> {
         let _housekeeping = self.gate.enter()?;
         closed.iter().position(|arena| arena.state.lock().is_quiet(&self.device)).or_else(|| {
-            if closed.len() < MOST_DRAINING || !self.allows_dependencies.load(Relaxed) {
+            if closed.len() < MAX_DRAINING || !self.allows_dependencies.load(Relaxed) {
                 return None;
             }
             closed.iter().position(|arena| match &arena.state.lock().status {

@@ -1,7 +1,6 @@
 //! Native and Python stacks, as small ids; and symbols for them when a report is made.
 //!
-//! All that a reader remembers belongs to one [`Tracer`]. There is no lock here, so nothing can be left
-//! held by `fork`.
+//! Every cache belongs to one thread's [`Tracer`]. There is no lock here, so `fork` cannot leave one held.
 
 mod native;
 mod python;

@@ -2,7 +2,7 @@
 
 use super::*;
 use vramtrace_analysis::{Suppressions, diff, diff_marks, merge};
-use vramtrace_capture::{Level, Mark, Moment, Way};
+use vramtrace_capture::{AttachMode, Level, Mark, Moment};
 
 #[test]
 fn like_ranks_merge_and_the_odd_one_comes_first() {
@@ -24,7 +24,7 @@ fn like_ranks_merge_and_the_odd_one_comes_first() {
 #[test]
 fn the_library_and_the_shim_in_one_process_are_one_process() {
     let [mut library, mut shim] = [simple(20, MIB), simple(20, 0)];
-    (library.process.way, shim.process.way) = (Way::Library, Way::Shim);
+    (library.process.way, shim.process.way) = (AttachMode::Library, AttachMode::Shim);
     let report = analyse(&[shim, library], &Settings::default());
     assert_eq!((report.processes.len(), leaks(&report.processes[0])), (1, vec![(4, MIB)]));
     assert_eq!(report.processes[0].devices[0].live_bytes, (64 + 64 + 20) * MIB);

@@ -62,6 +62,16 @@ def test_the_assertion_fails_on_a_fault(tmp_path):
     assert "memory was misused" in said and all(f"guard.rs:{line}" in said for line in lines("overrun"))
 
 
+def test_a_fault_fails_the_gate(tmp_path):
+    env = {**DEVICES, "VRAMTRACE_FAIL_ON_LEAK": "on"}
+    program = example("library_cases"), "enable_guard", "faults"
+    for done in (
+        vramtrace("sim", "--", *program, env=env, status=23),
+        traced(tmp_path, *program, env=env, status=23),
+    ):
+        assert "--fail-on-leak cannot pass, as guard mode found a bad write" in done.stderr
+
+
 def test_an_overrun_of_a_live_block_is_found_once(tmp_path):
     found = faults(alone(tmp_path, "fault_in_a_live_block").report)
     assert found == [("overrun", 4096, 4607, line_of(SOURCE, "// kept allocated"), None)]

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import os
 import pickle
 import shutil
 import subprocess
@@ -66,6 +67,16 @@ def test_another_form_gives_the_same_report(content):
     report = report_on(PLAIN)
     assert report["processes"][0]["findings"][0]["bytes_per_step"] == MIB
     assert report_on(content) == report
+
+
+@pytest.mark.parametrize(("written", "is_doubted"), [(0, False), (60, True)])
+def test_a_source_file_that_is_newer_than_the_snapshot_is_quoted_with_a_note(written, is_doubted):
+    source = Path("train.py").resolve()
+    source.write_text("kept.append(batch)\n" * 5)
+    os.utime(source, (written, written))
+    (process,) = report_on(JSON.replace("/job/entraîne.py", str(source)).encode())["processes"]
+    assert process["findings"][0]["sites"][0]["source"] == "kept.append(batch)"
+    assert any("train.py is newer than the snapshot" in note for note in process["notes"]) == is_doubted
 
 
 def test_the_traces_of_several_devices_are_played_in_order_of_time():

@@ -7,7 +7,7 @@ use super::piles::MIN_RISES;
 use super::remedies::{Advice, Remedy, Unheld};
 use super::verdicts::Reason;
 use super::{Finding, Verdict, libraries, native, paths};
-use vramtrace_capture::{Holder, Holding, Role, Root, Step, Way};
+use vramtrace_capture::{AttachMode, Holder, Holding, Role, Root, Step};
 
 /// A finding may have several containers, each with its own fix. Past this many the text no longer fits a screen.
 const MOST_REMEDIES: usize = 4;
@@ -133,7 +133,7 @@ fn function_of_plain_local(path: &Holder) -> Option<&str> {
 }
 
 fn unheld(context: &Context, claims: &[&Claim]) -> Unheld {
-    if context.capture.process.way == Way::Snapshot {
+    if context.capture.process.way == AttachMode::Snapshot {
         Unheld::InSnapshot
     } else if claims.iter().any(|claim| claim.holding.is_some()) {
         Unheld::Native

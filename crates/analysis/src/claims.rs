@@ -8,7 +8,7 @@ use super::libraries::{self, Library};
 use super::piles::is_judged_alone;
 use super::stacks::Amount;
 use super::verdicts::{Growing, Reason};
-use vramtrace_capture::{Ending, Holder, Holding, OriginId, Root, Way};
+use vramtrace_capture::{AttachMode, Ending, Holder, Holding, OriginId, Root};
 
 /// A part of one origin's memory. Claims with one holder and one reason make a finding.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub struct Claim<'a> {
 pub fn claims<'a>(context: &Context<'a>) -> Vec<Claim<'a>> {
     let capture = context.capture;
     let process = &capture.process;
-    let frees_for_itself = !context.is_python && process.way != Way::Snapshot;
+    let frees_for_itself = !context.is_python && process.way != AttachMode::Snapshot;
     let at_exit: Levels = match process.ending {
         Ending::Exited if frees_for_itself => levels_of_blocks(&capture.blocks),
         _ => Vec::new(),

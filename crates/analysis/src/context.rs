@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vramtrace_capture::{Block, Capture, ChainId, Ending, OriginId, WalkReason, Way, file_name};
+use vramtrace_capture::{AttachMode, Block, Capture, ChainId, Ending, OriginId, WalkReason, file_name};
 
 use super::history::{History, Levels, level_in, levels_of_blocks};
 use super::holders::{Holders, levels_of_walk};
@@ -139,7 +139,7 @@ impl<'a> Context<'a> {
         let (capture, process) = (self.capture, &self.capture.process);
         let current = || (levels_of_blocks(&capture.blocks), process.events);
         let steps = self.steps().filter(|_| !self.history.samples.is_empty());
-        if process.way == Way::Snapshot {
+        if process.way == AttachMode::Snapshot {
             return current();
         }
         if process.ending != Ending::Exited {

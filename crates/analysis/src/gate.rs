@@ -1,11 +1,14 @@
 //! The CI gate: whether a report passes. The command, the shim, the Rust library and Python all ask here.
 
 use super::{ProcessReport, Report};
+use vramtrace_capture::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gate {
     Pass,
     Leak,
+    /// Guard mode found an overrun or a write after free.
+    BadWrite,
     /// No leak showed, but one may have been missed. The text says why.
     Unsure(&'static str),
 }
@@ -15,14 +18,18 @@ impl Gate {
     pub fn status(self) -> u8 {
         match self {
             Self::Pass => 0,
-            Self::Leak => 23,
+            Self::Leak | Self::BadWrite => 23,
             Self::Unsure(_) => 2,
         }
     }
 
     /// The line for standard error, where the report alone does not explain the status.
     pub fn message(self) -> Option<String> {
-        let Self::Unsure(reason) = self else { return None };
+        let reason = match self {
+            Self::Pass | Self::Leak => return None,
+            Self::BadWrite => "guard mode found a bad write",
+            Self::Unsure(reason) => reason,
+        };
         Some(format!("--fail-on-leak cannot pass, as {reason}"))
     }
 }
@@ -39,6 +46,11 @@ impl Report {
         let is_large = |bytes| reaches_threshold(bytes, self.leak_threshold);
         if any(&|process| is_large(process.leaked_bytes())) {
             return Gate::Leak;
+        }
+        // A bad free is left out: the program got the driver's error for it, and no memory was harmed.
+        let is_write = |fault| !matches!(fault, Fault::DoubleFree | Fault::InteriorFree);
+        if any(&|process| process.misuse.iter().any(|misuse| is_write(misuse.fault))) {
+            return Gate::BadWrite;
         }
         let doubts = [
             (self.unreadable_captures > 0, "a capture could not be read"),

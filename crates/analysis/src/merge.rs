@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::history::total;
 use super::words::size;
 use super::{FORMAT, Group, ProcessReport, Report, Settings, Verdict};
-use vramtrace_capture::{Ending, Way, file_name};
+use vramtrace_capture::{AttachMode, Ending, file_name};
 
 /// Past this many processes of a kind, stacks, timelines and segments are left out.
 const MAX_DETAILED: usize = 8;
@@ -47,7 +47,7 @@ pub fn merge(parts: impl IntoIterator<Item = ProcessReport>, settings: &Settings
 
 /// A program that links the library and runs under the shim writes a capture from each.
 fn are_one_process(a: &ProcessReport, b: &ProcessReport) -> bool {
-    a.way != b.way && a.way != Way::Snapshot && b.way != Way::Snapshot
+    a.way != b.way && a.way != AttachMode::Snapshot && b.way != AttachMode::Snapshot
 }
 
 fn join(process: &mut ProcessReport, mut other: ProcessReport) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use vramtrace_capture::{
-    Capture, ChainId, Ending, Holding, Incident, OriginId, Reads, Role, Step, Way, total,
+    AttachMode, Capture, ChainId, Ending, Holding, Incident, OriginId, Reads, Role, Step, total,
 };
 
 use super::Verdict;
@@ -253,7 +253,7 @@ impl Judge<'_, '_> {
         let is_short = self.loops.main.is_some_and(|main| unit.width() < self.loops[main].width() / 3);
         // A snapshot has no teardown, so what is gone from it was released.
         let is_released = is_short && pile.death() < last_allocation
-            || self.capture.process.way == Way::Snapshot && pile.death() != u64::MAX;
+            || self.capture.process.way == AttachMode::Snapshot && pile.death() != u64::MAX;
         let is_graph =
             self.holders.fullest(pile.origin()).is_some_and(|it| it.role == Some(Role::Activation));
         Some(if is_released && !is_graph { Reason::AssumedUsed } else { Reason::AssumedUnread })

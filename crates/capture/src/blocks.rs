@@ -14,9 +14,9 @@ pub enum Kind {
     Tensor,
     /// Device memory that the driver served itself: both live and reserved.
     Direct,
-    /// What our pool or cache holds of the driver's.
+    /// Memory that our pool or cache has taken from the driver.
     PoolPages,
-    /// What PyTorch's cache holds of the driver's.
+    /// Memory that PyTorch's cache has taken from the driver.
     FrameworkPages,
     Managed,
     Pinned,
@@ -97,6 +97,6 @@ pub struct Event {
     pub address: u64,
     pub size: u64,
     pub stream: u64,
-    /// Of the allocation, for a free too.
+    /// The block's origin. A free has the origin of its allocation.
     pub origin: OriginId,
 }

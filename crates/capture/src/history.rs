@@ -40,7 +40,7 @@ pub enum Gauge {
 pub enum Clock {
     /// The program's calls of `step()`.
     Marked,
-    /// Each time that control came back to one call, which is once a pass of a loop around it.
+    /// The passes of a loop, counted each time that control returns to one call inside it.
     Loop {
         /// The frames down to that call, outermost first. The loop is in the last of them that is in one.
         path: Vec<FrameId>,

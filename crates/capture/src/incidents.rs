@@ -13,11 +13,11 @@ pub enum Incident {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutOfMemory {
     pub requested_bytes: u64,
-    /// Of the request; its space names the device.
+    /// The origin of the failed request. Its space names the device.
     pub origin: OriginId,
     /// What the driver said was free, if it was asked.
     pub device_free_bytes: Option<u64>,
-    /// Pages are among its levels, so it gives reserved bytes as well as live ones.
+    /// What each origin held. Pages are included, so this gives reserved bytes as well as live ones.
     pub moment: Moment,
 }
 

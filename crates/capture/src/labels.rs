@@ -2,10 +2,11 @@
 
 use super::{Capture, OwnerId};
 
-/// So many labels of one form are recorded as they are. Later ones are recorded as the form, and then all are shown so.
+/// This many labels of one pattern, such as `request-*`, are recorded as they are. Past that, the pattern is
+/// recorded and shown for them all.
 pub const MOST_NUMBERED: usize = 16;
 
-/// A label's form: `request-*/reply` for `request-17/reply` or `request-9f3c/reply`.
+/// A label's pattern: `request-*/reply` for `request-17/reply` or `request-9f3c/reply`.
 pub fn without_numbers(label: &str) -> String {
     let mut form = String::new();
     for part in label.split_inclusive(|c: char| !c.is_ascii_alphanumeric()) {
@@ -25,7 +26,7 @@ pub fn without_numbers(label: &str) -> String {
 }
 
 impl Capture {
-    /// By owner: the owner that stands for its form if there is one, and otherwise itself.
+    /// Maps each owner to the owner that is its pattern, or to itself if no pattern was recorded.
     pub fn folded_owners(&self) -> Vec<OwnerId> {
         let all = || (0..).map(OwnerId).zip(&self.owners);
         let forms: std::collections::HashMap<&str, OwnerId> =

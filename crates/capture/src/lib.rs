@@ -28,7 +28,7 @@ pub use origins::{
     Usage, file_name, unreported_pages,
 };
 pub use path::{Holder, Root, Step};
-pub use process::{Dropped, Ending, Process, Way, fact};
+pub use process::{AttachMode, Dropped, Ending, Process, fact};
 
 pub use sources::{Form, SourceFile, SourceLine, Statement, Store, Uses, Value};
 pub use stretch::{Excerpt, Lifetime, Stretch};

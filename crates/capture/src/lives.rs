@@ -19,9 +19,9 @@ pub struct Lives {
     pub freed: Vec<Cohort>,
     /// The largest number of blocks that were freed together before those.
     pub released: Option<Cohort>,
-    /// The times that it had more blocks than ever before.
+    /// The times that the origin had more blocks than ever before.
     pub highs: Climb,
-    /// The same, since it last let go of half of its blocks.
+    /// Like `highs`, but counted only since the origin last freed half of its blocks.
     pub backlog: Climb,
     /// The times that a block was replaced by a larger one.
     pub swelling: Climb,
@@ -67,12 +67,12 @@ pub struct Height {
     pub bytes: u64,
 }
 
-/// A run of ever higher levels.
+/// A series of record highs: the first, the last, and how many there were.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Climb {
     pub first: Height,
     pub last: Height,
-    /// Levels that came with nothing freed in between are one rise, as when a model is loaded.
+    /// Highs with no free between them count as one rise, as when a model is loaded.
     pub rises: u64,
     pub longest_pause: u64,
 }
@@ -105,16 +105,16 @@ pub struct Reads {
     /// The most blocks that were read between two earlier allocations, and how often any were.
     pub most_reread: u64,
     pub rereads: u64,
-    /// The watched allocations that followed another.
+    /// How many allocations were watched together with the one before them.
     pub births: u64,
-    /// Those before which new weights were read and none again, as between two layers of a model.
+    /// How many of `births` followed reads of new weights only, as happens between two layers of a model.
     pub layers: u64,
-    /// Those that were copied from a smaller block of the same origin.
+    /// How many of `births` were copied from a smaller block of the same origin.
     pub copies: u64,
-    /// Those that were computed from memory that was growing too, as a generated token is.
+    /// How many of `births` were computed from memory that was growing too, as a generated token is.
     pub fed_back: u64,
-    /// When an operator last took any block, if only to view it or to write to it.
+    /// When an operator last used any of the blocks, if only to view it or write to it.
     pub last_use: u64,
-    /// The longest stretch with no use of any block, of those in which a whole step was watched.
+    /// The longest watched stretch in which no block was used. It covers at least one whole step.
     pub rest: Range<u64>,
 }

@@ -83,7 +83,7 @@ pub struct Call {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Flow {
     pub place: u32,
-    /// The later places that the same pass cannot reach, as the `else` of an `if`.
+    /// The later instructions that cannot run in the same pass as this call, such as the `else` of its `if`.
     pub skips: Vec<Range<u32>>,
 }
 

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 /// How vramtrace got into the process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Way {
+pub enum AttachMode {
     #[default]
     Library,
     Installed,
     Shim,
-    /// It did not: the capture was made from a PyTorch snapshot.
+    /// The capture was converted from a PyTorch snapshot.
     Snapshot,
 }
 
@@ -44,7 +44,7 @@ pub struct Process {
     /// How long it had been recording, and how many events it had seen, when the capture was taken.
     pub millis: u64,
     pub events: u64,
-    pub way: Way,
+    pub way: AttachMode,
     pub ending: Ending,
     pub simulated: bool,
     /// What differs between machines: versions, thread counts and allocator settings.

@@ -17,7 +17,7 @@ pub struct Excerpt {
     pub end: Layout,
 }
 
-/// Events with none missing, and the blocks that they left.
+/// A complete run of events, and the blocks that were live after the last of them.
 #[derive(Clone, Copy)]
 pub struct Stretch<'a> {
     capture: &'a Capture,
@@ -60,8 +60,8 @@ impl Capture {
         Some(stretch.lives().iter().filter(|life| life.is_live_at(event)).map(|life| life.block).collect())
     }
 
-    /// The moment of asking, or the one when the program's last line had run. Of a program that has exited, only
-    /// a walk can tell where its teardown began.
+    /// The event at which the report was asked for, or at which the program's last line had run. After an exit,
+    /// only a walk tells where teardown began.
     pub fn now_event(&self) -> Option<u64> {
         let at_exit = self.walks.last().filter(|walk| walk.reason == WalkReason::Exit);
         at_exit
@@ -71,12 +71,12 @@ impl Capture {
 }
 
 impl Stretch<'_> {
-    /// The moments that it knows.
+    /// The range of events that this stretch covers.
     pub fn span(&self) -> RangeInclusive<u64> {
         self.events.first().map_or(self.end, |first| first.event.saturating_sub(1))..=self.end
     }
 
-    /// Every block that was live at some time in it, in no order.
+    /// Every block that was live at some time in this stretch, in no order.
     pub fn lives(&self) -> Vec<Lifetime> {
         // Pages that are not mapped all have address 0, so one key may have several blocks.
         let key = |block: &Block| (self.capture.origin(block.origin).space, block.address, block.size);

@@ -7,8 +7,8 @@ use std::thread;
 
 use vramtrace::internal::options::Options;
 use vramtrace_analysis::{self as analysis, ProcessReport, Report, Settings};
+use vramtrace_capture::AttachMode;
 use vramtrace_capture::Capture;
-use vramtrace_capture::Way;
 use vramtrace_snapshot::Events;
 
 use crate::failure::{Failure, Result};
@@ -38,7 +38,7 @@ pub struct Analysed {
     files: HashMap<ProcessKey, PathBuf>,
 }
 
-type ProcessKey = (String, u32, u64, Option<u32>, Vec<String>, Way);
+type ProcessKey = (String, u32, u64, Option<u32>, Vec<String>, AttachMode);
 
 fn key(process: &ProcessReport) -> ProcessKey {
     (
@@ -71,7 +71,7 @@ impl Analysed {
             let processes = files.iter().zip(queues.iter().cycle()).filter_map(|(file, queue)| {
                 let mut process = progress.receive(queue)?.map_err(|failure| failures.push(failure)).ok()?;
                 // Only processes with the same command are compared as ranks.
-                if process.way == Way::Snapshot && process.rank.is_some() && files.len() > 1 {
+                if process.way == AttachMode::Snapshot && process.rank.is_some() && files.len() > 1 {
                     process.command = vec![snapshots::name_for_every_rank(file)];
                 }
                 sources.insert(key(&process), file.clone());

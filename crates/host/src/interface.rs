@@ -1,4 +1,4 @@
-//! What the host hooks and the shim know of each other. Both libraries compile this file.
+//! The interface between the host hooks and the shim. Both libraries compile this file.
 
 use std::ffi::CStr;
 
@@ -11,10 +11,10 @@ pub const ATTACH: &CStr = c"vramtrace_host_attach";
 /// Starts calls to the recorder. `None` if the versions differ.
 pub type Attach = unsafe extern "C" fn(version: u32, recorder: *const Recorder) -> Option<&'static Hooks>;
 
-/// One thread's place in the stream of allocated bytes. It begins as zeros, and the recorder keeps it.
+/// One thread's sampling state. It begins as zeros, and the recorder updates it.
 #[repr(C)]
 pub struct Sampler {
-    /// Bytes that may pass unseen. The hooks count it down.
+    /// The bytes left until the next sample. The hooks count it down.
     pub countdown: usize,
     /// Blocks of this size and more are always shown to the recorder.
     pub always_from: usize,
@@ -53,7 +53,7 @@ pub struct Recorder {
     pub loader: Span,
 }
 
-/// What a thread's allocations are just now.
+/// How the hooks treat a thread's allocations at this moment.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Mode {
@@ -61,7 +61,7 @@ pub enum Mode {
     Observed = 0,
     /// Not to be recorded, though frees still are.
     Unobserved,
-    /// Inside the recorder, or an allocation that has been dealt with: the recorder must not be called.
+    /// The thread is inside the recorder or another hook, so the recorder must not be called.
     Inside,
     /// The hooks are looking up the real functions.
     #[allow(dead_code, reason = "only the hooks use it")]

@@ -99,7 +99,8 @@ pub extern "C" fn real_malloc() -> usize {
     MALLOC.get().map_or(0, |real| real as usize)
 }
 
-/// Tried rather than looked up: an executable's symbol may be only a stub that leads here.
+/// Tests with a real call whether malloc reaches the hooks. A symbol look-up could find only the executable's
+/// stub.
 pub extern "C" fn sees_malloc() -> bool {
     let trial = Sampler { countdown: usize::MAX, always_from: usize::MAX, interval: 0, random: 0 };
     let sampler = thread::current().sampler.get();

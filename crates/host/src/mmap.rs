@@ -19,7 +19,7 @@ export_with_caller!("mmap64", 6, mmap);
 export_with_caller!("munmap", 2, munmap);
 export_with_caller!("mremap", 5, mremap);
 
-/// Until the shim has said where malloc's code is, any caller might be it.
+/// The address range of malloc's code. It covers everything until the shim sets it.
 static MALLOC_CODE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(usize::MAX)];
 
 pub extern "C" fn set_malloc_code(code: Span) {
@@ -27,7 +27,8 @@ pub extern "C" fn set_malloc_code(code: Span) {
     MALLOC_CODE[1].store(code.size, Relaxed);
 }
 
-/// A malloc maps memory while it holds its locks, and its blocks are counted as they are handed out.
+/// Returns `None` for malloc's own mappings. It makes them under its locks, and its blocks are recorded one by
+/// one anyway.
 fn recorder_for(caller: usize) -> Option<&'static Recorder> {
     let malloc_code = Span { start: MALLOC_CODE[0].load(Relaxed), size: MALLOC_CODE[1].load(Relaxed) };
     observe::recorder().filter(|recorder| {

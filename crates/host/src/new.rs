@@ -1,7 +1,7 @@
 //! C++'s `new` and `delete`, which allocators such as jemalloc and tcmalloc serve without calling malloc.
 //!
-//! Where the C++ runtime is loaded later and privately, as in Python, there is no next `new`. These then do
-//! what the runtime's would, and leave it only the failures, for which it has handlers and exceptions.
+//! In Python the C++ runtime is loaded later and privately, so there is no next `new`. The hooks then call
+//! malloc themselves. They call the runtime's `new` only after a failure, for its handlers and exceptions.
 
 use std::ffi::c_void;
 

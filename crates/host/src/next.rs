@@ -1,4 +1,4 @@
-//! The functions that the hooks stand in front of.
+//! The real functions that the hooks forward to.
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
@@ -74,7 +74,8 @@ macro_rules! declare {
         // SAFETY: the signatures are those of the C and C++ standards.
         $(pub static $item: $crate::next::Next<$signature> = unsafe { $crate::next::Next::new($name) };)+
 
-        /// A first use could come at any time, even inside `dlerror`, where `dlsym` must not be called.
+        /// Looks all of them up now. A lazy look-up could happen inside `dlerror`, where `dlsym` must not be
+        /// called.
         pub fn look_up_all() {
             $($item.get();)+
         }

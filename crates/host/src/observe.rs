@@ -1,4 +1,4 @@
-//! Decides which allocations and frees the recorder hears of.
+//! Chooses the allocations and frees to pass to the recorder.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU8, Ordering};
@@ -12,8 +12,7 @@ const FILTER_BITS: u32 = 16;
 static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(std::ptr::null_mut());
 static OUR_HEAP_BYTES: AtomicIsize = AtomicIsize::new(0);
 
-/// How many recorded blocks have an address of each hash, so that most frees need only one load. A count that
-/// reaches its maximum stays there.
+/// A counting filter of recorded addresses, so that most frees need only one load. Its counters saturate.
 static RECORDED: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
 
 #[inline(always)]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::detail::{Detail, evenly, first};
-use super::frames::Frames;
+use super::frames::{Frames, place};
 use super::moments;
 use vramtrace_analysis::{
     Budget, DeviceReport, Finding, Group, HostReport, MisuseReport, Now, Origins, OutOfMemoryReport, Point,
@@ -63,14 +63,6 @@ fn step_ends(process: &ProcessReport) -> Vec<Point> {
     points.dedup_by_key(|point| point.step);
     points.retain(|point| point.step > 0);
     points
-}
-
-/// A site without its figures and its stack.
-pub fn place(site: &Site) -> Value {
-    json!({
-        "file": site.file, "line": site.line, "function": site.function, "source": site.source,
-        "backward": site.backward,
-    })
 }
 
 struct Builder {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::detail::Detail;
-use vramtrace_analysis::{StackFrame, calls_of};
+use vramtrace_analysis::{Site, StackFrame, calls_of};
 use vramtrace_capture::{Capture, FrameId};
 
 type FrameKey = (String, Option<String>, Option<u32>, Option<String>, bool);
@@ -75,4 +75,12 @@ impl Frames {
             })
         })
     }
+}
+
+/// A site without its figures and its stack.
+pub fn place(site: &Site) -> Value {
+    json!({
+        "file": site.file, "line": site.line, "function": site.function, "source": site.source,
+        "backward": site.backward,
+    })
 }

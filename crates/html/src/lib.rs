@@ -1,7 +1,7 @@
 //! The report as one page that needs no network and no other file.
 //!
 //! The page holds the report as JSON, and its script puts users' text into text nodes only. `data` writes the
-//! findings. `memory` and `window` gather what a capture knows of single moments, and `moments` writes that.
+//! findings. `timeline` and `window` gather what a capture knows of single moments, and `moments` writes that.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +10,7 @@ mod detail;
 mod frames;
 mod memory;
 mod moments;
+mod timeline;
 mod window;
 
 use serde_json::{Value, json};

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::data::place;
 use super::detail::{Detail, evenly, first};
-use super::frames::Frames;
-use super::memory::{Contents, Memory, Moment, Reason, Timeline};
+use super::frames::{Frames, place};
+use super::memory::Memory;
+use super::timeline::{Contents, Moment, Reason, Timeline};
 use super::window::Window;
 use vramtrace_analysis::{Finding, Origins, ProcessReport, frames_of};
 use vramtrace_capture::{Capture, Level, OriginId, total};

@@ -5,14 +5,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::io;
 use std::ops::Range;
+use std::time::UNIX_EPOCH;
 
+use super::device_trace::DeviceTrace;
 use super::export::{SIMULATED, TRUNCATED};
-use super::history::History;
 use super::origins::{Origins, mark_backward};
 use super::ranges::{Ranges, remainders, span};
-use super::snapshot::{Action, Entry, Snapshot};
+use super::snapshot::Snapshot;
+use super::trace::{Action, Entry};
 use vramtrace::internal::ledger::{self, Replay};
-use vramtrace_capture::{self as capture, Capture, Event, Incident, Kind, OriginId, Process, Space, Way};
+use vramtrace_capture::{
+    self as capture, AttachMode, Capture, Event, Incident, Kind, OriginId, Process, Space,
+};
 
 /// Which of a snapshot's allocations and frees a capture lists. Its figures always come from all of them.
 #[derive(Clone, Copy)]
@@ -28,7 +32,7 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
     let mut facts = snapshot.settings.clone();
     let mut flag = |name| facts.remove(name).is_some_and(|value| value == "true");
     let (simulated, truncated) = (flag(SIMULATED), flag(TRUNCATED));
-    let process = Process { way: Way::Snapshot, simulated, facts, ..Process::default() };
+    let process = Process { way: AttachMode::Snapshot, simulated, facts, ..Process::default() };
     let mut replay = Replay::new(process)?;
     let origins = Origins::new(snapshot, &mut replay);
     let max_events = match events {
@@ -40,10 +44,10 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
 
     let devices = snapshot.segments.iter().map(|it| it.device).chain((0..=255).take(snapshot.traces.len()));
     let devices: BTreeSet<u8> = devices.collect();
-    let histories: Vec<_> = devices.into_iter().map(|device| History::of(snapshot, device)).collect();
-    histories.iter().for_each(|history| replayer.begin(history));
+    let traces: Vec<_> = devices.into_iter().map(|device| DeviceTrace::of(snapshot, device)).collect();
+    traces.iter().for_each(|device_trace| replayer.begin(device_trace));
     let mut clock = Vec::<(u64, u64)>::new();
-    for (device, entry) in in_order_of_time(&histories) {
+    for (device, entry) in in_order_of_time(&traces) {
         // A capture counts time in milliseconds, so only the first event of each millisecond is needed.
         let millis = |micros: u64| (micros - clock[0].1) / 1000;
         if clock.last().is_none_or(|&(_, last)| millis(last) < millis(entry.unix_micros)) {
@@ -57,16 +61,16 @@ pub fn import(snapshot: &Snapshot, events: Events) -> io::Result<Capture> {
     capture.truncated = truncated;
     skip_setting_up(&mut capture, clock.first().map_or(u64::MAX, |&(event, _)| event));
     set_times(&mut capture, &clock);
-    capture.process.warnings.extend(warning(snapshot, &histories));
+    capture.process.warnings.extend(warning(snapshot, &traces));
     mark_backward(&mut capture);
     read_python_sources(&mut capture);
     Ok(capture)
 }
 
 /// Merges the devices' traces by time. Times never fall within one trace, so each keeps its order.
-fn in_order_of_time(histories: &[History]) -> impl Iterator<Item = (u8, Entry)> {
+fn in_order_of_time(traces: &[DeviceTrace]) -> impl Iterator<Item = (u8, Entry)> {
     let mut traces: Vec<_> =
-        histories.iter().map(|history| (history.device, history.entries().peekable())).collect();
+        traces.iter().map(|device_trace| (device_trace.device, device_trace.entries().peekable())).collect();
     let heads = traces
         .iter_mut()
         .enumerate()
@@ -98,14 +102,14 @@ impl Replayer<'_> {
         self.origins.of_request(&mut self.replay, Space { kind: Kind::Tensor, device }, stack)
     }
 
-    fn begin(&mut self, history: &History) {
-        let origin = self.origin(Kind::FrameworkPages, history.device, 0);
-        for range in history.pages.iter() {
+    fn begin(&mut self, device_trace: &DeviceTrace) {
+        let origin = self.origin(Kind::FrameworkPages, device_trace.device, 0);
+        for range in device_trace.pages.iter() {
             self.release(&range);
             self.reserve(origin, range);
         }
-        for (block, stream) in &history.blocks {
-            let origin = self.origin(Kind::Tensor, history.device, block.stack);
+        for (block, stream) in &device_trace.blocks {
+            let origin = self.origin(Kind::Tensor, device_trace.device, block.stack);
             self.replay.already_live(origin, block.address, block.size, *stream);
         }
     }
@@ -206,7 +210,7 @@ fn set_times(capture: &mut Capture, clock: &[(u64, u64)]) {
     }
 }
 
-fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
+fn warning(snapshot: &Snapshot, traces: &[DeviceTrace]) -> Option<String> {
     if snapshot.traces.iter().all(|trace| trace.len() == 0) {
         return Some(
             "the snapshot has no trace, so it cannot show growth; call \
@@ -214,7 +218,7 @@ fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
                 .into(),
         );
     }
-    let unknown = histories
+    let unknown = traces
         .iter()
         .flat_map(|it| &it.blocks)
         .filter(|(it, _)| snapshot.stacks[it.stack as usize].is_empty());
@@ -230,4 +234,23 @@ fn warning(snapshot: &Snapshot, histories: &[History]) -> Option<String> {
 fn read_python_sources(capture: &mut Capture) {
     ledger::read_sources(capture, |file| file.ends_with(".py"));
     capture.process.resolved = true;
+    if let Some(file) = newer_source(capture) {
+        let warning =
+            format!("{file} is newer than the snapshot, so the lines quoted may not be those that ran");
+        capture.process.warnings.push(warning);
+    }
+}
+
+/// Finds a quoted file of the user's that was written after the trace began. It may be only a fresh copy, so
+/// it is still quoted.
+fn newer_source(capture: &Capture) -> Option<&str> {
+    let began = Some(capture.process.began_unix_millis).filter(|&millis| millis > 0)?;
+    let quoted = capture.frames.iter().flat_map(|frame| &frame.calls).filter(|call| call.source.is_some());
+    let files: BTreeSet<_> = quoted.filter_map(|call| call.file.as_deref()).collect();
+    let is_newer = |file: &str| {
+        let written = std::fs::metadata(file).and_then(|file| file.modified()).ok();
+        let written = written.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        written.is_some_and(|written| written.as_millis() > u128::from(began))
+    };
+    files.into_iter().find(|file| vramtrace_analysis::is_users_file(file, &[]) && is_newer(file))
 }

@@ -7,7 +7,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::error::Category;
 
 use super::SnapshotError;
-use super::records::{Container, Object, Records, Shape};
+use super::object::Object;
+use super::records::{Container, Records, Shape};
 
 /// Parses the JSON, and returns its outermost object.
 pub fn parse(input: &mut dyn Read, records: &mut Records) -> Result<Object, SnapshotError> {

@@ -5,15 +5,16 @@
 
 #![forbid(unsafe_code)]
 
+mod device_trace;
 mod export;
-mod fields;
-mod history;
 mod import;
 mod json;
+mod object;
 mod opcodes;
 mod origins;
 mod pickle;
 mod ranges;
+mod read;
 mod records;
 mod rewind;
 mod snapshot;

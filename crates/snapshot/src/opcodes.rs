@@ -4,8 +4,9 @@
 use std::io::{self, BufReader, Read};
 
 use super::SnapshotError::{self, Malformed, NotData, Truncated};
+use super::object::MAX_TEXT_BYTES;
 use super::pickle::opcode::*;
-use super::records::{MAX_TEXT_BYTES, Shape};
+use super::records::Shape;
 
 pub const DAMAGED: SnapshotError = Malformed("the pickle is damaged");
 

@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::snapshot::{Action, Frame, Snapshot};
+use super::snapshot::{Frame, Snapshot};
+use super::trace::Action;
 use vramtrace::internal::ledger::Replay;
 use vramtrace_capture::{Backward, Capture, FrameId, Origin, OriginId, OwnerId, Place, Space, file_name};
 

@@ -9,59 +9,14 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::SnapshotError::{self, Limit, Malformed};
-use super::fields::{BlockRecord, Dict};
-use super::snapshot::{Entry, Frame, Segment, Snapshot};
+use super::object::{BlockRecord, Dict, Object};
+use super::snapshot::{Frame, Segment, Snapshot};
 use super::trace::{Trace, TraceWriter};
 
-/// Longer names, which C++ templates make, are cut.
-pub const MAX_TEXT_BYTES: usize = 1024;
 pub const MAX_DEVICES: usize = 256;
 const MAX_FRAMES: usize = 1 << 18;
 const MAX_FRAMES_IN_STACKS: usize = 1 << 26;
 const MAX_EVENTS_AND_BLOCKS: usize = 1 << 27;
-
-#[derive(Clone)]
-pub enum Object {
-    None,
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-    Text(Rc<str>),
-    /// An index into the snapshot's frames.
-    Frame(u32),
-    /// `None` for an action that says nothing of memory, or that is unknown.
-    Event(Option<Rc<Entry>>),
-    Block(Rc<BlockRecord>),
-    Segment(Rc<Segment>),
-    /// Before PyTorch 2.1, a block's stack was in a list of history records. This variant is one record, or
-    /// that list.
-    History {
-        stack: u32,
-    },
-    /// Any other dictionary.
-    Dict(Rc<Dict>),
-    EmptyList,
-    /// A list of frames, as an index into the snapshot's stacks.
-    Stack(u32),
-    Trace(Rc<Trace>),
-    Traces(Rc<[Rc<Trace>]>),
-    Blocks(Rc<[BlockRecord]>),
-    Segments(Rc<[Rc<Segment>]>),
-    OtherList,
-    Bad(&'static str),
-}
-
-impl Object {
-    pub fn text(bytes: &[u8]) -> Self {
-        Self::Text(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into())
-    }
-
-    /// The error to report when this object is not what was expected: its own if it is `Bad`, or else
-    /// `problem`.
-    pub fn fault_or(&self, problem: &'static str) -> &'static str {
-        if let Self::Bad(fault) = self { fault } else { problem }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Shape {

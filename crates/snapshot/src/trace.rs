@@ -5,7 +5,30 @@
 
 use rustc_hash::FxHashSet;
 
-use super::snapshot::{Action, Entry};
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub action: Action,
+    pub address: u64,
+    /// For a tensor, the bytes asked for, before rounding.
+    pub size: u64,
+    pub stream: u64,
+    pub stack: u32,
+    /// 0 where it is unknown.
+    pub unix_micros: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Allocate,
+    FreeRequested,
+    FreeCompleted,
+    /// A segment was allocated, or part of one was mapped.
+    Reserve,
+    Release,
+    OutOfMemory {
+        device_free: Option<u64>,
+    },
+}
 
 const CHUNK_ENTRIES: usize = 4096;
 

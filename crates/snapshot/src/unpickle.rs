@@ -10,8 +10,9 @@ use std::io::Read;
 use rustc_hash::FxHashMap;
 
 use super::SnapshotError::{self, Limit, Malformed};
+use super::object::Object;
 use super::opcodes::{DAMAGED, Instruction, Instructions, Items};
-use super::records::{Container, Object, Records, Shape};
+use super::records::{Container, Records, Shape};
 
 const MAX_DEPTH: u8 = 64;
 const MAX_STACK: usize = 1 << 20;

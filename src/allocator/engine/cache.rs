@@ -6,21 +6,21 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::contexts::Orphan;
-use super::notes;
+use super::recorder;
 use crate::allocator::record::Ticket;
 use crate::cuda::Context;
 use crate::cuda::types::Ordinal;
 
-/// The most that a device's idle blocks may add up to, and the share of a small device.
-const MOST_IDLE_BYTES: u64 = 1 << 30;
-const MOST_IDLE_SHARE: u64 = 16;
-const MOST_IDLE_BLOCKS: usize = 4096;
+/// A device's idle blocks may add up to this, or to its memory over `DEVICE_DIVISOR` if that is less.
+const MAX_IDLE_BYTES: u64 = 1 << 30;
+const DEVICE_DIVISOR: u64 = 16;
+const MAX_IDLE_BLOCKS: usize = 4096;
 
 pub(super) fn idle_limit(total_memory: u64) -> u64 {
-    MOST_IDLE_BYTES.min(total_memory / MOST_IDLE_SHARE)
+    MAX_IDLE_BYTES.min(total_memory / DEVICE_DIVISOR)
 }
 
-/// The size of the driver allocation for a request: at most an eighth more, and never a 2 MiB page more.
+/// Rounds a request up to its size class. That adds at most an eighth, and never another 2 MiB page.
 pub(super) fn class_of(bytes: u64) -> Option<u64> {
     let step = (1 << bytes.checked_ilog2()?) / 8;
     bytes.checked_next_multiple_of(u64::clamp(step, 512, 2 << 20))
@@ -45,7 +45,7 @@ pub(super) struct Segment {
     pub context: Arc<Context>,
     pub pages: Ticket,
     pub state: State,
-    /// Something outside knows this allocation by more than its address, so it may not be handed out again.
+    /// The block was exported or identified to another party, so it must not be reused.
     pub exposed: bool,
 }
 
@@ -60,14 +60,14 @@ struct Idle {
 pub(super) struct Cache {
     segments: BTreeMap<u64, Segment>,
     /// Idle addresses by context id and class, oldest first.
-    shelves: FxHashMap<(u64, u64), Vec<u64>>,
+    free_lists: FxHashMap<(u64, u64), Vec<u64>>,
     idle: FxHashMap<Ordinal, Idle>,
     clock: u64,
 }
 
 impl Cache {
     pub fn insert(&mut self, segment: Segment) {
-        // The driver has reused the address, so what had it was freed where we could not see.
+        // The driver has reused this address, so its old block was freed by a call that we do not hook.
         if let Some(stale) = self.remove(segment.address) {
             stale.forget();
         }
@@ -82,15 +82,15 @@ impl Cache {
             .filter(|segment| address - segment.address < segment.class)
     }
 
-    /// Takes the block that was freed last off its shelf. The caller makes it live.
+    /// Takes the most recently freed block of this class. The caller marks it live.
     pub fn reuse(&mut self, context: &Context, class: u64) -> Option<&mut Segment> {
-        let address = *self.shelves.get(&(context.id, class))?.last()?;
-        self.unshelve(address);
+        let address = *self.free_lists.get(&(context.id, class))?.last()?;
+        self.take_from_free_list(address);
         self.segments.get_mut(&address)
     }
 
     /// Makes a drained block idle, and removes the oldest blocks that are then over the limit.
-    pub fn shelve(&mut self, address: u64, limit: u64) -> Vec<Segment> {
+    pub fn make_idle(&mut self, address: u64, limit: u64) -> Vec<Segment> {
         let Some(segment) =
             self.segments.get_mut(&address).filter(|segment| segment.state == State::Draining)
         else {
@@ -98,7 +98,7 @@ impl Cache {
         };
         self.clock += 1;
         segment.state = State::Idle { since: self.clock };
-        self.shelves.entry((segment.context.id, segment.class)).or_default().push(address);
+        self.free_lists.entry((segment.context.id, segment.class)).or_default().push(address);
         let device = segment.context.device;
         let idle = self.idle.entry(device).or_default();
         idle.by_age.insert(self.clock, address);
@@ -111,26 +111,26 @@ impl Cache {
             let idle = self
                 .idle
                 .get(&device)
-                .filter(|idle| idle.bytes > keep || idle.by_age.len() > MOST_IDLE_BLOCKS)?;
+                .filter(|idle| idle.bytes > keep || idle.by_age.len() > MAX_IDLE_BLOCKS)?;
             self.remove(*idle.by_age.first_key_value()?.1)
         })
         .collect()
     }
 
     pub fn remove(&mut self, address: u64) -> Option<Segment> {
-        self.unshelve(address);
+        self.take_from_free_list(address);
         self.segments.remove(&address)
     }
 
-    fn unshelve(&mut self, address: u64) -> Option<()> {
+    fn take_from_free_list(&mut self, address: u64) -> Option<()> {
         let segment = self.segments.get_mut(&address)?;
         let State::Idle { since } = segment.state else { return None };
         segment.state = State::Draining;
         let idle = self.idle.get_mut(&segment.context.device)?;
         idle.by_age.remove(&since);
         idle.bytes -= segment.class;
-        let shelf = self.shelves.get_mut(&(segment.context.id, segment.class))?;
-        shelf.remove(shelf.iter().rposition(|&other| other == address)?);
+        let free_list = self.free_lists.get_mut(&(segment.context.id, segment.class))?;
+        free_list.remove(free_list.iter().rposition(|&other| other == address)?);
         Some(())
     }
 
@@ -150,18 +150,18 @@ impl Cache {
                 _ => segment.forget(),
             }
         }
-        self.shelves.retain(|&(id, _), _| id != context.id);
+        self.free_lists.retain(|&(id, _), _| id != context.id);
         orphans
     }
 }
 
 impl Segment {
-    /// Takes it out of the ledger.
+    /// Removes the block and its pages from the ledger.
     pub fn forget(&self) {
         if let State::Live { ticket, .. } = self.state {
-            notes::freed(ticket);
+            recorder::freed(ticket);
         }
-        notes::freed(self.pages);
+        recorder::freed(self.pages);
     }
 }
 

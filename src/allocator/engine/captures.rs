@@ -1,23 +1,24 @@
-//! Stream captures. While one is open, a wait for the GPU would spoil it, and any stream may have joined it.
+//! Tracks CUDA graph captures. Waiting for the GPU would invalidate an open capture, and any stream may have
+//! joined one.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::Engine;
-use super::streams::{self, StreamKey};
+use super::stream_key::StreamKey;
+use super::{Engine, generation};
 use crate::allocator::record;
 use crate::cuda::types::{ContextHandle, Ordinal, StreamHandle};
-use crate::cuda::{Context, Status, Waits, WholeContexts};
+use crate::cuda::{BlockingCalls, Context, Status, WholeContexts};
 use vramtrace_capture::fact;
 
 #[derive(Default)]
 pub(super) struct Captures {
-    /// The stream that each began on, and its context.
+    /// For each open capture, the stream that began it and that stream's context.
     open: Mutex<Vec<(StreamKey, ContextHandle)>>,
     any_open: AtomicBool,
     any_begun: AtomicBool,
-    waits: Waits,
+    blocking: BlockingCalls,
 }
 
 impl Captures {
@@ -25,10 +26,10 @@ impl Captures {
         self.any_open.load(SeqCst)
     }
 
-    /// Runs `wait` unless a capture is open, and holds new captures back until it has ended or is blocked.
-    /// So after a call that can block, it must make no other that would spoil a capture.
+    /// Runs `wait` unless a capture is open. A new capture is delayed until `wait` returns or blocks in the
+    /// driver. So after a blocking call, `wait` must make no other call that would invalidate a capture.
     pub fn unless_open<T>(&self, wait: impl FnOnce() -> T) -> Option<T> {
-        let _waiting = self.waits.begin();
+        let _waiting = self.blocking.begin();
         (!self.any_open()).then(wait)
     }
 }
@@ -36,7 +37,7 @@ impl Captures {
 pub(super) const FOR_POOLS: WholeContexts =
     WholeContexts { synchronize: synchronize_for_pool, device_is_busy };
 
-/// Without hooks we would not know of a capture, which the question would spoil.
+/// Without hooks we cannot see captures, and this query would invalidate one. The answer is then false.
 fn device_is_busy(device: Ordinal) -> bool {
     Engine::running().filter(|_| Engine::has_hooks()).is_some_and(|engine| {
         let is_busy = || engine.contexts_of(device).iter().any(|context| context.is_busy());
@@ -44,7 +45,7 @@ fn device_is_busy(device: Ordinal) -> bool {
     })
 }
 
-/// How a pool that is short of memory waits for a context. It stays short if a capture has just begun.
+/// Waits for a context on behalf of a pool that is out of memory. It fails if a capture has just begun.
 fn synchronize_for_pool(context: &Context) -> Result<(), Status> {
     let waited = Engine::running().and_then(|engine| engine.captures.unless_open(|| context.synchronize()));
     waited.unwrap_or(Err(Status::OUT_OF_MEMORY))
@@ -55,10 +56,10 @@ impl Engine {
     pub fn begin_capture(&self, handle: StreamHandle, forward: impl FnOnce() -> Status) -> Status {
         let key = StreamKey::new(self.driver.current_context(), handle);
         let context = self.driver.stream_context(handle).unwrap_or_default();
-        // Only a known context's end is noticed, and the capture would end with it.
+        // Register the context, so that we notice if it is destroyed with the capture still open.
         drop(self.context(context));
         self.change_captures(|open| open.push((key, context)));
-        self.captures.waits.let_end();
+        self.captures.blocking.wait_for_all();
         let status = forward();
         if !status.is_success() {
             self.forget_capture(key);
@@ -94,7 +95,7 @@ impl Engine {
         change(&mut open);
         let any_open = !open.is_empty();
         if self.captures.any_open.swap(any_open, SeqCst) != any_open {
-            streams::invalidate();
+            generation::invalidate();
             self.pools.set_frozen(any_open);
         }
     }

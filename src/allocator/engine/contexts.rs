@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::{Engine, notes, streams};
+use super::{Engine, generation, recorder};
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::types::{ContextHandle, Ordinal};
 use crate::cuda::{Context, Status};
@@ -13,7 +13,7 @@ use crate::cuda::{Context, Status};
 #[derive(Default)]
 pub(super) struct Contexts {
     by_id: FxHashMap<u64, Arc<Context>>,
-    /// By handle, since the headers do not say that a green context's id differs from its primary's.
+    /// Green contexts are keyed by handle, since one may have the same id as its primary context.
     green: FxHashMap<ContextHandle, Arc<Context>>,
     green_count: u64,
     orphans: Vec<Orphan>,
@@ -22,7 +22,7 @@ pub(super) struct Contexts {
 impl Contexts {
     pub fn add_green(&mut self, handle: ContextHandle, primary: Arc<Context>) {
         self.green_count += 1;
-        // The driver counts its ids upwards.
+        // The driver's ids count up from zero, so ours count down from the top.
         self.green.insert(handle, Arc::new(Context::green(primary, handle, u64::MAX - self.green_count)));
     }
 
@@ -31,8 +31,8 @@ impl Contexts {
     }
 }
 
-/// A block that was still live when its context ended. It stays in the ledger, to be reported as never freed,
-/// unless the program goes on to allocate on that device, where it would count twice.
+/// A block that was still live when its context was destroyed. It stays in the ledger, to be reported as never
+/// freed. If the program allocates on that device again it is removed, or its bytes would count twice.
 pub(super) struct Orphan {
     pub device: Ordinal,
     pub ticket: Ticket,
@@ -72,7 +72,8 @@ impl Engine {
         self.end_context(Some(handle), forward, || true)
     }
 
-    /// `cuCtxDetach`. The context must be current, and stays so unless that was its last use.
+    /// `cuCtxDetach`. The context is current before the call, and is destroyed only if it is not current after
+    /// it.
     pub fn detach_context(&self, handle: ContextHandle, forward: impl FnOnce() -> Status) -> Status {
         self.end_context(Some(handle), forward, || self.driver.current_context() != handle)
     }
@@ -128,7 +129,7 @@ impl Engine {
         self.forget_streams_of(context);
         self.forget_captures_of(context);
         let mut orphans = self.cache.lock().forget_context(context);
-        orphans.extend(self.passed.lock().forget_context(context));
+        orphans.extend(self.pass_through.lock().forget_context(context));
         self.contexts.lock().orphans.extend(orphans);
         if !context.is_green() {
             self.faulted.store(false, Relaxed);
@@ -139,8 +140,8 @@ impl Engine {
         let orphans: Vec<_> =
             self.contexts.lock().orphans.extract_if(.., |orphan| orphan.device == device).collect();
         for orphan in &orphans {
-            notes::freed(orphan.ticket);
-            notes::freed(orphan.pages);
+            recorder::freed(orphan.ticket);
+            recorder::freed(orphan.pages);
         }
         if orphans.iter().any(|orphan| orphan.ticket != 0) {
             record::warn(&format!(
@@ -149,13 +150,14 @@ impl Engine {
         }
     }
 
-    /// `cuCtxEnablePeerAccess` has succeeded, so the current context's work matters even if it never allocates.
+    /// `cuCtxEnablePeerAccess` has succeeded. This registers the current context, whose work can now touch
+    /// other contexts' blocks.
     pub fn peer_was_enabled(&self) {
         let _ = self.current_context();
     }
 
-    /// Whether every other context is known to have no work that could touch `own`'s memory. A primary
-    /// context answers for its green ones.
+    /// Whether all contexts but `own` are known to be idle. A primary context's state covers its green
+    /// contexts.
     pub(super) fn others_are_idle(&self, own: &Context) -> bool {
         let others: Vec<_> =
             self.contexts.lock().by_id.values().filter(|other| other.id != own.id).cloned().collect();
@@ -170,7 +172,7 @@ impl Engine {
             self.trim_to_thresholds();
         } else if status.is_sticky() {
             self.faulted.store(true, Relaxed);
-            streams::invalidate();
+            generation::invalidate();
         }
         status
     }

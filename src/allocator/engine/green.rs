@@ -5,7 +5,8 @@ use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, Ordinal};
 
 impl Engine {
-    /// `cuGreenCtxCreate` has succeeded. No later question tells its handle from another context's.
+    /// `cuGreenCtxCreate` has succeeded. The handle is noted now, because no later query shows that it is
+    /// green.
     pub fn green_context_was_created(&self, green: usize, device: Ordinal) {
         let handle = self.driver.context_of_green(green);
         let primary = self.driver.active_primary(device).and_then(|primary| self.context(primary).ok());
@@ -18,9 +19,10 @@ impl Engine {
     pub fn destroy_green_context(&self, green: usize, forward: impl FnOnce() -> Status) -> Status {
         let handle = self.driver.context_of_green(green).unwrap_or(ContextHandle::NONE);
         let Some(context) = self.contexts.lock().green(handle) else { return forward() };
-        // Its work may outlive it, and afterwards no event can say when the pool's blocks are out of use.
+        // The context's work may outlive it, and no event can be recorded on it afterwards. So wait now, in
+        // case that work uses the pool's blocks.
         if self.pools.iter().next().is_some() {
-            let _ = self.driver.despite_captures(|| context.synchronize());
+            let _ = self.driver.in_relaxed_capture_mode(|| context.synchronize());
         }
         let primary = context.owner();
         self.check_guards_of(&context);

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::passed::Request;
-use super::vacated::{self, Vacated};
-use super::{Engine, notes};
+use super::pass_through::Request;
+use super::unmapped::{self, UnmappedSegments};
+use super::{Engine, recorder};
 use crate::allocator::record::Ticket;
 use crate::cuda::Status;
 use crate::cuda::types::{Location, MemoryHandle};
@@ -19,18 +19,19 @@ struct Memory {
     references: u32,
     mapped_at: Vec<u64>,
     ticket: Ticket,
-    /// Where the ledger has it: at its first mapping, or at 0 while it has none.
+    /// Its address in the ledger: that of its first mapping, or 0 while it is unmapped.
     recorded_at: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Handles {
-    /// By a number of our own, since the driver may reuse a released handle while its memory is still mapped.
+    /// The key is a serial number of ours, since the driver may reuse a released handle whose memory is still
+    /// mapped.
     memories: FxHashMap<u64, Memory>,
     by_handle: FxHashMap<MemoryHandle, u64>,
     by_address: BTreeMap<u64, u64>,
     last_number: u64,
-    vacated: Vacated,
+    unmapped: UnmappedSegments,
 }
 
 impl Handles {
@@ -44,17 +45,17 @@ impl Handles {
         self.by_address.range(range).filter_map(describe).collect()
     }
 
-    /// Changes a memory's references or mappings, and brings the ledger into line.
+    /// Applies a change to an allocation's references or mappings, and updates the ledger to match.
     fn change(&mut self, number: u64, change: impl FnOnce(&mut Memory)) {
         let Some(memory) = self.memories.get_mut(&number) else { return };
         change(memory);
         let address = memory.mapped_at.first().copied().unwrap_or(0);
         if memory.references == 0 && memory.mapped_at.is_empty() {
-            notes::freed(memory.ticket);
+            recorder::freed(memory.ticket);
             self.memories.remove(&number);
         } else if address != memory.recorded_at {
-            notes::freed(memory.ticket);
-            memory.ticket = notes::allocated(memory.origin, address, memory.bytes, 0);
+            recorder::freed(memory.ticket);
+            memory.ticket = recorder::allocated(memory.origin, address, memory.bytes, 0);
             memory.recorded_at = address;
         }
     }
@@ -70,12 +71,12 @@ impl Engine {
     ) -> Status {
         let kind = if location.device().is_some() { Kind::FrameworkPages } else { Kind::Pinned };
         let device = location.device().unwrap_or(0);
-        let handle = match self.insist(Request::on_device(kind, bytes, device), &forward) {
+        let handle = match self.allocate_with_retry(Request::on_device(kind, bytes, device), &forward) {
             Ok(handle) => handle,
             Err(status) => return status,
         };
-        let origin = notes::origin(notes::space(kind, device), OwnerId::NONE);
-        let ticket = notes::allocated(origin, 0, bytes, 0);
+        let origin = recorder::origin(recorder::space(kind, device), OwnerId::NONE);
+        let ticket = recorder::allocated(origin, 0, bytes, 0);
         {
             let mut handles = self.handles.lock();
             handles.last_number += 1;
@@ -94,14 +95,14 @@ impl Engine {
     pub fn memory_was_mapped(&self, address: u64, bytes: u64, handle: MemoryHandle) {
         let mut handles = self.handles.lock();
         if let Some(&number) = handles.by_handle.get(&handle) {
-            let inherited = handles.vacated.origin_at(address);
+            let inherited = handles.unmapped.origin_at(address);
             handles.by_address.insert(address, number);
             handles.change(number, |memory| {
                 memory.origin = inherited.or(memory.origin);
                 memory.mapped_at.push(address);
             });
         }
-        handles.vacated.refill(address..address.saturating_add(bytes));
+        handles.unmapped.remap(address..address.saturating_add(bytes));
     }
 
     /// `cuMemUnmap`, which may cover several mappings. The addresses stay the program's, so none is reused yet.
@@ -114,10 +115,10 @@ impl Engine {
         let under_tensors: Vec<_> = mappings
             .iter()
             .filter_map(|(range, _, origin)| Some((range.clone(), (*origin)?)))
-            .filter(|(_, origin)| vacated::is_behind_pytorch(*origin))
+            .filter(|(_, origin)| unmapped::bypasses_pytorch(*origin))
             .collect();
         let mut handles = self.handles.lock();
-        handles.vacated.vacate(&under_tensors);
+        handles.unmapped.insert(&under_tensors);
         for (Range { start, .. }, number, _) in mappings {
             handles.by_address.remove(&start);
             handles.change(number, |memory| memory.mapped_at.retain(|&other| other != start));
@@ -125,10 +126,14 @@ impl Engine {
         status
     }
 
-    /// `cuMemAddressFree`. The lock is kept, since the driver may give another thread the addresses at once.
+    /// `cuMemAddressFree`. The lock is held across the call, since the driver may give these addresses to
+    /// another thread at once.
     pub fn free_addresses(&self, address: u64, bytes: u64, forward: impl FnOnce() -> Status) -> Status {
         let mut handles = self.handles.lock();
-        forward().result().map(|()| _ = handles.vacated.remove(address..address.saturating_add(bytes))).into()
+        forward()
+            .result()
+            .map(|()| _ = handles.unmapped.remove(address..address.saturating_add(bytes)))
+            .into()
     }
 
     /// `cuMemRetainAllocationHandle` has succeeded.
@@ -141,7 +146,8 @@ impl Engine {
         }
     }
 
-    /// `cuMemRelease`. The lock is kept, since the driver may give another thread the same handle at once.
+    /// `cuMemRelease`. The lock is held across the call, since the driver may give this handle to another
+    /// thread at once.
     pub fn release_memory(&self, handle: MemoryHandle, forward: impl FnOnce() -> Status) -> Status {
         let mut handles = self.handles.lock();
         let status = forward();

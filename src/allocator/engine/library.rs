@@ -1,24 +1,25 @@
-//! What `Allocator` and `Buffer<T>` call. They may run with no hooks, so nothing here relies on one.
+//! The engine's side of `Allocator` and `Buffer<T>`. These methods must work when no hooks are installed.
 
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 use rustc_hash::FxHashMap;
 
-use super::passed::Request;
-use super::streams::{self, Stream, StreamKey};
-use super::{Allocation, Engine, Usage};
+use super::pass_through::Request;
+use super::stream_key::StreamKey;
+use super::streams::{self, Stream};
+use super::{Allocation, Engine, Usage, generation};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, Ordinal, StreamHandle};
-use crate::pool::Patience;
+use crate::pool::WaitPolicy;
 use vramtrace_capture::{Kind, OwnerId};
 
-/// What the pool may still name to the driver, so must not be destroyed behind its back.
+/// References to the streams and contexts that the pool uses, so that cudarc does not destroy them.
 #[derive(Default)]
-pub(super) struct Kept {
-    /// Until we are the last holder.
+pub(super) struct KeepAlive {
+    /// Each is dropped once ours is its last reference.
     streams: FxHashMap<StreamHandle, Arc<CudaStream>>,
-    /// For good: our events and segments are in them.
+    /// These are never dropped, since they own our events and segments.
     contexts: FxHashMap<ContextHandle, Arc<CudaContext>>,
 }
 
@@ -29,7 +30,7 @@ fn handles(stream: &CudaStream) -> (ContextHandle, StreamHandle) {
 }
 
 impl Engine {
-    /// Allocates in the order of `stream`, whose context it makes current. No bytes give address 0.
+    /// Allocates on `stream`, and makes its context current. A request for zero bytes gives address 0.
     #[inline]
     pub fn allocate(
         &self,
@@ -47,8 +48,8 @@ impl Engine {
                 self.driver.allocate_async(bytes, handle)
             });
         }
-        let learn = || drop(self.adopt(stream));
-        match streams::with_learnt(context, handle, learn, |stream, thread| {
+        let look_up = || drop(self.adopt(stream));
+        match streams::with_recent_or_look_up(context, handle, look_up, |stream, thread| {
             stream.serve(thread, bytes, owner)
         }) {
             Some(Ok(block)) => Ok(block),
@@ -108,7 +109,7 @@ impl Engine {
         if is_known { Ok(false) } else { self.driver.is_capturing(handle) }
     }
 
-    /// Records a block that the driver has served already. [`pass_free`](Self::pass_free) ends it.
+    /// Records a block that the driver has already allocated. Free it with [`pass_free`](Self::pass_free).
     pub fn track_foreign(&self, stream: &CudaStream, address: u64, bytes: u64) {
         let (context, handle) = handles(stream);
         if self.driver.make_current(context).is_ok() {
@@ -122,18 +123,19 @@ impl Engine {
         self.destroy_abandoned_streams();
         let (context, handle) = handles(stream);
         {
-            let mut kept = self.kept.lock();
-            kept.contexts.entry(context).or_insert_with(|| Arc::clone(stream.context()));
+            let mut keep_alive = self.keep_alive.lock();
+            keep_alive.contexts.entry(context).or_insert_with(|| Arc::clone(stream.context()));
             if !handle.is_implicit() {
-                kept.streams.entry(handle).or_insert_with(|| Arc::clone(stream));
+                keep_alive.streams.entry(handle).or_insert_with(|| Arc::clone(stream));
             }
         }
         self.driver.make_current(context)?;
-        let generation = streams::generation();
+        let generation = generation::current();
         let capture_is_open = self.captures.any_open();
         let opened = self.open_stream(context, handle)?;
-        // Hooks read what this thread remembers too, so with hooks it may hold only what they would serve.
-        if !capture_is_open && (self.stands_in(opened.home) || !Self::has_hooks()) {
+        // The hooks share this thread's cache of streams. So if there are hooks, cache only a stream that they
+        // would serve.
+        if !capture_is_open && (self.can_replace_default_pool(opened.home) || !Self::has_hooks()) {
             streams::remember(generation, context, &opened);
         }
         Ok(opened)
@@ -141,7 +143,7 @@ impl Engine {
 
     fn destroy_abandoned_streams(&self) {
         let abandoned: Vec<_> =
-            self.kept.lock().streams.extract_if(|_, stream| Arc::strong_count(stream) == 1).collect();
+            self.keep_alive.lock().streams.extract_if(|_, stream| Arc::strong_count(stream) == 1).collect();
         for (handle, stream) in abandoned {
             let key = StreamKey::new(ContextHandle::NONE, handle);
             self.close_streams(|other, _| *other == key);
@@ -157,7 +159,7 @@ impl Engine {
     pub fn trim(&self, device: usize, keep: u64) -> u64 {
         self.destroy_abandoned_streams();
         self.release_quarantine(device as Ordinal);
-        self.pools.get(device as Ordinal).map_or(0, |home| home.pool.trim(keep, Patience::Wait))
+        self.pools.get(device as Ordinal).map_or(0, |home| home.pool.trim(keep, WaitPolicy::Wait))
     }
 
     pub fn usage(&self, device: usize) -> Usage {

@@ -1,24 +1,27 @@
 //! The process's one allocator: a pool for each device, a cache of whole allocations, and pass-through.
 //!
-//! A method that stands in for a driver call takes `forward`, which makes the program's own call to the real
-//! driver. Whatever the engine does not serve, or is unsure of, goes there, so the errors are the driver's.
+//! A method that replaces a driver call takes `forward`, a closure that makes the program's original call to
+//! the real driver. The engine forwards whatever it cannot serve, so the program gets the driver's own errors.
 
 mod cache;
 mod captures;
 mod contexts;
+mod generation;
 mod green;
 mod guard;
+mod guard_switch;
 mod handles;
 mod library;
-mod notes;
 mod ordered;
-mod passed;
+mod out_of_memory;
+mod pass_through;
 mod pointers;
 mod pools;
-mod shortage;
+mod recorder;
+mod stream_key;
 mod streams;
 mod synchronous;
-mod vacated;
+mod unmapped;
 
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
@@ -26,9 +29,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::notes::record_out_of_memory;
 pub use self::ordered::Allocation;
 pub use self::pools::Setting;
+pub use self::recorder::record_out_of_memory;
 use super::record;
 use crate::cuda::types::Ordinal;
 use crate::cuda::{Driver, NoDriver};
@@ -43,15 +46,15 @@ pub struct Engine {
     captures: captures::Captures,
     pools: pools::Pools,
     cache: Mutex<cache::Cache>,
-    passed: Mutex<passed::Passed>,
+    pass_through: Mutex<pass_through::PassThrough>,
     handles: Mutex<handles::Handles>,
     /// The pool blocks that the program has set `SYNC_MEMOPS` on.
     sync_memops: Mutex<FxHashSet<u64>>,
     /// Each device's peak of reserved bytes when the driver was last asked about it.
     described_peaks: Mutex<FxHashMap<Ordinal, u64>>,
-    kept: Mutex<library::Kept>,
+    keep_alive: Mutex<library::KeepAlive>,
     guard: Mutex<guard::Guard>,
-    /// A kernel has faulted, so allocations go to the driver, which says so.
+    /// A kernel has faulted. Allocations then go to the driver, so that the program gets its error.
     faulted: AtomicBool,
 }
 
@@ -59,7 +62,7 @@ static ENGINE: AtomicPtr<Engine> = AtomicPtr::new(ptr::null_mut());
 static HOOKED: AtomicBool = AtomicBool::new(false);
 
 impl Engine {
-    /// Says that the program's driver calls come to this engine.
+    /// Notes that hooks are installed, so the program's driver calls reach this engine.
     pub fn expect_hooks() {
         HOOKED.store(true, Ordering::Relaxed);
     }
@@ -95,11 +98,11 @@ impl Engine {
             captures: captures::Captures::default(),
             pools: pools::Pools::default(),
             cache: Mutex::default(),
-            passed: Mutex::default(),
+            pass_through: Mutex::default(),
             handles: Mutex::default(),
             sync_memops: Mutex::default(),
             described_peaks: Mutex::default(),
-            kept: Mutex::default(),
+            keep_alive: Mutex::default(),
             guard: Mutex::default(),
             faulted: AtomicBool::new(false),
         }));
@@ -120,9 +123,9 @@ impl Engine {
     }
 }
 
-/// The parent's memory is not the child's, and its locks may be held by threads that the child lacks. So the
-/// child starts with no engine, and the driver tells its new one whether CUDA can be used at all.
+/// A forked child cannot use its parent's GPU memory, and may inherit locked mutexes. So it starts with no
+/// engine. If it makes one, the driver decides whether CUDA can be used.
 extern "C" fn abandon_in_child() {
     ENGINE.store(ptr::null_mut(), Ordering::Release);
-    streams::invalidate();
+    generation::invalidate();
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::guard::Free;
-use super::passed::Request;
+use super::pass_through::Request;
 use super::pools::DevicePool;
 use super::streams::{self, Stream};
-use super::{Engine, notes};
+use super::{Engine, generation, recorder};
 use crate::allocator::record::{Entry, ThisThread, Ticket};
 use crate::cuda::Status;
 use crate::cuda::types::{ContextHandle, StreamHandle};
@@ -20,7 +20,7 @@ pub struct Allocation {
     pub ticket: Ticket,
 }
 
-/// Every block of the pool comes and goes through these, from a hook or from the library.
+/// The hooks and the library both allocate and free through these methods.
 impl Stream {
     #[inline(always)]
     pub(super) fn serve(&self, thread: ThisThread, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
@@ -33,11 +33,11 @@ impl Stream {
         }
     }
 
-    /// Compiled once, and with closures of its own: the compiler inlines work that is guarded against panics only
-    /// where it has one caller.
+    /// This is never inlined, so its closures have one caller. Only then does the compiler inline them through
+    /// `catch_unwind`.
     #[inline(never)]
     fn serve_recorded(&self, mut entry: Entry, bytes: u64, owner: OwnerId) -> Result<Allocation, Status> {
-        let space = notes::space(Kind::Pooled, self.home.ordinal);
+        let space = recorder::space(Kind::Pooled, self.home.ordinal);
         let origin = entry.with(|local| local.arrive(space, owner));
         let mut ticket = 0;
         let cached = self.home.pool.allocate_cached(&self.lane, bytes, |address| {
@@ -57,18 +57,18 @@ impl Stream {
     fn serve_uncached(&self, bytes: u64, origin: Option<OriginId>) -> Result<Allocation, Status> {
         let mut ticket = 0;
         let served = self.home.pool.allocate(&self.lane, bytes, |address| {
-            ticket = notes::allocated(origin, address, bytes, self.queue.id);
+            ticket = recorder::allocated(origin, address, bytes, self.queue.id);
             ticket
         });
         served.map(|address| Allocation { address, ticket }).map_err(status_of)
     }
 
-    /// For guard mode, which records only the part that the program gets.
+    /// Guard mode uses this, and then records the block without its red zones.
     pub(super) fn serve_unrecorded(&self, bytes: u64) -> Result<u64, Status> {
         self.home.pool.allocate(&self.lane, bytes, |_| 0).map_err(status_of)
     }
 
-    /// Frees a block of this stream's own device. After `false`, nothing has happened.
+    /// Frees a block of this stream's own device. If it returns `false`, nothing has changed.
     #[inline(always)]
     pub(super) fn free(&self, thread: ThisThread, address: u64) -> bool {
         let is_cached = self.home.pool.free_to_cache(&self.lane, address, |block| {
@@ -84,14 +84,14 @@ impl Stream {
     #[inline(never)]
     pub(super) fn take_back(&self, home: &DevicePool, address: u64) -> Result<(), FreeError<Status>> {
         if std::ptr::eq(home, self.home) {
-            home.pool.free(&self.lane, address, |block| notes::freed(block.ticket))
+            home.pool.free(&self.lane, address, |block| recorder::freed(block.ticket))
         } else {
-            home.pool.free_after(address, self.serial, &self.queue, |block| notes::freed(block.ticket))
+            home.pool.free_after(address, self.serial, &self.queue, |block| recorder::freed(block.ticket))
         }
     }
 }
 
-/// Compiled once, as [`Stream::serve_recorded`] is.
+/// This is never inlined, for the same reason as [`Stream::serve_recorded`].
 #[inline(never)]
 fn record_free(thread: ThisThread, ticket: Ticket) {
     if let Some(mut entry) = thread.enter() {
@@ -107,7 +107,8 @@ fn status_of(error: AllocateError<Status>) -> Status {
 }
 
 impl DevicePool {
-    /// The driver's error for a free that the pool refused. It is never forwarded, as it might free our pages.
+    /// Records a bad free, and returns the driver's error for it. The call is not forwarded, since the driver
+    /// might free our pages.
     #[cold]
     pub(super) fn refuse(&self, address: u64, error: FreeError<Status>) -> Status {
         let fault = match error {
@@ -116,13 +117,13 @@ impl DevicePool {
             FreeError::StreamClosed => return Status::INVALID_HANDLE,
             FreeError::Device(status) => return status,
         };
-        notes::bad_free(fault, notes::space(Kind::Pooled, self.ordinal), address);
+        recorder::bad_free(fault, recorder::space(Kind::Pooled, self.ordinal), address);
         Status::INVALID_VALUE
     }
 }
 
 impl Engine {
-    /// `cuMemAllocAsync`. Stream 0 has been replaced by what it stands for.
+    /// `cuMemAllocAsync`. The caller has replaced stream 0 with the legacy or the per-thread stream.
     #[inline(always)]
     pub fn allocate_async(
         &self,
@@ -134,8 +135,8 @@ impl Engine {
         if bytes == 0 {
             return forward();
         }
-        let learn = || drop(self.servable_stream(current, handle));
-        let served = streams::with_learnt(current, handle, learn, |stream, thread| {
+        let look_up = || drop(self.servable_stream(current, handle));
+        let served = streams::with_recent_or_look_up(current, handle, look_up, |stream, thread| {
             stream.serve(thread, bytes, OwnerId::NONE)
         });
         match served {
@@ -163,7 +164,8 @@ impl Engine {
                 return Ok(block.address);
             }
         }
-        // Whatever stopped the pool, the driver either gets past it or gives the error that the program expects.
+        // The pool could not serve it. The driver may succeed, and otherwise gives the error that the program
+        // expects.
         self.pass_async(bytes, handle, forward)
     }
 
@@ -176,11 +178,11 @@ impl Engine {
         self.pass(Request::on_stream(self, bytes, handle, OwnerId::NONE), forward).map(|block| block.address)
     }
 
-    /// The stream, if its allocations are ours to serve. This thread remembers it if that can only change
-    /// through a hook.
+    /// Returns the stream if the pool may serve it. This thread caches the answer, unless it could change
+    /// without a hook being called.
     #[cold]
     fn servable_stream(&self, current: ContextHandle, handle: StreamHandle) -> Option<Arc<Stream>> {
-        let generation = streams::generation();
+        let generation = generation::current();
         // A stream joins a capture by waiting on an event, which we do not see, so ask on each call.
         let capture_is_open = self.captures.any_open();
         if current == ContextHandle::NONE
@@ -189,7 +191,10 @@ impl Engine {
         {
             return None;
         }
-        let stream = self.open_stream(current, handle).ok().filter(|stream| self.stands_in(stream.home))?;
+        let stream = self
+            .open_stream(current, handle)
+            .ok()
+            .filter(|stream| self.can_replace_default_pool(stream.home))?;
         if !capture_is_open {
             streams::remember(generation, current, &stream);
         }

@@ -1,4 +1,4 @@
-//! What the program may learn of a pointer, and what it may do with one behind our back.
+//! Answers queries about pointers, and notes the blocks that the program exports.
 
 use super::Engine;
 use super::cache::State;
@@ -6,7 +6,7 @@ use crate::allocator::record::Ticket;
 use crate::cuda::Status;
 use crate::cuda::types::PoolHandle;
 
-/// A block as the program should see it, where the driver would describe our pages.
+/// A block's range as the program should see it. The driver would give the range of our pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub address: u64,
@@ -36,8 +36,8 @@ impl Engine {
         Some(Extent { address: segment.address, bytes, pool: None })
     }
 
-    /// Sets `SYNC_MEMOPS` on a block of a pool. The driver refuses it for our pages, so the promise is kept
-    /// for all memory instead, in the caller's context and in those of the block's device.
+    /// Sets `SYNC_MEMOPS` on a block of a pool. The driver refuses that attribute for our pages. So this sets
+    /// the equivalent flag on the caller's context, and on every context of the block's device.
     pub fn set_sync_memops(&self, address: u64, is_on: bool) -> Result<(), Status> {
         let home = self.pools.owner_of(address).ok_or(Status::NOT_SUPPORTED)?;
         let block = self.extent(address).ok_or(Status::INVALID_VALUE)?;
@@ -47,7 +47,8 @@ impl Engine {
             }
         }
         let mut flagged = self.sync_memops.lock();
-        // A free does not look here. A later block at the same address keeps the flag, which is true of it.
+        // A free does not clear its entry. A later block at that address reads as flagged, and the contexts'
+        // flag makes that true.
         if flagged.len() == flagged.capacity() {
             flagged.retain(|&other| home.pool.block_at(other).is_some() || !home.pool.owns(other));
         }
@@ -74,11 +75,11 @@ impl Engine {
         {
             return Some(ticket);
         }
-        self.passed.lock().ticket_of(address)
+        self.pass_through.lock().ticket_of(address)
     }
 
-    /// The allocation around `address` is about to be exported, registered or identified. Its free will be real,
-    /// so that a later block at that address is a new allocation to whoever was told of this one.
+    /// Call before the block around `address` is exported, registered or identified. It is then never cached,
+    /// so the other party cannot mistake a later block for it.
     pub fn expose(&self, address: u64) {
         if let Some(segment) = self.cache.lock().around(address) {
             segment.exposed = true;

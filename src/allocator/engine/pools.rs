@@ -1,11 +1,11 @@
-//! Each device's pool, which stands in for the driver's default pool and follows its settings.
+//! Each device's pool, which replaces the driver's default pool and follows its settings.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Engine, captures, guard, notes, streams};
+use super::{Engine, captures, generation, guard_switch, recorder};
 use crate::allocator::record;
 use crate::cuda::types::{Ordinal, PoolHandle, device_attribute, pool_attribute};
 use crate::cuda::{Gpu, Status};
@@ -13,7 +13,7 @@ use crate::options::Options;
 use crate::pool::{Device, Pool};
 
 /// The ledger numbers devices with a byte.
-const MOST_DEVICES: usize = 256;
+const MAX_DEVICES: usize = 256;
 
 pub(super) struct DevicePool {
     pub ordinal: Ordinal,
@@ -33,14 +33,14 @@ pub enum Setting {
 }
 
 pub(super) struct Pools {
-    by_device: [OnceLock<&'static DevicePool>; MOST_DEVICES],
-    /// No later device has a pool.
+    by_device: [OnceLock<&'static DevicePool>; MAX_DEVICES],
+    /// One more than the highest device that has a pool.
     end: AtomicUsize,
-    /// Held to make a pool, so that it misses no change.
+    /// This lock is held while a pool is made, so that the new pool misses no change of settings.
     inherited: Mutex<Inherited>,
 }
 
-/// What a pool made later must start with.
+/// The settings that a new pool starts with.
 #[derive(Default)]
 struct Inherited {
     frozen: bool,
@@ -50,7 +50,7 @@ struct Inherited {
 impl Default for Pools {
     fn default() -> Self {
         Self {
-            by_device: [const { OnceLock::new() }; MOST_DEVICES],
+            by_device: [const { OnceLock::new() }; MAX_DEVICES],
             end: AtomicUsize::new(0),
             inherited: Mutex::default(),
         }
@@ -70,7 +70,7 @@ impl Pools {
         self.iter().find(|home| home.pool.owns(address))
     }
 
-    fn standing_for(&self, pool: PoolHandle) -> Option<&'static DevicePool> {
+    fn replacement_of(&self, pool: PoolHandle) -> Option<&'static DevicePool> {
         self.iter().find(|home| home.default == Some(pool))
     }
 
@@ -94,8 +94,9 @@ impl DevicePool {
         }
     }
 
-    /// What the driver's pool would have given back by now. It keeps nothing unless told to.
-    pub fn unasked_cache(&self) -> u64 {
+    /// The cached bytes that the driver's pool would have released by now. With no threshold set, it caches
+    /// nothing.
+    pub fn bytes_driver_would_release(&self) -> u64 {
         if self.has_threshold.load(Ordering::Relaxed) { 0 } else { self.pool.releasable_bytes() }
     }
 }
@@ -109,7 +110,7 @@ impl Engine {
         }
         let has_pools = self.driver.device_supports(ordinal, device_attribute::MEMORY_POOLS);
         let default = has_pools.then(|| self.driver.default_pool(ordinal)).transpose()?;
-        let gpu = Gpu::new(self.driver, ordinal, notes::PAGE_LOG, captures::FOR_POOLS)?;
+        let gpu = Gpu::new(self.driver, ordinal, recorder::PAGE_LOG, captures::FOR_POOLS)?;
         default.map_or(Ok(()), |pool| gpu.mirror_access(pool))?;
         let home =
             DevicePool { ordinal, pool: Pool::new(gpu), default, has_threshold: AtomicBool::new(false) };
@@ -125,18 +126,21 @@ impl Engine {
         Ok(slot.get_or_init(|| Box::leak(Box::new(home))))
     }
 
-    /// Whether `cuMemAllocAsync` on this device means the default pool, and ours can do all that it does.
-    pub(super) fn stands_in(&self, home: &DevicePool) -> bool {
+    /// Whether this device's current pool is the default one, and our pool can do all that it does.
+    pub(super) fn can_replace_default_pool(&self, home: &DevicePool) -> bool {
         self.may_cache()
             && home.pool.device().page_size().is_some()
             && home.default.is_some_and(|default| self.driver.current_pool(home.ordinal) == Ok(default))
     }
 
-    /// Not if another library must see each allocation: it would count the wrong bytes, or none.
+    /// False if an interposer must see each allocation. A cache would hide some from it, and change the sizes
+    /// of others.
     pub(super) fn may_cache(&self) -> bool {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
         let is_shared = self.driver.shares_allocations();
-        if is_shared && (Options::get().serve || guard::is_on()) && !HAS_WARNED.swap(true, Ordering::Relaxed)
+        if is_shared
+            && (Options::get().serve || guard_switch::is_on())
+            && !HAS_WARNED.swap(true, Ordering::Relaxed)
         {
             record::warn(
                 "another library intercepts CUDA's allocator, so stream-ordered memory is recorded but not \
@@ -146,18 +150,18 @@ impl Engine {
         !is_shared
     }
 
-    /// Which streams the pool may serve has changed, as after `cuDeviceSetMemPool`.
-    pub fn reconsider_streams() {
-        streams::invalidate();
+    /// Call when the set of streams that the pool may serve has changed, as after `cuDeviceSetMemPool`.
+    pub fn invalidate_stream_caches() {
+        generation::invalidate();
     }
 
     /// `cuMemPoolSetAttribute` has succeeded.
     pub fn pool_was_set(&self, pool: PoolHandle, setting: Setting) {
-        if let (Setting::ResetPeakUsed, Some(home)) = (setting, self.pools.standing_for(pool)) {
+        if let (Setting::ResetPeakUsed, Some(home)) = (setting, self.pools.replacement_of(pool)) {
             self.reset_guarded_peak(home);
         }
         let settings = &mut self.pools.inherited.lock().settings;
-        if let Some(home) = self.pools.standing_for(pool) {
+        if let Some(home) = self.pools.replacement_of(pool) {
             return home.apply(setting);
         }
         let kind = std::mem::discriminant(&setting);
@@ -167,7 +171,7 @@ impl Engine {
 
     /// What to add to the driver's answer to `cuMemPoolGetAttribute`, if it is a count of bytes.
     pub fn pool_share(&self, pool: PoolHandle, attribute: u32) -> Option<u64> {
-        let usage = self.usage_of(self.pools.standing_for(pool)?);
+        let usage = self.usage_of(self.pools.replacement_of(pool)?);
         match attribute {
             pool_attribute::USED => Some(usage.used),
             pool_attribute::PEAK_USED => Some(usage.peak_used),
@@ -180,12 +184,12 @@ impl Engine {
     /// `cuMemPoolSetAccess` has succeeded.
     pub fn pool_access_changed(&self, pool: PoolHandle) -> Result<(), Status> {
         let _no_new_pool = self.pools.inherited.lock();
-        self.pools.standing_for(pool).map_or(Ok(()), |home| home.pool.device().mirror_access(pool))
+        self.pools.replacement_of(pool).map_or(Ok(()), |home| home.pool.device().mirror_access(pool))
     }
 
     /// `cuMemPoolTrimTo` has succeeded. Like the driver's, ours does not wait for the GPU.
     pub fn pool_was_trimmed(&self, pool: PoolHandle, keep: u64) {
-        if let Some(home) = self.pools.standing_for(pool) {
+        if let Some(home) = self.pools.replacement_of(pool) {
             home.pool.trim_when_idle(keep);
         }
     }

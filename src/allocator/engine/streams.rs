@@ -1,38 +1,26 @@
-//! From a stream's handle to its lane of the pool, in one thread-local look-up.
+//! Finds a stream's lane, which is its handle on the pool. Each thread caches the streams that it used
+//! recently.
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use super::Engine;
 use super::pools::DevicePool;
+use super::stream_key::StreamKey;
+use super::{Engine, generation, guard_switch};
 use crate::allocator::record::ThisThread;
 use crate::cuda::types::{ContextHandle, StreamHandle};
 use crate::cuda::{Context, Gpu, Queue, Status};
 use crate::pool::Lane;
 
 pub(super) struct Stream {
+    /// The pool of the stream's device. Throughout the engine, `home` is the pool that a stream or a block belongs to.
     pub home: &'static DevicePool,
     pub lane: Lane<Gpu>,
-    /// The pool's name for it. The driver's ids are not known to differ between contexts' implicit streams.
+    /// The stream's id in the pool. The driver's id may be the same for two contexts' default streams.
     pub serial: u64,
     pub queue: Queue,
-}
-
-/// What tells one open stream from all others.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct StreamKey {
-    handle: StreamHandle,
-    context: Option<ContextHandle>,
-    thread: Option<usize>,
-}
-
-impl StreamKey {
-    pub fn new(current: ContextHandle, handle: StreamHandle) -> Self {
-        Self { handle, context: handle.is_implicit().then_some(current), thread: Queue::thread_of(handle) }
-    }
 }
 
 #[derive(Default)]
@@ -41,23 +29,7 @@ pub(super) struct Streams {
     last_serial: u64,
 }
 
-/// On a cache line of its own, which the hit path only reads.
-#[repr(align(128))]
-struct Generation(AtomicU64);
-
-static GENERATION: Generation = Generation(AtomicU64::new(1));
-
-/// Makes every thread ask the driver again about the streams it remembers. Call it after the change.
-pub(super) fn invalidate() {
-    GENERATION.0.fetch_add(1, Ordering::SeqCst);
-}
-
-/// Read before asking whether a stream can be served, and given to [`remember`].
-pub(super) fn generation() -> u64 {
-    GENERATION.0.load(Ordering::SeqCst)
-}
-
-struct Remembered {
+struct RecentStream {
     generation: u64,
     current: ContextHandle,
     handle: StreamHandle,
@@ -65,18 +37,18 @@ struct Remembered {
     thread: ThisThread,
 }
 
-/// Streams that this thread may serve with no question to the driver but which context is current.
+/// The streams that this thread may serve at once. It needs to ask the driver only for the current context.
 struct Recent {
-    streams: [Option<Remembered>; Self::SIZE],
+    streams: [Option<RecentStream>; Self::SIZE],
     next: usize,
 }
 
 /// Closes this thread's per-thread streams as it ends.
-struct Farewell;
+struct ThreadExit;
 
 thread_local! {
     static RECENT: RefCell<Recent> = const { RefCell::new(Recent { streams: [const { None }; Recent::SIZE], next: 0 }) };
-    static FAREWELL: Farewell = const { Farewell };
+    static THREAD_EXIT: ThreadExit = const { ThreadExit };
 }
 
 impl Recent {
@@ -84,8 +56,8 @@ impl Recent {
 
     #[inline(always)]
     #[expect(clippy::manual_find, reason = "the iterator's search is not inlined into the hooks")]
-    fn find(&self, current: ContextHandle, handle: StreamHandle) -> Option<&Remembered> {
-        let generation = GENERATION.0.load(Ordering::Acquire);
+    fn find(&self, current: ContextHandle, handle: StreamHandle) -> Option<&RecentStream> {
+        let generation = generation::current();
         for known in self.streams.iter().flatten() {
             if known.handle == handle && known.current == current && known.generation == generation {
                 return Some(known);
@@ -95,50 +67,50 @@ impl Recent {
     }
 }
 
-/// The hit path: runs `work` on the stream if this thread remembers it.
+/// The hit path: runs `work` on the stream if this thread has it cached.
 #[inline(always)]
 pub(super) fn with_recent<T>(
     current: ContextHandle,
     handle: StreamHandle,
     work: impl FnOnce(&Stream, ThisThread) -> T,
 ) -> Option<T> {
-    with_learnt(current, handle, || (), work)
+    with_recent_or_look_up(current, handle, || (), work)
 }
 
-/// As [`with_recent`], but `learn` may first make this thread remember the stream. A program's first allocation
-/// from a line then has the same stack as its later ones, our own frames included.
+/// Like [`with_recent`], but on a miss it calls `look_up` and tries again. A line's first allocation then has
+/// the same stack as its later ones.
 #[inline(always)]
-pub(super) fn with_learnt<T>(
+pub(super) fn with_recent_or_look_up<T>(
     current: ContextHandle,
     handle: StreamHandle,
-    learn: impl FnOnce(),
+    look_up: impl FnOnce(),
     work: impl FnOnce(&Stream, ThisThread) -> T,
 ) -> Option<T> {
     // Only the address is taken inside the closure, which keeps it small enough to be inlined.
     let recent = RECENT.try_with(std::ptr::from_ref).ok()?;
     // SAFETY: a thread-local that was alive at the start of a call lasts until its end.
     let recent = unsafe { &*recent };
-    let mut learn = Some(learn);
+    let mut look_up = Some(look_up);
     loop {
         if let Some(known) = recent.try_borrow().ok()?.find(current, handle) {
             return Some(work(&known.stream, known.thread));
         }
-        learn.take()?();
+        look_up.take()?();
     }
 }
 
 pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Stream>) {
-    if super::guard::is_on() {
+    if guard_switch::is_on() {
         return;
     }
-    let new = Remembered {
+    let new = RecentStream {
         generation,
         current,
         handle: stream.queue.handle,
         stream: Arc::clone(stream),
         thread: ThisThread::get(),
     };
-    // What it displaces is dropped once the borrow has ended.
+    // The evicted entry is dropped after the borrow has ended.
     let _displaced = RECENT.try_with(|recent| {
         let mut recent = recent.try_borrow_mut().ok()?;
         let stale = recent
@@ -153,7 +125,7 @@ pub(super) fn remember(generation: u64, current: ContextHandle, stream: &Arc<Str
     });
 }
 
-impl Drop for Farewell {
+impl Drop for ThreadExit {
     fn drop(&mut self) {
         // The main thread ends with the process, when CUDA may no longer be called.
         let is_main = crate::stack::thread::is_main();
@@ -179,10 +151,10 @@ impl Engine {
         if let Some(known) = self.streams.lock().open.get(&key).filter(|known| is_same(known)) {
             return Ok(Arc::clone(known));
         }
-        // A stream that had this handle has ended without our seeing it.
+        // An earlier stream with this handle was destroyed by a call that we did not see.
         self.close_streams(|other, stream| *other == key && !is_same(stream));
         if key.thread.is_some() {
-            let _ = FAREWELL.try_with(|_| ());
+            let _ = THREAD_EXIT.try_with(|_| ());
         }
         let home = self.device_pool(context.device)?;
         let queue = Queue::new(Arc::clone(&context), handle, id);
@@ -204,12 +176,12 @@ impl Engine {
             .map(|(_, stream)| stream)
             .collect();
         if !taken.is_empty() {
-            invalidate();
+            generation::invalidate();
         }
         taken
     }
 
-    /// Puts each stream's cached blocks behind an event, for other streams to take.
+    /// Closes the chosen streams. Other streams may reuse their cached blocks once their work is done.
     pub(super) fn close_streams(&self, chosen: impl Fn(&StreamKey, &Stream) -> bool) {
         for stream in self.take_streams(chosen) {
             if stream.queue.is_reachable() {

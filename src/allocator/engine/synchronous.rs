@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::{Segment, State, class_of, idle_limit};
 use super::guard::Free;
-use super::passed::Request;
-use super::{Engine, notes};
+use super::pass_through::Request;
+use super::{Engine, recorder};
 use crate::cuda::types::{ContextHandle, Ordinal};
 use crate::cuda::{Context, Status, loader};
 use vramtrace_capture::{Fault, Kind, OriginId, OwnerId};
@@ -38,14 +38,14 @@ impl Engine {
         if loader::pytorch_is_loaded() {
             return None;
         }
-        let origin = notes::origin(notes::space(Kind::Pooled, context.device), OwnerId::NONE);
+        let origin = recorder::origin(recorder::space(Kind::Pooled, context.device), OwnerId::NONE);
         if let Some(segment) = self.cache.lock().reuse(&context, class) {
             segment.state = live(origin, segment.address, bytes);
             return Some(segment.address);
         }
         let address = self.driver.allocate(class).ok()?;
         self.forget_orphans(context.device);
-        let pages = notes::pages_taken(context.device, address, class);
+        let pages = recorder::pages_taken(context.device, address, class);
         self.describe(context.device);
         let state = live(origin, address, bytes);
         self.cache.lock().insert(Segment { address, class, context, pages, state, exposed: false });
@@ -61,11 +61,12 @@ impl Engine {
             return self.free_unpooled(address, true, &forward).into();
         };
         // The driver does not wait for stream-ordered memory either.
-        let freed = home.pool.free_now(address, |block| notes::freed(block.ticket));
+        let freed = home.pool.free_now(address, |block| recorder::freed(block.ticket));
         freed.map_err(|error| home.refuse(address, error)).into()
     }
 
-    /// Frees what is no block of a pool. Only a free that may wait can keep the block for reuse.
+    /// Frees a block that is not from a pool. It can be cached only if `may_wait`, since reuse needs the device
+    /// to be idle.
     pub(super) fn free_unpooled(
         &self,
         address: u64,
@@ -84,7 +85,7 @@ impl Engine {
                 drop(cache);
                 let fault =
                     if matches!(state, State::Live { .. }) { Fault::InteriorFree } else { Fault::DoubleFree };
-                notes::bad_free(fault, notes::space(Kind::Pooled, context.device), address);
+                recorder::bad_free(fault, recorder::space(Kind::Pooled, context.device), address);
                 return Err(Status::INVALID_VALUE);
             }
         };
@@ -92,23 +93,23 @@ impl Engine {
         drop(cache);
         let began_in_capture = self.captures.any_open();
         if may_wait && !exposed && self.drain(&context) {
-            notes::freed(ticket);
+            recorder::freed(ticket);
             let limit = idle_limit(context.total_memory);
-            let evicted = self.cache.lock().shelve(address, limit);
+            let evicted = self.cache.lock().make_idle(address, limit);
             self.release_segments(evicted);
             return Ok(());
         }
         let free = || self.really_free(address, bytes, ticket, forward);
-        // A capture that began while we waited would not have barred the driver's free.
-        if began_in_capture { free() } else { self.driver.despite_captures(free) }
+        // If a capture began while we waited, the program's free came first and must still succeed.
+        if began_in_capture { free() } else { self.driver.in_relaxed_capture_mode(free) }
     }
 
-    /// Makes the wait that the driver's free would have made, with no lock held. False if the block's last use
-    /// may still be to come, or the driver would refuse the call: the free is then left to it.
+    /// Waits as the driver's free would, with no lock held. Returns false if the block may still be in use, or
+    /// if the driver would refuse the free. The caller then forwards the free.
     pub(super) fn drain(&self, context: &Context) -> bool {
         let wait = || self.synchronized(context.synchronize().into()).is_success();
-        // A copy in another context can touch the block, peer access or not. To wait for that context would
-        // stall a device that the program did not name.
+        // A copy in another context can touch the block, even without peer access. We only query those
+        // contexts, since a wait would stall a device that the program did not name.
         self.driver.current_context() != ContextHandle::NONE
             && self.captures.unless_open(wait) == Some(true)
             && self.captures.unless_open(|| self.others_are_idle(context)) == Some(true)
@@ -122,11 +123,11 @@ impl Engine {
         forward: &dyn Fn() -> Status,
     ) -> Result<(), Status> {
         let Some(mut segment) = self.cache.lock().remove(address) else { return forward().result() };
-        let origin = notes::origin_of(ticket);
+        let origin = recorder::origin_of(ticket);
         segment.state = State::Live { bytes, ticket };
         segment.forget();
         forward().result().inspect_err(|_| {
-            segment.pages = notes::pages_taken(segment.context.device, address, segment.class);
+            segment.pages = recorder::pages_taken(segment.context.device, address, segment.class);
             segment.state = live(origin, address, bytes);
             self.cache.lock().insert(segment);
         })
@@ -146,7 +147,7 @@ impl Engine {
             segment.forget();
             let _ = segment
                 .context
-                .enter_to_wait(|| self.driver.despite_captures(|| self.driver.free(segment.address)));
+                .enter_to_wait(|| self.driver.in_relaxed_capture_mode(|| self.driver.free(segment.address)));
         }
         !segments.is_empty()
     }
@@ -155,11 +156,11 @@ impl Engine {
     pub fn memory_info(&self, forward: impl FnOnce() -> Status) -> Result<u64, Status> {
         forward().result()?;
         let Ok(device) = self.driver.current_device() else { return Ok(0) };
-        let pooled = self.pools.get(device).map_or(0, |home| home.unasked_cache());
+        let pooled = self.pools.get(device).map_or(0, |home| home.bytes_driver_would_release());
         Ok(pooled + self.cache.lock().idle_bytes(device))
     }
 }
 
 fn live(origin: Option<OriginId>, address: u64, bytes: u64) -> State {
-    State::Live { bytes, ticket: notes::allocated(origin, address, bytes, 0) }
+    State::Live { bytes, ticket: recorder::allocated(origin, address, bytes, 0) }
 }

@@ -13,7 +13,7 @@ use crate::ledger::{self, lock};
 use crate::options::Options;
 use crate::stderr::{say, write_to_stderr};
 use vramtrace_analysis::{self as analysis, Gate, Settings};
-use vramtrace_capture::{Ending, Way};
+use vramtrace_capture::{AttachMode, Ending};
 use vramtrace_report::text::{self, Style};
 
 unsafe extern "C" {
@@ -82,7 +82,7 @@ fn finish(recording: &Recording, status: c_int) -> Option<c_int> {
         recording.ledger.mapping().give_up();
     }
 
-    let prints = options.report && capture.process.way != Way::Library;
+    let prints = options.report && capture.process.way != AttachMode::Library;
     if !prints && !options.fail_on_leak {
         return None;
     }

@@ -16,12 +16,12 @@ use super::{exit, fork, keeper, observers};
 use crate::ledger::{self, EXTENSION, Ledger, Limits, SharedCatalog, lock, process};
 use crate::options::{DEFAULT_OUTPUT, Options};
 use crate::stderr::say;
-use vramtrace_capture::{Capture, Process, Way};
+use vramtrace_capture::{AttachMode, Capture, Process};
 
 static IS_OFF: AtomicBool = AtomicBool::new(false);
 static CURRENT: AtomicPtr<Recording> = AtomicPtr::new(std::ptr::null_mut());
 pub(super) static SETUP: Mutex<Setup> = Mutex::new(Setup {
-    way: Way::Library,
+    way: AttachMode::Library,
     simulated: false,
     facts: BTreeMap::new(),
     warnings: Vec::new(),
@@ -32,7 +32,7 @@ const MAX_WARNINGS: usize = 32;
 
 /// What is known before recording starts. A forked child starts from it again.
 pub(super) struct Setup {
-    way: Way,
+    way: AttachMode,
     simulated: bool,
     facts: BTreeMap<String, String>,
     warnings: Vec<String>,
@@ -80,7 +80,7 @@ pub(super) fn current() -> Option<&'static Recording> {
 }
 
 /// Says how vramtrace got in, before the first allocation. The shim outranks `install!()`, and that the library.
-pub fn arrive(way: Way) {
+pub fn arrive(way: AttachMode) {
     update(|setup| setup.way = setup.way.max(way));
 }
 
@@ -200,7 +200,7 @@ pub(super) fn start() -> Option<&'static Recording> {
 
 /// A linked program writes no file unless it is asked to.
 fn capture_path(process: &Process) -> Option<PathBuf> {
-    let default = (process.way == Way::Shim).then_some(Path::new(DEFAULT_OUTPUT));
+    let default = (process.way == AttachMode::Shim).then_some(Path::new(DEFAULT_OUTPUT));
     let folder = std::path::absolute(Options::get().output.as_deref().or(default)?).ok()?;
     let _ = std::fs::DirBuilder::new().recursive(true).mode(0o777).create(&folder);
     let program = process.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Calls in which the driver takes device memory for itself. Our caches give way to them.
+//! Calls in which the driver takes device memory for itself. If one runs out, we release our caches and retry.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -8,7 +8,7 @@ use crate::cuda::{Status, with_memory_consumers};
 
 macro_rules! giving_way {
     ($($name:ident $arguments:tt;)*) => {
-        hooks! {$(fn $name $arguments |engine, forward| { engine.give_way(forward) })*}
+        hooks! {$(fn $name $arguments |engine, forward| { engine.call_with_retry(forward) })*}
     };
 }
 

@@ -34,7 +34,7 @@ hooks! {
     }
 
     fn cuGreenCtxCreate(out: *mut usize, resources: usize, device: Ordinal, flags: c_uint) |engine, forward| {
-        engine.give_way(forward).result().map(|()| engine.green_context_was_created(*out, device)).into()
+        engine.call_with_retry(forward).result().map(|()| engine.green_context_was_created(*out, device)).into()
     }
 
     fn cuGreenCtxDestroy(green: usize) |engine, forward| {
@@ -138,11 +138,11 @@ hooks! {
     }
 
     fn cuDeviceSetMemPool(device: Ordinal, pool: PoolHandle) |engine, forward| {
-        forward().result().map(|()| Engine::reconsider_streams()).into()
+        forward().result().map(|()| Engine::invalidate_stream_caches()).into()
     }
 
     fn cuMemSetMemPool(location: *const Location, kind: c_uint, pool: PoolHandle) |engine, forward| {
-        forward().result().map(|()| Engine::reconsider_streams()).into()
+        forward().result().map(|()| Engine::invalidate_stream_caches()).into()
     }
 
     fn cuMemPoolSetAttribute(pool: PoolHandle, attribute: c_uint, value: *mut c_void) |engine, forward| {

@@ -91,7 +91,7 @@ hooks! {
     }
 
     fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: MemoryHandle, flags: u64) |engine, forward| {
-        engine.give_way(forward).result().map(|()| engine.memory_was_mapped(address, bytes, handle)).into()
+        engine.call_with_retry(forward).result().map(|()| engine.memory_was_mapped(address, bytes, handle)).into()
     }
 
     fn cuMemUnmap(address: u64, bytes: u64) |engine, forward| {

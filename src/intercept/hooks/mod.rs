@@ -2,8 +2,8 @@
 
 #![allow(non_snake_case)]
 
-/// Defines hooks. A body gets the engine, and a closure that makes the very same call to the real driver. It
-/// may rely on the pointers that the driver would rely on: those that are not null, or after a success, all.
+/// Defines hooks. Each body gets the engine, and a closure that forwards the call to the real driver. A body
+/// may dereference a pointer argument that is not null, or any once the driver has succeeded.
 macro_rules! hooks {
     ($(fn $names:tt $arguments:tt |$engine:ident, $forward:ident| $body:block)*) => {
         $(hooks!(@define $names $arguments $engine, $forward, $body);)*
@@ -27,7 +27,7 @@ macro_rules! hooks {
                     $body
                 }
             };
-            // A fault of ours fails the call, where it would otherwise abort the program.
+            // A panic fails the call, instead of aborting the program.
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(hook)).unwrap_or(Status::UNKNOWN)
         }
     };
@@ -35,10 +35,12 @@ macro_rules! hooks {
 
 mod consumers;
 mod lifecycle;
+pub(super) mod lookup;
 mod memory;
 mod queries;
 
 pub use consumers::*;
 pub use lifecycle::*;
+pub use lookup::{cuGetProcAddress, cuGetProcAddress_v2};
 pub use memory::*;
 pub use queries::*;

@@ -1,20 +1,10 @@
-//! Calls that ask about functions, memory and pointers. The driver answers first, and we amend the answer.
+//! Calls that ask about memory and pointers. The driver answers first, and we amend the answer.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_uint, c_void};
 
 use crate::allocator::engine::Engine;
 use crate::cuda::Status;
 use crate::cuda::types::*;
-use crate::intercept::lookup;
-
-/// Puts our hook in place of the function that a successful `cuGetProcAddress` wrote to `out`.
-unsafe fn substitute(engine: &Engine, name: *const c_char, out: *mut usize, version: c_int, flags: u64) {
-    // SAFETY: the driver has just read the name and written `out`.
-    let (name, real) = unsafe { (CStr::from_ptr(name), &mut *out) };
-    if *real != 0 {
-        *real = lookup::by_request(engine.driver(), name, version, flags, *real).unwrap_or(*real);
-    }
-}
 
 /// Amends a pointer attribute that the driver has written to `out`.
 unsafe fn amend(engine: &Engine, attribute: c_uint, out: *mut c_void, address: u64) {
@@ -43,16 +33,6 @@ unsafe fn replace(out: *mut u64, value: Option<u64>) {
 }
 
 hooks! {
-    fn cuGetProcAddress(name: *const c_char, out: *mut usize, version: c_int, flags: u64) |engine, forward| {
-        forward().result().map(|()| substitute(engine, name, out, version, flags)).into()
-    }
-
-    fn cuGetProcAddress_v2(
-        name: *const c_char, out: *mut usize, version: c_int, flags: u64, found: *mut c_uint
-    ) |engine, forward| {
-        forward().result().map(|()| substitute(engine, name, out, version, flags)).into()
-    }
-
     fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64) |engine, forward| {
         engine.memory_info(forward).map(|idle| replace(free, free.as_ref().map(|free| free + idle))).into()
     }

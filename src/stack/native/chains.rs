@@ -1,4 +1,4 @@
-//! Return addresses -> the store's id for them.
+//! Turns a list of return addresses into a chain id.
 
 use std::ops::Range;
 
@@ -30,8 +30,8 @@ impl Chains {
             return id;
         }
         let mut kept = addresses.list.as_slice();
-        // The interpreter reaches the same callee by other routes once it has specialised the calling code.
-        // Keeping its frames would split one call site's history in two.
+        // Drop the interpreter's own frames. They change when it specialises the calling code, which would
+        // split one call site's history in two.
         if let Some(interpreter) = eval_loop.and_then(LoadedObject::containing) {
             let outside = kept.iter().rposition(|address| !interpreter.range.contains(address));
             kept = &kept[..outside.map_or(0, |index| index + 1)];

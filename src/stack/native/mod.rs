@@ -23,7 +23,7 @@ struct Addresses {
 pub(super) struct NativeReader {
     #[cfg(target_arch = "x86_64")]
     fast: x86_64::Unwinder,
-    /// Python's evaluation function. Frames outside it are better told by Python's own.
+    /// Python's evaluation function. The native stack stops there, and Python's frames continue it.
     eval_loop: Option<usize>,
     addresses: Addresses,
     chains: Chains,
@@ -37,7 +37,7 @@ impl NativeReader {
         let start = x86_64::Start::here(&mut saved_bp);
         // SAFETY: `start` describes this frame, which lasts until the end of this function.
         let chain = unsafe { self.fast.predicted(start).unwrap_or_else(|| self.unpredicted(start, store)) };
-        // The memo reads `saved_bp` through the stack, so its place must not be given away before now.
+        // The memo reads `saved_bp` from the stack, so the compiler must keep its slot until here.
         std::hint::black_box(&saved_bp);
         chain
     }

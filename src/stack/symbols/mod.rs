@@ -30,7 +30,7 @@ pub fn resolve(module: &Module, offsets: &[u64]) -> Vec<Vec<Symbol>> {
         return vec![Vec::new(); offsets.len()];
     };
 
-    // Where they are installed, the C library's lines take longer to unpack than all else, and are never a site.
+    // Skip the C library's debug information. It is slow to unpack, and its lines are never the user's.
     let name = module.path.rsplit('/').next().unwrap_or_default();
     let is_c_library = name.starts_with("libc.so") || name.starts_with("ld-linux");
     let lines = if is_c_library { None } else { lines::find(&elf, path, &addresses) };

@@ -17,7 +17,7 @@ pub use device::{
 pub use finding::{BackwardSite, Finding, Memory, Rise, Site, StackFrame, StoredAt, Verdict};
 pub use host::{Figure, HostReport, HostSplit, Resident};
 
-use vramtrace_capture::{Ending, Way, total};
+use vramtrace_capture::{AttachMode, Ending, total};
 
 pub const FORMAT: u32 = 1;
 
@@ -65,7 +65,7 @@ pub struct ProcessReport {
     pub directory: String,
     #[serde(skip)]
     pub start_ticks: u64,
-    pub way: Way,
+    pub way: AttachMode,
     pub ending: Ending,
     /// `None` if it is running, was killed, or is not known.
     pub exit_status: Option<i32>,

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Capture, ChainId, Cohort, Ending, Lives, OriginId, Reads, Way, total};
+use vramtrace_capture::{AttachMode, Capture, ChainId, Cohort, Ending, Lives, OriginId, Reads, total};
 
 use super::{Form, MIN_RISES, Pile, is_judged_alone};
 use crate::history::History;
@@ -101,7 +101,7 @@ impl<'a> Lifetimes<'a> {
             let amount = amount_of(&own);
             // A snapshot's trace may begin mid-run. What was there by then is in the pile, but does not show its pace.
             let usage = self.capture.usage[origin.0 as usize];
-            if self.capture.process.way == Way::Snapshot {
+            if self.capture.process.way == AttachMode::Snapshot {
                 own.retain(|it| usage.allocations > 0 && it.first_birth >= usage.first);
             }
             pile.rises +=

@@ -1,4 +1,4 @@
-//! Checks a capture that came from outside, so that its readers can index and add without fear.
+//! Checks an untrusted capture, so that its readers' indexing cannot panic and their sums cannot overflow.
 
 use super::Problem;
 use crate::{

@@ -21,7 +21,7 @@ struct Reading {
 }
 
 #[derive(Default)]
-struct History {
+struct ProcessReadings {
     name: String,
     library_bytes: u64,
     /// The readings since the process last loaded a library, which is taken as the end of its start-up.
@@ -32,9 +32,9 @@ pub struct Resident {
     began: Instant,
     spacing: Duration,
     due: Duration,
-    running: BTreeMap<u32, History>,
+    running: BTreeMap<u32, ProcessReadings>,
     /// The processes that have ended and whose memory grew.
-    ended: Vec<(u32, History)>,
+    ended: Vec<(u32, ProcessReadings)>,
 }
 
 impl Default for Resident {
@@ -99,7 +99,7 @@ impl Resident {
     }
 }
 
-impl History {
+impl ProcessReadings {
     fn add(&mut self, status: &str, at: Duration) {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let bytes = |name| Some(field(name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10);
@@ -134,7 +134,7 @@ mod tests {
     use super::*;
 
     fn grows(mebibytes: impl Fn(u64) -> u64, libraries: impl Fn(u64) -> u64) -> bool {
-        let mut history = History::default();
+        let mut history = ProcessReadings::default();
         for at in 0..100 {
             let status =
                 format!("Name:\tx\nRssAnon:\t {} kB\nVmLib:\t {} kB\n", mebibytes(at) << 10, libraries(at));

@@ -1,4 +1,4 @@
-//! The way to this thread's state, and entry points that know their caller.
+//! Access to thread-local state, and entry points that pass on their return address.
 
 use std::arch::asm;
 

@@ -1,7 +1,7 @@
 //! What the pool chooses to do, where the judge alone would accept any safe answer.
 
 use crate::real::judge::{Fault, Judge, MIB, PAGE, Program};
-use crate::real::pool::{AllocateError, FreeError, Patience};
+use crate::real::pool::{AllocateError, FreeError, WaitPolicy};
 
 const GIB: u64 = 1 << 30;
 const OUT_OF_MEMORY: Result<u64, AllocateError<Fault>> = Err(AllocateError::Device(Fault::OutOfMemory));
@@ -235,7 +235,7 @@ fn a_failed_reservation_falls_back_to_a_plain_segment() {
     program.allocate(1, 2 * MIB);
     assert_eq!(program.pool.mappings().iter().map(|m| m.is_virtual).collect::<Vec<_>>(), [false, true]);
     program.free(1, address);
-    program.pool.trim(0, Patience::Wait);
+    program.pool.trim(0, WaitPolicy::Wait);
     assert!(!program.pool.owns(address));
     program.finish();
 }
@@ -276,7 +276,7 @@ fn during_a_capture_the_pool_grows_but_releases_nothing() {
     program.begin_capture();
     program.allocate(2, 10 * MIB);
     assert_eq!(program.try_allocate(2, 60 * MIB), OUT_OF_MEMORY);
-    assert_eq!(program.pool.trim(0, Patience::Wait), 0);
+    assert_eq!(program.pool.trim(0, WaitPolicy::Wait), 0);
     program.end_capture();
     program.allocate(2, 60 * MIB);
     program.finish();

@@ -9,7 +9,7 @@ use shuttle::sync::atomic::AtomicBool;
 use shuttle::{Config, Runner, thread};
 
 use crate::scheduled::judge::{Judge, MIB, Program};
-use crate::scheduled::pool::{FreeError, Patience};
+use crate::scheduled::pool::{FreeError, WaitPolicy};
 
 const SCHEDULES: usize = 300;
 
@@ -37,8 +37,8 @@ fn churn(allocating: u64, freeing: u64, bytes: u64) -> Task {
     Box::new(move |program| (0..3).for_each(|_| program.free(freeing, program.allocate(allocating, bytes))))
 }
 
-fn trim(patience: Patience) -> Task {
-    Box::new(move |program| _ = program.pool.trim(0, patience))
+fn trim(policy: WaitPolicy) -> Task {
+    Box::new(move |program| _ = program.pool.trim(0, policy))
 }
 
 #[test]
@@ -57,8 +57,8 @@ fn trimming_never_takes_memory_in_use() {
             let tasks = vec![
                 churn(1, 1, 4 * MIB),
                 churn(1, 2, 3 * MIB),
-                trim(Patience::Wait),
-                trim(Patience::NoWait),
+                trim(WaitPolicy::Wait),
+                trim(WaitPolicy::NoWait),
             ];
             in_parallel(program, tasks).finish();
         }
@@ -95,7 +95,7 @@ fn a_capture_never_begins_in_the_middle_of_housekeeping() {
         judge.has_other_threads = true;
         let program = Program::on(judge);
         program.free(1, program.allocate(1, 8 * MIB));
-        in_parallel(program, vec![capture, churn(1, 2, 4 * MIB), trim(Patience::Wait)]).finish();
+        in_parallel(program, vec![capture, churn(1, 2, 4 * MIB), trim(WaitPolicy::Wait)]).finish();
     });
 }
 
@@ -107,7 +107,7 @@ fn a_stream_is_destroyed_while_others_trim_adopt_and_free() {
         program.free(1, program.allocate(1, 4 * MIB));
         let destroy: Task = Box::new(|program| program.destroy(1));
         let free: Task = Box::new(move |program| program.free(3, survivor));
-        in_parallel(program, vec![destroy, free, churn(2, 2, 4 * MIB), trim(Patience::Wait)]).finish();
+        in_parallel(program, vec![destroy, free, churn(2, 2, 4 * MIB), trim(WaitPolicy::Wait)]).finish();
     });
 }
 
@@ -117,7 +117,7 @@ fn memory_that_another_thread_is_releasing_is_waited_for() {
         let program = Program::new(16 * MIB);
         program.free(1, program.allocate(1, 16 * MIB));
         let allocate = |stream| -> Task { Box::new(move |program| _ = program.allocate(stream, 8 * MIB)) };
-        in_parallel(program, vec![allocate(2), allocate(3), trim(Patience::Wait)]).finish();
+        in_parallel(program, vec![allocate(2), allocate(3), trim(WaitPolicy::Wait)]).finish();
     });
 }
 
@@ -141,6 +141,6 @@ fn the_host_waits_with_no_lock_held() {
             program.end_capture();
             kernel_may_end.store(true, SeqCst);
         });
-        in_parallel(program, vec![trim(Patience::Wait), unblock]).finish();
+        in_parallel(program, vec![trim(WaitPolicy::Wait), unblock]).finish();
     });
 }

@@ -275,7 +275,7 @@ impl Device for Judge {
         Ok(world.clock(stream).clone())
     }
 
-    fn record_from_afar(&self, stream: &u64) -> Option<Clock> {
+    fn record_from_any_thread(&self, stream: &u64) -> Option<Clock> {
         self.call().outside_capture("another thread's stream was touched");
         let is_private = self.world().private.contains(stream);
         if is_private { None } else { self.record(stream).ok() }

@@ -36,6 +36,7 @@ mod scheduled {
         mod serve;
         mod size;
         mod space;
+        mod state;
         mod streams;
         mod tier;
 
@@ -48,7 +49,7 @@ mod scheduled {
         }
 
         pub use device::*;
-        pub use serve::{Lane, Pool};
+        pub use state::{Lane, Pool};
     }
 
     pub mod judge;

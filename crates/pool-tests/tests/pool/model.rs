@@ -1,7 +1,7 @@
 //! The steps of a random program, and what must hold after each. The judge checks every call as well.
 
 use super::judge::{Fault, Judge, MIB, Program};
-use super::pool::{AllocateError, FreeError, Patience};
+use super::pool::{AllocateError, FreeError, WaitPolicy};
 
 pub const STREAMS: usize = 6;
 
@@ -76,7 +76,8 @@ impl Model {
             Step::Trim(keep, wait) => {
                 let before = program.world().mapped_bytes();
                 let promised = if keep == 0 && wait { program.pool.releasable_bytes() } else { 0 };
-                let released = program.pool.trim(keep, if wait { Patience::Wait } else { Patience::NoWait });
+                let released =
+                    program.pool.trim(keep, if wait { WaitPolicy::Wait } else { WaitPolicy::NoWait });
                 assert!(may_fail || released >= promised);
                 assert_eq!(program.world().mapped_bytes(), before - released);
                 assert!(before - released >= keep.min(before));

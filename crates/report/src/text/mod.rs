@@ -13,7 +13,7 @@ pub use style::{Ink, Style, harmless};
 use self::page::{Page, clipped};
 use vramtrace_analysis::words::{counted, size};
 use vramtrace_analysis::{Group, MIN_STEPS, ProcessReport, Report, StepKind, Verdict};
-use vramtrace_capture::{Ending, Way, file_name};
+use vramtrace_capture::{AttachMode, Ending, file_name};
 
 /// Groups past this many get a line each, and past twice as many only a count.
 const MAX_GROUPS: usize = 3;
@@ -108,7 +108,9 @@ fn title(page: &Page, report: &Report, group: &Group) -> String {
     let words = process.command.iter().map(|word| file_name(word));
     let command = clipped(&words.collect::<Vec<_>>().join(" "));
     let mut parts = match (report.processes.len(), process.way) {
-        (1, Way::Snapshot) => vec![format!("vramtrace: PyTorch snapshot {command}").trim_end().to_owned()],
+        (1, AttachMode::Snapshot) => {
+            vec![format!("vramtrace: PyTorch snapshot {command}").trim_end().to_owned()]
+        }
         (1, _) => vec![format!("vramtrace: {command} ({})", members(report, group))],
         _ if group.processes.len() == 1 => vec![format!("{}: {command}", members(report, group))],
         _ => vec![format!("{}, each: {command}", members(report, group))],
@@ -124,7 +126,7 @@ fn title(page: &Page, report: &Report, group: &Group) -> String {
         }
         StepKind::Events => None,
     }));
-    if process.ending == Ending::Running && matches!(process.way, Way::Shim) {
+    if process.ending == Ending::Running && matches!(process.way, AttachMode::Shim) {
         parts.push("still running".into());
     }
     if process.simulated {
@@ -206,7 +208,7 @@ pub fn failure(process: &ProcessReport) -> Option<String> {
     match (process.exit_status, process.ending) {
         (Some(0), _) => None,
         (Some(status), _) => Some(format!("failed with exit status {status}")),
-        (None, Ending::Cut) if process.way != Way::Snapshot => {
+        (None, Ending::Cut) if process.way != AttachMode::Snapshot => {
             Some("was killed, or ended without its exit handlers".into())
         }
         (None, _) => None,

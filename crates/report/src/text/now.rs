@@ -5,14 +5,14 @@ use super::page::Page;
 use super::style::Ink;
 use vramtrace_analysis::words::{counted, size};
 use vramtrace_analysis::{Now, ProcessReport, StepKind};
-use vramtrace_capture::{Ending, Way, total};
+use vramtrace_capture::{AttachMode, Ending, total};
 
 const MAX_HOLDERS: usize = 4;
 
 pub fn worth_showing(process: &ProcessReport) -> Option<&Now> {
     let now = process.now.as_ref().filter(|now| !now.devices.is_empty() || !now.findings.is_empty())?;
     let has_steps = process.steps.as_ref().is_some_and(|steps| steps.kind != StepKind::Events);
-    let is_asked = process.ending == Ending::Running && process.way != Way::Snapshot;
+    let is_asked = process.ending == Ending::Running && process.way != AttachMode::Snapshot;
     // Nobody could look for the holders of a process at the moment that it was killed.
     (is_asked || now.is_at_end && (now.summary.is_some() || has_steps && now.differs)).then_some(now)
 }

@@ -1,48 +1,41 @@
 //! Guard mode: red zones around blocks, poison in new and freed ones, and a quarantine before reuse.
 //!
-//! While it is on no thread remembers a stream, so every call takes the engine's slow path. That is the only
-//! path that knows of guards: off, they cost the hit path nothing.
+//! While guard mode is on, no thread caches streams, so every call takes the engine's slow path. Only that path
+//! checks for guards, so they cost the hit path nothing.
 
-mod bench;
 mod blocks;
-mod figures;
+mod checker;
 mod sweep;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rustc_hash::FxHashMap;
 
 pub(super) use self::blocks::Free;
+use super::Engine;
+use super::guard_switch::is_on;
 use super::pools::DevicePool;
-use super::{Engine, streams};
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::types::Ordinal;
 use crate::cuda::{Context, Status};
-use crate::options::Options;
 use vramtrace_capture::OriginId;
 
-/// The least size of a red zone. In front it is exact, and keeps a block as aligned as the pool's are.
+/// The minimum size of a red zone. The front zone is exactly this size, which keeps the pool's alignment.
 const ZONE: u64 = 512;
 
-static ENABLED: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn is_on() -> bool {
-    ENABLED.load(SeqCst) || Options::get().guard
-}
-
-/// It is taken before any other lock of the engine, and is held while kernels are queued, but never while the
-/// host waits for the program's work.
+/// Guard mode's state. Its lock is taken before the engine's others. It is held while kernels are queued, but
+/// never while the host waits for the program's work.
 #[derive(Default)]
 pub(super) struct Guard {
     /// Live and quarantined, by the start of the front zone.
     blocks: BTreeMap<u64, Guarded>,
     /// By context id. `None` where the kernels could not be loaded.
-    benches: FxHashMap<u64, Option<bench::Bench>>,
+    checkers: FxHashMap<u64, Option<checker::Checker>>,
     /// What the program holds of each device's pool.
-    live: FxHashMap<Ordinal, figures::Live>,
+    live: FxHashMap<Ordinal, usage::Live>,
     /// Counts the fills of whole blocks.
     clock: u64,
 }
@@ -51,7 +44,7 @@ struct Guarded {
     span: Span,
     /// The pool that it came from, or `None` for an allocation of the driver's.
     home: Option<&'static DevicePool>,
-    /// Whose kernels last filled it, and when.
+    /// The context whose kernel last poisoned the block, and `Guard::clock` at that time.
     context: Arc<Context>,
     filled: u64,
     state: State,
@@ -61,7 +54,7 @@ struct Guarded {
 enum State {
     Live(Ticket),
     /// Its free is waiting for the device.
-    Leaving,
+    Freeing,
     Quarantined(Stacks),
 }
 
@@ -113,12 +106,6 @@ impl Guard {
 }
 
 impl Engine {
-    /// Guards every later allocation.
-    pub fn enable_guard() {
-        ENABLED.store(true, SeqCst);
-        streams::invalidate();
-    }
-
     /// The address, size and ticket of the live guarded block around `address`.
     pub(super) fn guarded_at(&self, address: u64) -> Option<(u64, u64, Ticket)> {
         let mut guard = is_on().then(|| self.guard.lock())?;
@@ -128,7 +115,7 @@ impl Engine {
     }
 }
 
-/// A check that could not be made must not read as one that passed.
+/// Warns of a check that could not run, so that it is not taken for a pass.
 fn note_failure(result: Result<(), Status>) {
     if let Err(status) = result {
         record::warn(&format!("guard mode could not check some blocks: {status}"));

@@ -1,16 +1,17 @@
-//! Checks of every guarded block at once: for a report, when memory is short, and before it is too late.
+//! A sweep checks every guarded block. It runs for a report, when memory is short, and before a context or the
+//! process ends.
 
 use std::sync::{Arc, Once, mpsc};
 use std::time::Duration;
 
-use super::super::{Engine, notes};
+use super::super::{Engine, recorder};
 use super::{Guard, Stacks, State, is_on, note_failure};
 use crate::allocator::record;
 use crate::cuda::types::Ordinal;
 use crate::cuda::{Context, Status};
 use crate::stack::thread::with_signals_blocked;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Freed {
@@ -33,7 +34,7 @@ impl Engine {
 
     /// The context may be about to end, and its kernels with it.
     pub(in crate::allocator::engine) fn check_guards_of(&self, context: &Arc<Context>) {
-        if is_on() && self.guard.lock().made_bench(context).is_some() {
+        if is_on() && self.guard.lock().existing_checker(context).is_some() {
             sweep_unless_busy(Arc::clone(context), Freed::Release);
         }
     }
@@ -41,7 +42,7 @@ impl Engine {
     /// The context has ended. A pool's blocks outlive it, and are checked when they are freed.
     pub(in crate::allocator::engine) fn forget_guards_of(&self, context: &Context) {
         let Some(mut guard) = is_on().then(|| self.guard.lock()) else { return };
-        guard.benches.remove(&context.id);
+        guard.checkers.remove(&context.id);
         guard.blocks.retain(|&base, block| match (block.home, block.state) {
             _ if block.context.id != context.id => true,
             (Some(home), State::Quarantined(_)) => {
@@ -52,17 +53,18 @@ impl Engine {
         });
     }
 
-    /// The program has waited for the device, so checks may have run. It may be about to die of their fault.
+    /// Call after the program has waited for the device. Faults are printed now, in case one is about to crash
+    /// the program.
     #[inline]
     pub(in crate::allocator::engine) fn collect_guards(&self) {
         if is_on() {
-            self.guard.lock().benches.values_mut().flatten().for_each(|bench| bench.collect(false));
+            self.guard.lock().checkers.values_mut().flatten().for_each(|checker| checker.collect(false));
         }
     }
 
     fn guarded_contexts(&self) -> Vec<Arc<Context>> {
         let Some(guard) = is_on().then(|| self.guard.lock()) else { return Vec::new() };
-        guard.benches.values().flatten().map(|bench| Arc::clone(&bench.side.queue.context)).collect()
+        guard.checkers.values().flatten().map(|checker| Arc::clone(&checker.side.queue.context)).collect()
     }
 
     /// Returns whether it released anything.
@@ -89,31 +91,31 @@ impl Guard {
         settled: u64,
         freed: Freed,
     ) -> Result<Vec<super::Guarded>, Status> {
-        let Some(Some(bench)) = self.benches.get_mut(&context.id) else { return Ok(Vec::new()) };
-        bench.collect(true);
-        let side = Arc::clone(&bench.side);
+        let Some(Some(checker)) = self.checkers.get_mut(&context.id) else { return Ok(Vec::new()) };
+        checker.collect(true);
+        let side = Arc::clone(&checker.side);
         let queue = &side.queue;
         let mut blocks =
             self.blocks.values().filter(|block| block.context.id == context.id && block.filled <= settled);
-        // What is checked is poisoned again, so that a fault is told once.
+        // Each range is poisoned again after its check, so that a fault is reported once.
         let queued = blocks.try_for_each(|block| match block.state {
             State::Live(ticket) => {
-                let allocated = notes::origin_of(ticket).unwrap_or_default();
-                bench.inspect_zones(queue, block.span, Stacks { allocated, ..Stacks::default() })?;
-                block.span.zones().try_for_each(|zone| bench.inspector.poison(queue, zone))
+                let allocated = recorder::origin_of(ticket).unwrap_or_default();
+                checker.inspect_zones(queue, block.span, Stacks { allocated, ..Stacks::default() })?;
+                block.span.zones().try_for_each(|zone| checker.inspector.poison(queue, zone))
             }
             State::Quarantined(_) => {
-                bench.inspect_freed(queue, block.span, block.state)?;
-                bench.inspector.poison(queue, block.span.whole())
+                checker.inspect_freed(queue, block.span, block.state)?;
+                checker.inspector.poison(queue, block.span.whole())
             }
-            State::Leaving => Ok(()),
+            State::Freeing => Ok(()),
         });
-        bench.inspector.finish_side().and(queued)?;
-        bench.collect(true);
+        checker.inspector.finish_side().and(queued)?;
+        checker.collect(true);
 
         let mut released = Vec::new();
         for quarantine in
-            [&mut bench.pooled, &mut bench.whole].into_iter().filter(|_| freed == Freed::Release)
+            [&mut checker.pooled, &mut checker.whole].into_iter().filter(|_| freed == Freed::Release)
         {
             while let Some((span, _)) = quarantine.held.front()
                 && self.blocks.get(&span.base).is_none_or(|block| block.filled <= settled)
@@ -125,11 +127,11 @@ impl Guard {
     }
 }
 
-/// A sweep at a call that would not have waited for the device, and so must not hang if a kernel never ends.
-/// It runs on a thread of its own, which can be left behind.
+/// Sweeps during a call that would not otherwise wait for the device. The sweep has its own thread and a
+/// timeout, so an endless kernel cannot hang the call.
 fn sweep_unless_busy(context: Arc<Context>, freed: Freed) {
     let Some(engine) = Engine::running() else { return };
-    // With no room in the channel, the sweep begins only if this thread is still waiting for it.
+    // The channel has no buffer, so the sweep begins only if this thread is still waiting.
     let (idle, wait) = mpsc::sync_channel(0);
     let sweep = move || {
         let _ = engine.captures.unless_open(|| context.synchronize());
@@ -138,7 +140,7 @@ fn sweep_unless_busy(context: Arc<Context>, freed: Freed) {
         }
     };
     match with_signals_blocked(|| std::thread::Builder::new().name("vramtrace-guard".into()).spawn(sweep)) {
-        Ok(sweeper) if wait.recv_timeout(PATIENCE).is_ok() => _ = sweeper.join(),
+        Ok(sweeper) if wait.recv_timeout(TIMEOUT).is_ok() => _ = sweeper.join(),
         Ok(_) => record::warn("guard mode could not make a last check: the device stayed busy"),
         Err(error) => record::warn(&format!("guard mode could not start a thread for a last check: {error}")),
     }

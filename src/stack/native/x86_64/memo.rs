@@ -1,7 +1,8 @@
-//! The stacks that one thread has had, each as the words that identify it.
+//! A cache of one thread's stacks. Each is identified by the stack words that its unwinding read.
 //!
-//! Programs repeat themselves, so the stack that followed the previous one last time is tried first. Failing
-//! that, a trie finds the only other candidate: each fork reads the first word in which its stacks differ.
+//! Programs repeat themselves, so the first guess is the stack that followed the previous one last time. If
+//! that is wrong, a trie finds the only other candidate. Each branch node reads the first word in which its
+//! stacks differ.
 
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ const SPREAD: u32 = 0x9e37_79b1;
 const MAX_GROUPS: usize = 1 << 16;
 const MAX_STACKS: usize = 1 << 13;
 
-/// Slots are compared in a loop that is unrolled by a group. A last group is filled up with copies.
+/// Slots are compared a group at a time, which unrolls the loop. A stack's last group is padded with copies.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Group {
@@ -27,8 +28,9 @@ struct Group {
     values: [usize; LANES],
 }
 
-/// Whether the stack holds every word. Stacks mostly differ in their innermost frames, so a wrong guess is soon
-/// over. In assembly, as [`stack_word`] is, and because the compiler would spill registers in the loop.
+/// Whether every word matches the stack. Stacks mostly differ in their innermost frames, so a wrong guess fails
+/// early. This is assembly for the same reason as [`stack_word`], and because the compiler would spill
+/// registers in the loop.
 ///
 /// # Safety
 /// Each of the words lies in this thread's stack, at or above the stack pointer.
@@ -69,7 +71,8 @@ struct Known {
     first_group: u32,
     end_group: u32,
     chain: ChainId,
-    /// The stack that came next, last time in each context. One stack in a loop has two: itself and the way out.
+    /// The stack that followed this one last time, for each [context](Memo::context). A stack in a loop needs
+    /// two: one to repeat, and one to leave the loop.
     successors: [u16; CONTEXTS],
 }
 
@@ -77,18 +80,18 @@ struct Known {
 struct Node {
     /// A stack at or under this node.
     stack: u32,
-    /// The index of the slot that this fork reads, or `LEAF`.
+    /// The index of the slot that this branch node reads, or `LEAF`.
     depth: u32,
     offset: u32,
 }
 
 const LEAF: u32 = u32::MAX;
 
-/// A root is `(pc, sp)`; any other edge is `(the fork's key, the word read)`.
+/// A root is `(pc, sp)`; any other edge is `(the branch node's key, the word read)`.
 type Edge = (usize, usize);
 
 impl Node {
-    /// Each stack makes at most one fork. The top bit keeps these apart from code addresses.
+    /// Each stack makes at most one branch node. The top bit keeps these apart from code addresses.
     fn key(self) -> usize {
         1 << 63 | self.stack as usize
     }
@@ -198,7 +201,8 @@ impl Memo {
         self.advance_to(stack);
     }
 
-    /// `None` if no word tells the new stack from a known one, which takes a walk that ended on a guess.
+    /// Adds a stack to the trie. It returns `None` if no word tells it from a known stack, which can happen
+    /// only if the unwinder guessed a frame.
     fn link(&mut self, start: Start, slots: &[Slot], stack: u32) -> Option<()> {
         let mut edge = (start.pc, start.sp);
         while let Some(&node) = self.trie.get(&edge) {

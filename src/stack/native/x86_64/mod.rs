@@ -98,8 +98,8 @@ impl Unwinder {
         unsafe { self.memo.recall(start) }
     }
 
-    /// False if the portable unwinder must do it: on a coroutine's or a signal handler's own stack, whose
-    /// end we cannot know, or through a frame whose rule we do not follow.
+    /// Unwinds the stack. It returns false if the portable unwinder is needed: for an unsupported frame rule,
+    /// or on a coroutine's or signal handler's stack, whose end is unknown.
     ///
     /// # Safety
     /// `start` describes a live frame of this thread.
@@ -110,7 +110,7 @@ impl Unwinder {
         stack.contains(&start.sp) && unsafe { self.walker.walk(start, stack.end, eval_loop, out) }
     }
 
-    /// Names the stack that `unwind` has just walked.
+    /// Caches `chain` as the id of the stack that `unwind` has just walked.
     pub fn remember(&mut self, start: Start, chain: ChainId) {
         self.memo.insert(start, self.walker.slots(), chain);
     }

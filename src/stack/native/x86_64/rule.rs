@@ -26,7 +26,8 @@ pub(super) enum Rule {
 pub(super) enum CallerSp {
     FromSp(i32),
     FromBp(i32),
-    /// GCC keeps it there in a function that both realigns its stack and varies its size.
+    /// The caller's stack pointer is stored at this offset from `rbp`. GCC does that in a function that
+    /// realigns a stack of variable size.
     StoredByBp(i32),
 }
 

@@ -58,7 +58,7 @@ impl Walker {
         }
     }
 
-    /// In the order read, so each one's place follows from the values before it.
+    /// The words that the walk read, in order. Each one's position follows from the values before it.
     pub fn slots(&self) -> &[Slot] {
         &self.slots
     }

@@ -176,7 +176,7 @@ impl Device for CountingDevice {
         Ok(())
     }
 
-    fn record_from_afar(&self, (): &()) -> Option<()> {
+    fn record_from_any_thread(&self, (): &()) -> Option<()> {
         Some(())
     }
 

@@ -39,7 +39,7 @@ pub struct Screen {
     view: View,
     colour: bool,
     order: Order,
-    /// The user has turned from now to the last step.
+    /// The user has switched the view from now to the last step.
     is_at_last_step: bool,
     table: TableState,
     message: Option<String>,

@@ -75,17 +75,17 @@ pub struct Watcher {
     position: usize,
     /// Caches the symbols of the process at `position`.
     resolver: Resolver,
-    /// That process's event count at the last reading. `is_resting` is set if it was the same at the reading
+    /// That process's event count at the last reading. `is_idle_job` is set if it was the same at the reading
     /// before.
     events: Option<u64>,
-    is_resting: bool,
+    is_idle_job: bool,
     asked_at: Option<Instant>,
 }
 
 impl Watcher {
     pub fn new(target: Target) -> Result<Self> {
         let (files, resolver) = (target.files()?, Resolver::default());
-        Ok(Self { files, target, position: 0, resolver, events: None, is_resting: false, asked_at: None })
+        Ok(Self { files, target, position: 0, resolver, events: None, is_idle_job: false, asked_at: None })
     }
 
     pub fn serve(mut self, interval: Duration, requests: &Receiver<Request>, views: &Sender<Result<View>>) {
@@ -94,7 +94,7 @@ impl Watcher {
             let outcome = match requests.recv_timeout(pause) {
                 Ok(request) => self.handle(&request),
                 Err(RecvTimeoutError::Timeout) => {
-                    self.ask_if_resting();
+                    self.ask_if_idle();
                     Ok(())
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -110,8 +110,8 @@ impl Watcher {
 
     /// Refreshes the holders of an idle job, such as a notebook. Deleting a variable may free nothing, so its
     /// holders can change while no event is recorded.
-    fn ask_if_resting(&mut self) {
-        if self.is_resting && self.asked_at.is_none_or(|time| time.elapsed() >= MIN_ASK_INTERVAL) {
+    fn ask_if_idle(&mut self) {
+        if self.is_idle_job && self.asked_at.is_none_or(|time| time.elapsed() >= MIN_ASK_INTERVAL) {
             ledger::ask(&self.files[self.position], HOLDERS_TIMEOUT);
             self.asked_at = Some(Instant::now());
         }
@@ -137,7 +137,7 @@ impl Watcher {
         let mut capture = ledger::read(&self.files[self.position]).map_err(Failure::new)?;
         self.resolver.resolve(&mut capture);
         let is_still = self.events.replace(capture.process.events) == Some(capture.process.events);
-        self.is_resting = is_still && capture.process.ending == Ending::Running && !capture.walks.is_empty();
+        self.is_idle_job = is_still && capture.process.ending == Ending::Running && !capture.walks.is_empty();
         Ok(View { process: analyse_process(&capture), position: self.position, count: self.files.len() })
     }
 }

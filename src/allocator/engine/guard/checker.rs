@@ -12,24 +12,26 @@ use crate::cuda::{Context, Fence, Inspector, Queue, Status};
 use crate::stderr::say;
 use vramtrace_capture::{Fault, Misuse};
 
-/// The most that one quarantine holds, and the share of a small device.
-const MOST_BYTES: u64 = 256 << 20;
-const MOST_SHARE: u64 = 32;
-const MOST_BLOCKS: usize = 4096;
+/// A quarantine holds at most this, or the device's memory over `DEVICE_DIVISOR` if that is less.
+const MAX_BYTES: u64 = 256 << 20;
+const DEVICE_DIVISOR: u64 = 32;
+const MAX_BLOCKS: usize = 4096;
 /// A fault in a loop would otherwise fill the terminal.
-const MOST_SAID: u32 = 3;
+const MAX_PRINTED: u32 = 3;
 
-pub(super) struct Bench {
-    pub inspector: Inspector<Subject>,
+pub(super) struct Checker {
+    pub inspector: Inspector<CheckedRange>,
+    /// Our own stream, for checks that belong on none of the program's.
     pub side: Arc<Stream>,
-    /// Kept apart because only a call that may wait can give a block back to the driver.
+    /// Pool blocks and driver allocations have separate quarantines, since only a call that may wait can free
+    /// the latter.
     pub pooled: Quarantine,
     pub whole: Quarantine,
-    said: u32,
+    printed: u32,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Subject {
+pub(super) struct CheckedRange {
     span: Span,
     stacks: Stacks,
     is_freed: bool,
@@ -44,7 +46,7 @@ pub(super) struct Quarantine {
 
 impl Quarantine {
     fn new(device_bytes: u64) -> Self {
-        Self { held: VecDeque::new(), bytes: 0, limit: MOST_BYTES.min(device_bytes / MOST_SHARE) }
+        Self { held: VecDeque::new(), bytes: 0, limit: MAX_BYTES.min(device_bytes / DEVICE_DIVISOR) }
     }
 
     pub fn admit(&mut self, span: Span, poisoned: Fence) {
@@ -53,7 +55,7 @@ impl Quarantine {
     }
 
     pub fn is_over(&self) -> bool {
-        self.bytes > self.limit || self.held.len() > MOST_BLOCKS
+        self.bytes > self.limit || self.held.len() > MAX_BLOCKS
     }
 
     pub fn oldest(&mut self) -> Option<(Span, Fence)> {
@@ -61,14 +63,14 @@ impl Quarantine {
     }
 }
 
-impl Bench {
+impl Checker {
     fn new(engine: &Engine, context: &Arc<Context>) -> Result<Self, Status> {
         let inspector = Inspector::new(engine.driver, context)?;
         let side = engine.open_stream(context.handle, inspector.side)?;
         let device_bytes = engine.driver.total_memory(context.device)?;
         sweep::check_at_exit();
         let (pooled, whole) = (Quarantine::new(device_bytes), Quarantine::new(device_bytes));
-        Ok(Self { inspector, side, pooled, whole, said: 0 })
+        Ok(Self { inspector, side, pooled, whole, printed: 0 })
     }
 
     pub fn quarantine(&mut self, is_pooled: bool) -> &mut Quarantine {
@@ -76,26 +78,26 @@ impl Bench {
     }
 
     pub fn inspect_zones(&mut self, queue: &Queue, span: Span, stacks: Stacks) -> Result<(), Status> {
-        let subject = Subject { span, stacks, is_freed: false };
-        span.zones().try_for_each(|zone| self.inspector.inspect(queue, zone, subject))
+        let checked = CheckedRange { span, stacks, is_freed: false };
+        span.zones().try_for_each(|zone| self.inspector.inspect(queue, zone, checked))
     }
 
     pub fn inspect_freed(&mut self, queue: &Queue, span: Span, state: State) -> Result<(), Status> {
         let State::Quarantined(stacks) = state else { return Ok(()) };
-        self.inspector.inspect(queue, span.whole(), Subject { span, stacks, is_freed: true })
+        self.inspector.inspect(queue, span.whole(), CheckedRange { span, stacks, is_freed: true })
     }
 
-    /// Passes on what the checks that have run have found.
+    /// Prints and records the faults that finished checks have found.
     pub fn collect(&mut self, thorough: bool) {
-        for (Subject { span, stacks, is_freed }, first_bad) in self.inspector.answers(thorough) {
+        for (CheckedRange { span, stacks, is_freed }, first_bad) in self.inspector.results(thorough) {
             let offset = first_bad.wrapping_sub(span.address) as i64;
             let (fault, words) = match (is_freed, offset) {
                 (true, _) => (Fault::WriteAfterFree, "a write after free"),
                 (false, ..0) => (Fault::Underrun, "an underrun"),
                 (false, _) => (Fault::Overrun, "an overrun"),
             };
-            if self.said < MOST_SAID {
-                self.said += 1;
+            if self.printed < MAX_PRINTED {
+                self.printed += 1;
                 say(format_args!("{words} at offset {offset} of a block of {} bytes", span.bytes));
             }
             if let Some(mut entry) = record::enter() {
@@ -115,18 +117,18 @@ impl Bench {
 
 impl Guard {
     /// Loads the kernels the first time. A context that is short of memory for them is tried again.
-    pub(super) fn bench(&mut self, engine: &Engine, context: &Arc<Context>) -> Option<&mut Bench> {
-        if let Entry::Vacant(vacant) = self.benches.entry(context.id) {
-            let made = Bench::new(engine, context).inspect_err(|&status| note_failure(Err(status)));
+    pub(super) fn checker(&mut self, engine: &Engine, context: &Arc<Context>) -> Option<&mut Checker> {
+        if let Entry::Vacant(vacant) = self.checkers.entry(context.id) {
+            let made = Checker::new(engine, context).inspect_err(|&status| note_failure(Err(status)));
             if matches!(made, Err(Status::OUT_OF_MEMORY | Status::INVALID_CONTEXT)) {
                 return None;
             }
             vacant.insert(made.ok());
         }
-        self.made_bench(context)
+        self.existing_checker(context)
     }
 
-    pub(super) fn made_bench(&mut self, context: &Context) -> Option<&mut Bench> {
-        self.benches.get_mut(&context.id)?.as_mut()
+    pub(super) fn existing_checker(&mut self, context: &Context) -> Option<&mut Checker> {
+        self.checkers.get_mut(&context.id)?.as_mut()
     }
 }

@@ -3,14 +3,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ranges::{Ranges, span};
-use super::snapshot::{Action, Block, Entry, Snapshot};
-use super::trace::Trace;
+use super::snapshot::{Block, Snapshot};
+use super::trace::{Action, Entry, Trace};
 
 /// PyTorch's blocks are multiples of this. Its trace gives sizes before rounding.
 const ROUNDING: u64 = 512;
 
 /// One device's trace, and what was there before it.
-pub struct History<'a> {
+pub struct DeviceTrace<'a> {
     pub device: u8,
     pub pages: Ranges,
     /// The blocks that were live before the trace began, each with its stream.
@@ -22,7 +22,7 @@ pub struct History<'a> {
     missing_frees: Vec<Entry>,
 }
 
-impl<'a> History<'a> {
+impl<'a> DeviceTrace<'a> {
     pub fn of(snapshot: &'a Snapshot, device: u8) -> Self {
         let trace = snapshot.traces.get(usize::from(device)).map(|trace| &**trace);
         let segments = || snapshot.segments.iter().filter(|segment| segment.device == device);

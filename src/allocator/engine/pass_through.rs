@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::contexts::Orphan;
-use super::{Allocation, Engine, notes};
+use super::{Allocation, Engine, recorder};
 use crate::allocator::record::{self, Ticket};
 use crate::cuda::types::{Ordinal, StreamHandle};
 use crate::cuda::{Context, Status, loader};
@@ -52,15 +52,15 @@ struct Block {
 }
 
 #[derive(Default)]
-pub(super) struct Passed {
+pub(super) struct PassThrough {
     blocks: BTreeMap<u64, Block>,
 }
 
-impl Passed {
+impl PassThrough {
     fn insert(&mut self, address: u64, request: Request, origin: Option<OriginId>) -> Ticket {
-        // The driver has reused the address, so the block that had it was freed where we could not see.
+        // The driver has reused this address, so its old block was freed by a call that we do not hook.
         self.take(address);
-        let ticket = notes::allocated(origin, address, request.bytes, request.stream);
+        let ticket = recorder::allocated(origin, address, request.bytes, request.stream);
         if ticket != 0 {
             self.blocks.insert(address, Block { request, origin, ticket });
         }
@@ -68,7 +68,7 @@ impl Passed {
     }
 
     fn take(&mut self, address: u64) -> Option<Block> {
-        self.blocks.remove(&address).inspect(|block| notes::freed(block.ticket))
+        self.blocks.remove(&address).inspect(|block| recorder::freed(block.ticket))
     }
 
     pub fn ticket_of(&self, address: u64) -> Option<Ticket> {
@@ -99,7 +99,7 @@ impl Engine {
         request: Request,
         forward: &dyn Fn() -> Result<u64, Status>,
     ) -> Result<Allocation, Status> {
-        let address = self.insist(request, forward)?;
+        let address = self.allocate_with_retry(request, forward)?;
         Ok(Allocation { address, ticket: self.track(address, request) })
     }
 
@@ -108,7 +108,7 @@ impl Engine {
         self.pass(Request::in_current_context(self, kind, bytes), &forward).map(drop).into()
     }
 
-    /// `cuMemAllocFromPoolAsync`. The pool may be any device's, and only a block of it tells whose.
+    /// `cuMemAllocFromPoolAsync`. The pool may belong to any device, so the device is read from the new block.
     pub fn pass_from_pool(
         &self,
         bytes: u64,
@@ -127,7 +127,7 @@ impl Engine {
             let device = self.driver.device_of(address).unwrap_or(request.device);
             self.track(address, Request { device, ..request });
         };
-        self.insist(request, &attempt).map(track).into()
+        self.allocate_with_retry(request, &attempt).map(track).into()
     }
 
     /// `cuMemAllocPitch`. `forward` gives the address and the pitch.
@@ -138,7 +138,7 @@ impl Engine {
         forward: impl Fn() -> Result<(u64, u64), Status>,
     ) -> Status {
         let request = Request::in_current_context(self, Kind::Direct, width.saturating_mul(height));
-        let allocated = self.insist(request, &forward);
+        let allocated = self.allocate_with_retry(request, &forward);
         allocated
             .map(|(address, pitch)| _ = self.track(address, Request { bytes: pitch * height, ..request }))
             .into()
@@ -149,17 +149,17 @@ impl Engine {
             return 0;
         }
         self.forget_orphans(request.device);
-        let origin = notes::origin(notes::space(request.kind, request.device), request.owner);
-        let ticket = self.passed.lock().insert(address, request, origin);
-        // A captured allocation has neither, and takes no memory yet.
+        let origin = recorder::origin(recorder::space(request.kind, request.device), request.owner);
+        let ticket = self.pass_through.lock().insert(address, request, origin);
+        // An allocation during graph capture has no context or stream id, and takes no memory yet.
         if (request.context.is_some() || request.stream != 0) && !request.kind.is_host() {
             self.describe(request.device);
         }
         ticket
     }
 
-    /// Calls `forward`, and again if it ran out of memory and we had some to give back.
-    pub(super) fn insist<T>(
+    /// Calls `forward`. If that runs out of memory, releases our caches and calls it once more.
+    pub(super) fn allocate_with_retry<T>(
         &self,
         request: Request,
         forward: &dyn Fn() -> Result<T, Status>,
@@ -169,7 +169,7 @@ impl Engine {
         if is_short(&result) && !request.kind.is_host() && self.make_room(request.device) {
             result = forward();
         }
-        // PyTorch's cache frees segments and tries again, and tells its own hook if that fails.
+        // PyTorch's cache retries by itself, and calls our out-of-memory hook if it finally fails.
         if is_short(&result) && !(request.kind == Kind::FrameworkPages && loader::pytorch_is_loaded()) {
             let kind = if request.kind == Kind::FrameworkPages { Kind::Direct } else { request.kind };
             self.note_out_of_memory(kind, request.device, request.bytes);
@@ -177,17 +177,18 @@ impl Engine {
         result
     }
 
-    /// Frees memory that is none of ours: `cuMemFreeHost`, and the last resort of the other frees.
+    /// Frees a block that the driver served. `cuMemFreeHost` comes here, and so does any free of an unknown
+    /// address.
     pub fn pass_free(&self, address: u64, forward: &dyn Fn() -> Status) -> Result<(), Status> {
-        // Recorded first, because another thread may be given the address as soon as the driver has it.
-        let block = self.passed.lock().take(address);
+        // Record the free first, because the driver may give the address to another thread at once.
+        let block = self.pass_through.lock().take(address);
         let status = forward();
         match block {
             Some(block) if !status.is_success() => {
-                _ = self.passed.lock().insert(address, block.request, block.origin)
+                _ = self.pass_through.lock().insert(address, block.request, block.origin)
             }
             None if status == Status::INVALID_VALUE && address != 0 && record::is_recording() => {
-                self.note_refusal(address)
+                self.record_bad_free(address)
             }
             _ => {}
         }
@@ -195,13 +196,13 @@ impl Engine {
     }
 
     #[cold]
-    fn note_refusal(&self, address: u64) {
-        let around = self.passed.lock().around(address);
+    fn record_bad_free(&self, address: u64) {
+        let around = self.pass_through.lock().around(address);
         let (fault, kind, device) = match around {
             Some(request) => (Fault::InteriorFree, request.kind, request.device),
             None => (Fault::DoubleFree, Kind::Direct, self.driver.current_device().unwrap_or(0)),
         };
         let kind = if kind == Kind::FrameworkPages { Kind::Direct } else { kind };
-        notes::bad_free(fault, notes::space(kind, device), address);
+        recorder::bad_free(fault, recorder::space(kind, device), address);
     }
 }

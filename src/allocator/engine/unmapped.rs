@@ -1,4 +1,5 @@
-//! Parts of PyTorch's segments that the program has unmapped behind its back, as vLLM's sleep mode does.
+//! Parts of PyTorch's segments that the program has unmapped without telling PyTorch, as vLLM's sleep mode
+//! does.
 //!
 //! The tensors there hold no memory, so they leave the ledger until some is mapped under them again.
 
@@ -10,18 +11,18 @@ use vramtrace_capture::{Block, Kind, OriginId};
 
 struct Part {
     end: u64,
-    /// Of the pages that were there. Those that replace them are PyTorch's too, whoever makes them.
+    /// The origin of the unmapped pages. Pages that replace them inherit it, so they count as PyTorch's too.
     origin: OriginId,
     tensors: Vec<Block>,
 }
 
 /// By first address.
 #[derive(Default)]
-pub(super) struct Vacated(BTreeMap<u64, Part>);
+pub(super) struct UnmappedSegments(BTreeMap<u64, Part>);
 
-/// Whether pages of this origin are PyTorch's, and this call does not come from its cache. That cache unmaps
-/// only what is free, so its calls need no search for tensors. Call it holding no lock.
-pub(super) fn is_behind_pytorch(origin: OriginId) -> bool {
+/// Whether the pages are PyTorch's, but the current call does not come from its cache. That cache unmaps only
+/// free pages, so its calls cannot affect a tensor. The caller must hold no lock.
+pub(super) fn bypasses_pytorch(origin: OriginId) -> bool {
     let Some(mut entry) = record::enter_if_recording() else { return false };
     let space = entry.origin_of(origin).space;
     space.kind == Kind::FrameworkPages && {
@@ -30,9 +31,9 @@ pub(super) fn is_behind_pytorch(origin: OriginId) -> bool {
     }
 }
 
-impl Vacated {
+impl UnmappedSegments {
     /// `mappings` are the ranges that one call has unmapped, in order, each with the origin of its pages.
-    pub fn vacate(&mut self, mappings: &[(Range<u64>, OriginId)]) {
+    pub fn insert(&mut self, mappings: &[(Range<u64>, OriginId)]) {
         let (Some((first, _)), Some((last, _))) = (mappings.first(), mappings.last()) else { return };
         let Some(mut entry) = record::enter_if_recording() else { return };
         for (range, origin) in mappings {
@@ -52,7 +53,7 @@ impl Vacated {
     }
 
     /// Memory has been mapped here again.
-    pub fn refill(&mut self, range: Range<u64>) {
+    pub fn remap(&mut self, range: Range<u64>) {
         let tensors = self.remove(range);
         if let Some(mut entry) = record::enter_if_recording() {
             tensors.iter().for_each(|tensor| entry.resume_tensor(tensor));

@@ -4,19 +4,20 @@ use super::Engine;
 use super::pools::DevicePool;
 use crate::cuda::Status;
 use crate::cuda::types::Ordinal;
-use crate::pool::Patience;
+use crate::pool::WaitPolicy;
 
 impl Engine {
-    /// Makes a call that is no allocation of the program's, and again if it ran out of memory that we held.
+    /// Makes a call in which the driver takes memory for itself. If that runs out, releases our caches and
+    /// retries.
     #[inline(always)]
-    pub fn give_way(&self, forward: impl Fn() -> Status) -> Status {
+    pub fn call_with_retry(&self, forward: impl Fn() -> Status) -> Status {
         match forward() {
             Status::OUT_OF_MEMORY => self.retry_with_room(forward),
             status => status,
         }
     }
 
-    /// The call may be for any device. Making room waits for one, so the likeliest is tried first.
+    /// The call may be for any device. Releasing a cache waits for its device, so try the current one first.
     #[cold]
     #[inline(never)]
     fn retry_with_room(&self, forward: impl Fn() -> Status) -> Status {
@@ -30,7 +31,7 @@ impl Engine {
     /// Gives the driver all that we cache on a device. Returns whether there was any.
     pub(super) fn make_room(&self, device: Ordinal) -> bool {
         let unguarded = self.release_quarantine(device);
-        let trimmed = self.pools.get(device).map_or(0, |home| home.pool.trim(0, Patience::Wait));
+        let trimmed = self.pools.get(device).map_or(0, |home| home.pool.trim(0, WaitPolicy::Wait));
         self.release_cache(device) | (trimmed > 0) | unguarded
     }
 

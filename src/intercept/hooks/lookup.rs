@@ -1,10 +1,9 @@
-//! Which hook answers a look-up.
+//! The table of hooks, for programs that look functions up with `dlsym` or `cuGetProcAddress`.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use super::hooks;
 use crate::allocator::engine::Engine;
-use crate::cuda::{Driver, terminated};
+use crate::cuda::{Driver, Status, terminated};
 
 /// The newest CUDA whose headers the list of names was checked against.
 const NEWEST_KNOWN: c_int = 13050;
@@ -32,14 +31,35 @@ macro_rules! table {
             name: $name,
             since: $version,
             stream: DefaultStream::$stream,
-            function: hooks::$symbol as *const (),
+            function: super::$symbol as *const (),
         }),*];
-        // A later hook would be compared with a function that did not exist yet, and never be given out.
+        // `by_request` would never return a hook that is newer than `NEWEST_KNOWN`.
         const _: () = assert!($($version <= NEWEST_KNOWN)&&*);
     };
 }
 
 crate::__hooked_names!(table);
+
+hooks! {
+    fn cuGetProcAddress(name: *const c_char, out: *mut usize, version: c_int, flags: u64) |engine, forward| {
+        forward().result().map(|()| substitute(engine, name, out, version, flags)).into()
+    }
+
+    fn cuGetProcAddress_v2(
+        name: *const c_char, out: *mut usize, version: c_int, flags: u64, found: *mut c_uint
+    ) |engine, forward| {
+        forward().result().map(|()| substitute(engine, name, out, version, flags)).into()
+    }
+}
+
+/// Puts our hook in place of the function that a successful `cuGetProcAddress` wrote to `out`.
+unsafe fn substitute(engine: &Engine, name: *const c_char, out: *mut usize, version: c_int, flags: u64) {
+    // SAFETY: the driver has just read the name and written `out`.
+    let (name, real) = unsafe { (CStr::from_ptr(name), &mut *out) };
+    if *real != 0 {
+        *real = by_request(engine.driver(), name, version, flags, *real).unwrap_or(*real);
+    }
+}
 
 /// The hook for an exported symbol.
 pub fn by_symbol(symbol: &CStr) -> Option<usize> {
@@ -50,11 +70,12 @@ pub fn by_symbol(symbol: &CStr) -> Option<usize> {
 }
 
 /// The hook to give in place of `next`, which is what the next `cuGetProcAddress` answers to these arguments.
-pub fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, next: usize) -> Option<usize> {
+fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, next: usize) -> Option<usize> {
     // An older driver may answer a request for a newer CUDA, with the newest ABI that it has.
     let hook = newest_abi(name, version, flags, |hook| driver.address_of(hook.symbol).is_some())?;
     let own = driver.own_answer(name, version, flags);
-    // A later CUDA may have given the name another ABI. If not, it gives one function for both versions.
+    // A later CUDA may have changed this name's ABI. It has not if the driver gives the same function for both
+    // versions.
     if version > NEWEST_KNOWN && driver.own_answer(name, NEWEST_KNOWN, flags) != own {
         return None;
     }
@@ -67,7 +88,7 @@ pub fn by_request(driver: &Driver, name: &CStr, version: c_int, flags: u64, next
 /// Makes the hook for `symbol` call `next`, the function that the program would have been given.
 pub fn chain(driver: &Driver, symbol: &CStr, next: usize) {
     if driver.route_through(symbol, next) {
-        Engine::reconsider_streams();
+        Engine::invalidate_stream_caches();
     }
 }
 

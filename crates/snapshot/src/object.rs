@@ -1,11 +1,13 @@
-//! The keys of a snapshot's dictionaries, and what each means. Unknown keys and actions are passed over.
+//! The objects in a snapshot, and the meaning of its dictionaries' keys. Unknown keys and actions are ignored.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::records::Object;
-use super::snapshot::{Action, Block, Entry, Frame, Segment};
+use super::snapshot::{Block, Frame, Segment};
+use super::trace::{Action, Entry, Trace};
 
+/// Longer names, which C++ templates make, are cut.
+pub const MAX_TEXT_BYTES: usize = 1024;
 /// No record in a snapshot has more keys, and a larger dictionary would make each look-up slow.
 const MAX_KEYS: usize = 128;
 /// No device is larger, and sums of such sizes are far from overflowing.
@@ -14,6 +16,49 @@ const ADDRESS_END: u64 = 1 << 63;
 
 /// What is wrong with a record.
 type Fault = &'static str;
+
+#[derive(Clone)]
+pub enum Object {
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(Rc<str>),
+    /// An index into the snapshot's frames.
+    Frame(u32),
+    /// `None` for an action that says nothing of memory, or that is unknown.
+    Event(Option<Rc<Entry>>),
+    Block(Rc<BlockRecord>),
+    Segment(Rc<Segment>),
+    /// Before PyTorch 2.1, a block's stack was in a list of history records. This variant is one record, or
+    /// that list.
+    History {
+        stack: u32,
+    },
+    /// Any other dictionary.
+    Dict(Rc<Dict>),
+    EmptyList,
+    /// A list of frames, as an index into the snapshot's stacks.
+    Stack(u32),
+    Trace(Rc<Trace>),
+    Traces(Rc<[Rc<Trace>]>),
+    Blocks(Rc<[BlockRecord]>),
+    Segments(Rc<[Rc<Segment>]>),
+    OtherList,
+    Bad(&'static str),
+}
+
+impl Object {
+    pub fn text(bytes: &[u8]) -> Self {
+        Self::Text(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into())
+    }
+
+    /// The error to report when this object is not what was expected: its own if it is `Bad`, or else
+    /// `problem`.
+    pub fn fault_or(&self, problem: &'static str) -> &'static str {
+        if let Self::Bad(fault) = self { fault } else { problem }
+    }
+}
 
 /// A block before its segment is known.
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! What the engine tells the recorder.
+//! The engine's calls to the recorder. They do nothing while recording is off.
 
 use super::Engine;
 use crate::allocator::record::{self, Ticket};
@@ -13,9 +13,9 @@ pub(super) fn space(kind: Kind, device: Ordinal) -> Space {
     Space { kind, device: if kind.is_host() { 0 } else { device as u8 } }
 }
 
-/// Reads this thread's stack; call it holding no lock. `None` if nothing is being recorded.
+/// Returns the origin for this thread's stack, or `None` if recording is off. The caller must hold no lock.
 ///
-/// The recorder is left again at once, since serving the block may take pages, which are recorded too.
+/// This leaves the recorder before it returns. Serving the block may take new pages, which re-enters it.
 #[inline]
 pub(super) fn origin(space: Space, owner: OwnerId) -> Option<OriginId> {
     record::enter().map(|mut entry| entry.origin(space, owner))
@@ -67,8 +67,8 @@ pub fn record_out_of_memory(space: Space, bytes: u64) {
 }
 
 impl Engine {
-    /// Passes on how full the device is, when the program has just reserved more of it than ever before.
-    /// A real driver is slow to answer, so a loop that takes and returns the same memory does not ask.
+    /// Records the device's free and total memory, but only at a new peak of reserved bytes. The query is slow
+    /// on a real driver, so a loop that reuses its memory never makes it.
     pub(super) fn describe(&self, device: Ordinal) {
         let Some(mut entry) = record::enter_if_recording() else { return };
         let peak = entry.peak_reserved_bytes(device as u8);

@@ -9,23 +9,23 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Counts the blocking calls in progress.
 #[derive(Default)]
-pub struct Waits(AtomicUsize);
+pub struct BlockingCalls(AtomicUsize);
 
-pub struct Waiting<'a>(&'a Waits);
+pub struct BlockingCall<'a>(&'a BlockingCalls);
 
-impl Waits {
+impl BlockingCalls {
     pub const fn new() -> Self {
         Self(AtomicUsize::new(0))
     }
 
     /// Counts a call until the result is dropped. Call this before checking that the call is allowed.
-    pub fn begin(&self) -> Waiting<'_> {
+    pub fn begin(&self) -> BlockingCall<'_> {
         self.0.fetch_add(1, SeqCst);
-        Waiting(self)
+        BlockingCall(self)
     }
 
     /// Waits for the calls in progress. Call this after disallowing new ones.
-    pub fn let_end(&self) {
+    pub fn wait_for_all(&self) {
         let start = Instant::now();
         while self.0.load(SeqCst) > 0 && start.elapsed() < TIMEOUT {
             std::thread::sleep(Duration::from_micros(50));
@@ -38,7 +38,7 @@ impl Waits {
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for BlockingCall<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, SeqCst);
     }
