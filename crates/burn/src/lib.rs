@@ -14,7 +14,7 @@ mod threads;
 
 use std::alloc::GlobalAlloc;
 
-use vramtrace::allocator::record::{self, Framework};
+use vramtrace::internal::record::{self, Framework};
 
 #[doc(hidden)]
 pub use {allocator::Watching, vramtrace};
@@ -30,8 +30,8 @@ macro_rules! install {
     };
     (global_allocator = $own:path) => {
         $crate::install!(
-            @around $crate::vramtrace::allocator::api::SeparateHeap,
-            $crate::vramtrace::allocator::api::SeparateHeap(&$own)
+            @around $crate::vramtrace::internal::exports::SeparateHeap,
+            $crate::vramtrace::internal::exports::SeparateHeap(&$own)
         );
     };
     (@around $type:ty, $inner:expr) => {

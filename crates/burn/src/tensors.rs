@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
-use vramtrace::allocator::record::{self, Entry, Ticket};
+use vramtrace::internal::record::{self, Entry, Ticket};
 use vramtrace_capture::{Block, Kind, OriginId, Space};
 
 use crate::buffers::Buffer;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use vramtrace::allocator::record;
+use vramtrace::internal::record;
 
 thread_local! {
     static IS_BUSY: Cell<bool> = const { Cell::new(false) };
