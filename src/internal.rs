@@ -43,8 +43,8 @@ pub mod pytorch {
 
 pub mod record {
     pub use crate::allocator::record::{
-        Entry, Framework, Ticket, set_framework, adopt_thread, enter, enter_if_recording, is_inside, is_recording, leaving, on_gauges,
-        on_walk_due, on_watch, set_fact, set_simulated, warn,
+        Entry, Framework, Ticket, adopt_thread, enter, enter_if_recording, is_inside, is_recording, leaving,
+        on_gauges, on_walk_due, on_watch, set_fact, set_framework, set_simulated, warn,
     };
 }
 

@@ -19,7 +19,8 @@ pub enum Standing {
 
 /// The hook and the recorder, which begin every stack.
 pub fn is_our_own(capture: &Capture, frame: &Frame) -> bool {
-    const NAMES: [&str; 5] = ["vramtrace::", "vramtrace_burn::", "__rust_try", "catch_unwind", "AssertUnwindSafe"];
+    const NAMES: [&str; 5] =
+        ["vramtrace::", "vramtrace_burn::", "__rust_try", "catch_unwind", "AssertUnwindSafe"];
     module_of(capture, frame).is_some_and(|module| file_name(&module.path).starts_with("libvramtrace"))
         || frame.calls.last().is_some_and(|call| {
             NAMES.iter().any(|name| call.function.contains(name))
@@ -37,7 +38,8 @@ fn is_runtime(capture: &Capture, frame: &Frame) -> bool {
 fn is_our_source(file: &str) -> bool {
     let is_fetched = ["/registry/src/", "/git/checkouts/"].iter().any(|folder| file.contains(folder));
     let checkout = env!("CARGO_MANIFEST_DIR").trim_end_matches("crates/analysis");
-    file.strip_prefix(checkout).is_some_and(|rest| rest.starts_with("src/") || rest.starts_with("crates/burn/"))
+    file.strip_prefix(checkout)
+        .is_some_and(|rest| rest.starts_with("src/") || rest.starts_with("crates/burn/"))
         || file.contains("/vramtrace/src/allocator/")
         || is_fetched && file.contains("/vramtrace-")
 }

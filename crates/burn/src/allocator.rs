@@ -22,7 +22,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Watching<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise, and the block is new.
         unsafe {
-            let block = if layout == counts::LAYOUT { counts::allocate(&self.0) } else { self.0.alloc(layout) };
+            let block =
+                if layout == counts::LAYOUT { counts::allocate(&self.0) } else { self.0.alloc(layout) };
             if !threads::is_busy() {
                 buffers::allocated(block, layout);
                 #[cfg(feature = "fusion")]
@@ -58,7 +59,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Watching<A> {
                     threads::unwatched(|| made(buffer));
                 }
                 #[cfg(feature = "fusion")]
-                if let Some(operation) = fusion::returned_in(block, layout).filter(|_| !threads::is_server()) {
+                if let Some(operation) = fusion::returned_in(block, layout).filter(|_| !threads::is_server())
+                {
                     threads::unwatched(|| tensors::asked_for(operation));
                 }
             }

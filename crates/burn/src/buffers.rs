@@ -62,7 +62,8 @@ pub unsafe fn returned_in(block: *mut u8, layout: Layout) -> Option<Buffer> {
             HANDLE.set(Some((descriptor, count)));
             return None;
         }
-        let handle = block.add(offset_of!(MemoryLayout, memory)).cast::<MaybeUninit<Handle>>().read_volatile();
+        let handle =
+            block.add(offset_of!(MemoryLayout, memory)).cast::<MaybeUninit<Handle>>().read_volatile();
         let (handle, count) = (handle.assume_init_ref(), ManuallyDrop::into_inner(count));
         let is_cuda = handle.service.service == TypeId::of::<<CudaRuntime as Runtime>::Server>();
         let (bytes, device) = (handle.size(), handle.service.device.index_id as u8);

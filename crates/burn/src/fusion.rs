@@ -63,7 +63,8 @@ pub unsafe fn returned_in(block: *mut u8, layout: Layout) -> Option<u64> {
     // SAFETY: the block has room for a tensor, and any bits are an address or an id.
     unsafe {
         // The field is private, so its place is not known.
-        let mut words = (0..size_of::<Tensor>() / WORD).map(|at| block.cast::<usize>().add(at).read_volatile());
+        let mut words =
+            (0..size_of::<Tensor>() / WORD).map(|at| block.cast::<usize>().add(at).read_volatile());
         let is_new = words.any(|word| word != 0 && counts.contains(&word));
         is_new.then(|| block.add(offset_of!(Tensor, id)).cast::<TensorId>().read_volatile().value())
     }
@@ -92,15 +93,19 @@ impl FusionObserver for Observer {
     fn block_starts(&self, operations: BlockOperations<'_>) {
         threads::unwatched(|| {
             let inputs = operations.iter().flat_map(OperationIr::inputs);
-            let used_up: FxHashSet<_> =
-                inputs.filter(|input| input.status == TensorStatus::ReadWrite).map(|input| input.id).collect();
+            let used_up: FxHashSet<_> = inputs
+                .filter(|input| input.status == TensorStatus::ReadWrite)
+                .map(|input| input.id)
+                .collect();
             let mut outputs = Vec::new();
             for operation in operations.iter() {
                 let Some(first) = operation.outputs().next() else { continue };
-                outputs.extend(operation.outputs().filter(|output| !used_up.contains(&output.id)).map(|output| {
-                    let bytes = (output.shape.num_elements() * output.dtype.size()) as u64;
-                    Output { operation: first.id.value(), bytes }
-                }));
+                outputs.extend(operation.outputs().filter(|output| !used_up.contains(&output.id)).map(
+                    |output| {
+                        let bytes = (output.shape.num_elements() * output.dtype.size()) as u64;
+                        Output { operation: first.id.value(), bytes }
+                    },
+                ));
             }
             RUNNING.with(|running| running.replace(Some(Block { outputs, buffers: Vec::new() })));
         });

@@ -73,7 +73,9 @@ impl Malloc {
         // malloc's own links point to the next chunk, which is a block's last word, and stay behind in reused memory.
         heap.blocks
             .get(after)
-            .filter(|block| (block.start..block.end - WORD).contains(&address) && !is_freed(block.start, memory))
+            .filter(|block| {
+                (block.start..block.end - WORD).contains(&address) && !is_freed(block.start, memory)
+            })
             .cloned()
     }
 

@@ -171,7 +171,9 @@ pub(super) fn walk(reason: WalkReason) {
         return;
     }
     let Some(room) = Room::now() else {
-        return recording::warn("the process is near its limit of host memory, so holders were not looked for");
+        return recording::warn(
+            "the process is near its limit of host memory, so holders were not looked for",
+        );
     };
     let state = lock(&walks.state);
     // Another thread's picture shows the same moment.

@@ -72,7 +72,9 @@ impl Local {
     fn learn(&mut self, asked: Origin) -> OriginId {
         let mut catalog = self.writer.ledger().catalog().lock();
         let mut origin = asked;
-        if matches!(origin.space.kind, Kind::FrameworkPages | Kind::Direct) && framework::takes_framework_pages() {
+        if matches!(origin.space.kind, Kind::FrameworkPages | Kind::Direct)
+            && framework::takes_framework_pages()
+        {
             origin.space.kind = Kind::FrameworkPages;
         } else if origin.space.kind == Kind::FrameworkPages
             && !(catalog.may_pass_through(origin.native, "libc10_cuda") && pytorch::has_cache())

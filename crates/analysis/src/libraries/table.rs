@@ -116,7 +116,11 @@ pub static LIBRARIES: &[Library] = &[
                  vramtrace_burn::install!()",
         if_growing: OWN_POOL,
         sign: Device(Frames {
-            functions: &["cubecl_server::memory_management", "cubecl_runtime::memory_management", "cubecl_cuda::"],
+            functions: &[
+                "cubecl_server::memory_management",
+                "cubecl_runtime::memory_management",
+                "cubecl_cuda::",
+            ],
             modules: &[],
         }),
     },
