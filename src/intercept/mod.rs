@@ -6,7 +6,6 @@
 mod aarch64;
 pub mod hooks;
 pub mod linker;
-mod lookup;
 mod names;
 mod serve;
 #[cfg(target_arch = "x86_64")]
@@ -16,7 +15,7 @@ use crate::allocator::engine::Engine;
 use crate::allocator::record;
 use crate::cuda::loader;
 use crate::cuda::objects::Object;
-pub use vramtrace_capture::Way;
+pub use vramtrace_capture::AttachMode;
 
 /// Serves and records this program's CUDA allocations, as `#[global_allocator]` does for the heap.
 ///
@@ -31,10 +30,28 @@ pub use vramtrace_capture::Way;
 ///     // Use cudarc or candle as before.
 /// }
 /// ```
+///
+/// Like any library, vramtrace takes its host memory from the global allocator. If yours counts, has a limit or
+/// calls CUDA, name it here in place of `#[global_allocator]`. Recording and the search for holders then use malloc.
+///
+/// ```
+/// static MINE: std::alloc::System = std::alloc::System;
+///
+/// vramtrace::install!(global_allocator = MINE);
+///
+/// fn main() {}
+/// ```
 #[macro_export]
 macro_rules! install {
     () => {
         $crate::__interpose!(Installed);
+    };
+    (global_allocator = $own:path) => {
+        $crate::install!();
+
+        #[global_allocator]
+        static VRAMTRACE_HEAP: $crate::internal::exports::SeparateHeap =
+            $crate::internal::exports::SeparateHeap(&$own);
     };
 }
 
@@ -51,26 +68,26 @@ macro_rules! __interpose {
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dlsym() {
-                $crate::__dlsym_stub!($crate::intercept::linker::answer_dlsym)
+                $crate::__dlsym_stub!($crate::internal::exports::answer_dlsym)
             }
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dlvsym() {
-                $crate::__dlsym_stub!($crate::intercept::linker::answer_dlvsym)
+                $crate::__dlsym_stub!($crate::internal::exports::answer_dlvsym)
             }
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn dlclose() {
-                $crate::__jump!($crate::intercept::linker::close_library)
+                $crate::__jump!($crate::internal::exports::close_library)
             }
 
             #[used]
             #[unsafe(link_section = ".init_array")]
             static AT_LOAD: extern "C" fn() = {
                 extern "C" fn at_load() {
-                    $crate::intercept::at_load($crate::intercept::Way::$way);
+                    $crate::internal::exports::at_load($crate::internal::exports::AttachMode::$way);
                 }
                 at_load
             };
@@ -85,15 +102,15 @@ macro_rules! __export_hooks {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $symbol() {
-            $crate::__jump!($crate::intercept::hooks::$symbol)
+            $crate::__jump!($crate::internal::exports::$symbol)
         }
     )*};
 }
 
 /// Runs as the program or the shim is loaded, in every process, so it starts nothing.
-pub fn at_load(way: Way) {
+pub fn at_load(way: AttachMode) {
     record::arrive(way);
-    if way != Way::Installed || hooks_are_reached() {
+    if way != AttachMode::Installed || hooks_are_reached() {
         Engine::expect_hooks();
     }
     serve::choose_pytorch_backend();

@@ -4,24 +4,7 @@ use std::sync::Arc;
 
 use super::arena::Arena;
 use super::device::{Device, Usage};
-use super::serve::Pool;
-
-pub struct Meter<D: Device> {
-    /// Every arena, open or closed. One that closes is reused, never removed.
-    pub arenas: Vec<Arc<Arena<D>>>,
-    /// `used` is not kept up to date.
-    pub usage: Usage,
-}
-
-impl<D: Device> Meter<D> {
-    pub fn new() -> Self {
-        Self { arenas: Vec::new(), usage: Usage::default() }
-    }
-
-    fn used(&self) -> u64 {
-        self.arenas.iter().map(|arena| arena.used()).sum()
-    }
-}
+use super::state::{Meter, Pool};
 
 impl<D: Device> Pool<D> {
     #[cold]
@@ -49,14 +32,14 @@ impl<D: Device> Pool<D> {
     }
 
     /// Lowers the peak of live bytes to what is live now.
-    pub fn reset_peak_used(&self) {
+    pub(crate) fn reset_peak_used(&self) {
         let mut meter = self.meter.lock();
         meter.arenas.iter().for_each(|arena| arena.share.drop_slack());
         meter.usage.peak_used = meter.used();
     }
 
     /// Lowers the peak of reserved bytes to what is reserved now.
-    pub fn reset_peak_reserved(&self) {
+    pub(crate) fn reset_peak_reserved(&self) {
         let usage = &mut self.meter.lock().usage;
         usage.peak_reserved = usage.reserved;
     }

@@ -1,78 +1,15 @@
-//! The pool, and the calls that allocate and free.
+//! The calls that allocate and free.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::arena::{Arena, ArenaState, PendingFree, Status};
+use super::arena::{Arena, PendingFree, Status};
 use super::cell::HUGE;
 use super::device::{AllocateError, Block, Device, FreeError};
-use super::gate::{ActiveThreads, Gate};
-use super::lock::{SpinGuard, SpinLock};
-use super::meter::Meter;
 use super::size;
-use super::streams::Streams;
+use super::state::{Lane, Pool};
 use super::tier::Tier;
 
-/// Stream-ordered memory of one device. Dropping it waits for the device and releases everything.
-pub struct Pool<D: Device> {
-    pub(super) device: D,
-    pub(super) streams: SpinLock<Streams<D>>,
-    /// Every reservation and segment, by its first address.
-    pub(super) directory: SpinLock<BTreeMap<u64, DirectoryEntry<D>>>,
-    pub(super) meter: SpinLock<Meter<D>>,
-    pub(super) gate: Gate,
-    /// Threads that are giving memory back to the driver.
-    pub(super) releasers: ActiveThreads,
-    pub(super) release_threshold: AtomicU64,
-    /// The bytes to keep, for a trim that was postponed because the device was busy.
-    pub(super) postponed_trim: AtomicU64,
-    pub(super) allows_dependencies: AtomicBool,
-    /// The device has run out of memory before, so growth is by the smallest steps.
-    pub(super) is_tight: AtomicBool,
-}
-
-pub(super) struct DirectoryEntry<D: Device> {
-    pub end: u64,
-    pub arena: Arc<Arena<D>>,
-}
-
-/// A stream's handle on its arena. Callers should keep it, since looking it up is the slow part of a call.
-pub struct Lane<D: Device> {
-    pub(super) arena: Arc<Arena<D>>,
-    pub(super) generation: u64,
-}
-
-impl<D: Device> Lane<D> {
-    /// `None` if the stream has closed.
-    #[inline(always)]
-    pub(super) fn lock(&self) -> Option<SpinGuard<'_, ArenaState<D>>> {
-        Some(self.arena.state.lock()).filter(|state| state.generation == self.generation)
-    }
-}
-
-impl<D: Device> Clone for Lane<D> {
-    fn clone(&self) -> Self {
-        Self { arena: self.arena.clone(), generation: self.generation }
-    }
-}
-
 impl<D: Device> Pool<D> {
-    pub fn new(device: D) -> Self {
-        Self {
-            device,
-            streams: SpinLock::new(Streams::new()),
-            directory: SpinLock::new(BTreeMap::new()),
-            meter: SpinLock::new(Meter::new()),
-            gate: Gate::default(),
-            releasers: ActiveThreads::default(),
-            release_threshold: AtomicU64::new(u64::MAX),
-            postponed_trim: AtomicU64::new(u64::MAX),
-            allows_dependencies: AtomicBool::new(true),
-            is_tight: AtomicBool::new(false),
-        }
-    }
-
     pub fn device(&self) -> &D {
         &self.device
     }
@@ -98,7 +35,7 @@ impl<D: Device> Pool<D> {
     /// The fast path of [`allocate`](Self::allocate), which makes no call to the device. If it returns
     /// `None`, nothing has changed and `allocate` may still succeed.
     #[inline(always)]
-    pub fn allocate_cached(
+    pub(crate) fn allocate_cached(
         &self,
         lane: &Lane<D>,
         bytes: u64,
@@ -150,7 +87,7 @@ impl<D: Device> Pool<D> {
     /// The fast path of [`free`](Self::free), which makes no call to the device. If it returns `false`,
     /// nothing has changed and `free` may still succeed.
     #[inline(always)]
-    pub fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
+    pub(crate) fn free_to_cache(&self, lane: &Lane<D>, address: u64, freed: impl FnOnce(Block)) -> bool {
         let Some(mut state) = lane.lock() else { return false };
         let Some((units, ticket)) = state.likely_tier(address).cache(address) else { return false };
         lane.arena.count_free(units);
@@ -159,7 +96,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// As [`free`](Self::free), on a stream that needs no lane, such as another device's.
-    pub fn free_after(
+    pub(crate) fn free_after(
         &self,
         address: u64,
         stream_id: u64,
@@ -170,7 +107,11 @@ impl<D: Device> Pool<D> {
     }
 
     /// Frees a block that no work is using.
-    pub fn free_now(&self, address: u64, freed: impl FnOnce(Block)) -> Result<(), FreeError<D::Error>> {
+    pub(crate) fn free_now(
+        &self,
+        address: u64,
+        freed: impl FnOnce(Block),
+    ) -> Result<(), FreeError<D::Error>> {
         self.free_anywhere(address, None, freed)
     }
 
@@ -209,11 +150,11 @@ impl<D: Device> Pool<D> {
 
     /// Call before a capture begins. Until the matching [`thaw`](Self::thaw) the pool does not wait, query,
     /// unmap, or touch a stream other than the caller's.
-    pub fn freeze(&self) {
+    pub(crate) fn freeze(&self) {
         self.gate.close();
     }
 
-    pub fn thaw(&self) {
+    pub(crate) fn thaw(&self) {
         self.gate.open();
     }
 }

@@ -14,9 +14,9 @@ pub enum Kind {
     Tensor,
     /// Device memory that the driver served itself: both live and reserved.
     Direct,
-    /// What our pool or cache holds of the driver's.
+    /// Memory that our pool or cache has taken from the driver.
     PoolPages,
-    /// What PyTorch's cache holds of the driver's.
+    /// Memory that PyTorch's cache has taken from the driver.
     FrameworkPages,
     Managed,
     Pinned,
@@ -71,6 +71,11 @@ pub struct Block {
     pub thread: u32,
 }
 
+impl Block {
+    /// Addresses from here up are made up, for tensors whose framework does not say where in its pages they lie.
+    pub const UNPLACED: u64 = 1 << 52;
+}
+
 /// A sum of sizes that stops at the largest number, since a capture may say anything.
 pub fn total(bytes: impl IntoIterator<Item = u64>) -> u64 {
     bytes.into_iter().fold(0, u64::saturating_add)
@@ -97,6 +102,6 @@ pub struct Event {
     pub address: u64,
     pub size: u64,
     pub stream: u64,
-    /// Of the allocation, for a free too.
+    /// The block's origin. A free has the origin of its allocation.
     pub origin: OriginId,
 }

@@ -16,8 +16,7 @@ mod process;
 mod sources;
 mod stretch;
 mod tensors;
-
-use serde::{Deserialize, Serialize};
+mod text;
 
 pub use blocks::{Action, Block, Event, Kind, Layout, Space, total};
 pub use history::{Clock, Device, Gauge, Level, Mark, Moment, Sample, Series};
@@ -30,14 +29,15 @@ pub use origins::{
     Usage, file_name, unreported_pages,
 };
 pub use path::{Holder, Root, Step};
-pub use process::{Dropped, Ending, Process, Way, fact};
+pub use process::{AttachMode, Dropped, Ending, Process, fact};
 
 pub use sources::{Form, SourceFile, SourceLine, Statement, Store, Uses, Value};
 pub use stretch::{Excerpt, Lifetime, Stretch};
 pub use tensors::{Dtype, Member, NnModule, Optimizer, Parameter, Tensor, TensorNote, Tensors};
+pub use text::decode_text;
 
 /// Every id in a capture that was read or taken is a valid index into its table.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Capture {
     pub process: Process,
     pub modules: Vec<Module>,
@@ -61,7 +61,6 @@ pub struct Capture {
     pub walks: Vec<Walk>,
     pub marks: Vec<Mark>,
     pub incidents: Vec<Incident>,
-    #[serde(default)]
     pub tensors: Tensors,
     /// The most recent allocations and frees, oldest first.
     pub events: Vec<Event>,

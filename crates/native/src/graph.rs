@@ -13,18 +13,19 @@ use crate::malloc::Malloc;
 use crate::maps::Maps;
 use crate::memory::{Memory, WORD};
 use crate::module::Modules;
+use crate::room::Room;
 use crate::types::{FIXED_ITEM, ITEM, Kind, LabelId, Layout, NO_STEP, Part, TypeId, Types, UNTYPED};
 
 /// Collections take turns with this many entries each, so a large data set cannot use up the time.
 const BATCH: usize = 256;
 /// A collection is left once so many batches in a row have led to no block.
 const MOST_IDLE_BATCHES: u8 = 8;
-const MOST_VERTICES: u32 = 1 << 20;
-const MOST_EDGES: usize = 1 << 22;
-const MOST_WAITING: usize = 1 << 20;
+const EDGES_PER_VERTEX: usize = 4;
 const MOST_REMEMBERED: usize = 1 << 16;
 /// The allocators' tables lie within so many pointers of their statics.
 const TABLE_DEPTH: usize = 8;
+/// Most of them lie within so many, and a frame's words, which may be stale, count as that far from the program.
+const FRAME_DEPTH: usize = 2;
 const MOST_STATIC_WORDS: usize = 1 << 20;
 const MOST_TABLE_WORDS: usize = 1 << 17;
 /// Values that are not in memory get addresses from here, where there is none.
@@ -92,6 +93,7 @@ pub struct Graph<'a> {
     hits: usize,
     steps: usize,
     deadline: Duration,
+    room: Room,
     is_late: bool,
 }
 
@@ -103,6 +105,7 @@ impl<'a> Graph<'a> {
         modules: &'a mut Modules,
         types: &'a mut Types,
         history: &'a mut History,
+        room: Room,
     ) -> Self {
         let range = |block: &Block| block.address as usize..(block.address + block.size) as usize;
         let mut sorted: Vec<_> = blocks.iter().map(range).zip(0..).collect();
@@ -111,7 +114,7 @@ impl<'a> Graph<'a> {
             blocks: sorted,
             is_reached: vec![false; blocks.len()],
             maps,
-            malloc: Malloc::new(maps, &mut memory),
+            malloc: Malloc::new(maps, &mut memory, room.vertices),
             memory,
             copies: Vec::new(),
             modules,
@@ -129,6 +132,7 @@ impl<'a> Graph<'a> {
             hits: 0,
             steps: 0,
             deadline: processor_time() + crate::TIME_LIMIT,
+            room,
             is_late: false,
         }
     }
@@ -237,33 +241,38 @@ impl<'a> Graph<'a> {
     ///
     /// Stale words lead the other way too, from those lists to the nodes of the program's linked collections. So the
     /// search spreads from both sides at once, and a heap block belongs to the side that is fewer pointers from it.
-    pub fn leave_out_tables(&mut self, statics: &[Range<usize>]) {
+    /// `untyped` are the program's frames and variables that may have collections in them.
+    pub fn leave_out_tables(&mut self, statics: &[Range<usize>], untyped: &[Range<usize>]) {
         let collections = self.deferred.iter().filter_map(|(_, start, kind)| match *kind {
-            Kind::Scanned(size) => Some((*start..start.saturating_add(size), Side::Program, 0)),
+            Kind::Scanned(size) => Some((*start..start.saturating_add(size), Side::Program)),
             _ => None,
         });
-        let mut pending: VecDeque<_> =
-            statics.iter().map(|range| (range.clone(), Side::Allocators, 0)).chain(collections).collect();
+        let mut level: Vec<_> =
+            statics.iter().map(|range| (range.clone(), Side::Allocators)).chain(collections).collect();
         let (mut seen, mut words_left) = (FxHashSet::default(), [MOST_TABLE_WORDS; 2]);
-        while let Some((range, side, depth)) = pending.pop_front() {
-            let (is_ours, left) = (side == Side::Allocators, &mut words_left[side as usize]);
-            let (mut first, mut is_table, is_static) = (None, depth == 1, is_ours && depth == 0);
-            let most = if is_static { MOST_STATIC_WORDS } else { (*left).min(BATCH * 16) };
-            let words = self.memory.nonzero_words(range.start, (range.len() / WORD).min(most));
-            *left = left.saturating_sub(if is_static { 0 } else { words.len() });
-            for word in words {
-                if let Some(block) = self.block_at(word) {
-                    is_table |= *first.get_or_insert(block) != block;
-                } else if let Some(inner) = self.malloc.block_at(word, self.maps, &mut self.memory)
-                    && depth < TABLE_DEPTH
-                    // A collection points to the start of each of its nodes.
-                    && (is_ours || word == inner.start)
-                    && seen.insert(inner.start)
-                {
-                    pending.push_back((inner, side, depth + 1));
-                }
+        for depth in 0..=TABLE_DEPTH {
+            if depth == FRAME_DEPTH {
+                level.extend(untyped.iter().map(|range| (range.clone(), Side::Program)));
             }
-            self.tables.extend((is_ours && is_table).then_some(range.start));
+            for (range, side) in std::mem::take(&mut level) {
+                let (is_ours, left) = (side == Side::Allocators, &mut words_left[side as usize]);
+                let (mut first, mut is_table, is_static) = (None, depth == 1, is_ours && depth == 0);
+                let most = if is_static { MOST_STATIC_WORDS } else { (*left).min(BATCH * 16) };
+                let words = self.memory.nonzero_words(range.start, (range.len() / WORD).min(most));
+                *left = left.saturating_sub(if is_static { 0 } else { words.len() });
+                for word in words {
+                    if let Some(block) = self.block_at(word) {
+                        is_table |= *first.get_or_insert(block) != block;
+                    } else if let Some(inner) = self.malloc.block_at(word, self.maps, &mut self.memory)
+                        // A collection points to the start of each of its nodes.
+                        && (is_ours || word == inner.start)
+                        && seen.insert(inner.start)
+                    {
+                        level.push((inner, side));
+                    }
+                }
+                self.tables.extend((is_ours && is_table).then_some(range.start));
+            }
         }
     }
 
@@ -308,9 +317,9 @@ impl<'a> Graph<'a> {
     fn has_time(&mut self) -> bool {
         self.steps += 1;
         if self.steps.is_multiple_of(256) {
-            self.is_late |= self.vertices > MOST_VERTICES
-                || self.edges.len() > MOST_EDGES
-                || self.deferred.len() + self.runs.len() > MOST_WAITING
+            self.is_late |= self.vertices as usize > self.room.vertices
+                || self.edges.len() > EDGES_PER_VERTEX * self.room.vertices
+                || self.deferred.len() + self.runs.len() > self.room.vertices
                 || processor_time() > self.deadline;
         }
         !self.is_late

@@ -1,11 +1,12 @@
 //! The library's public face, which the crate's root exports.
 //!
-//! Imports run one way: `error`, `statistics` and `link`, then `backend`, `owners`, and the rest.
+//! Imports run one way: `error`, `heap`, `statistics` and `link`, then `backend`, `owners`, and the rest.
 
 mod backend;
 mod error;
 mod future;
 mod guard;
+mod heap;
 mod link;
 mod marks;
 mod memory;
@@ -18,6 +19,7 @@ pub use backend::serve_link;
 pub use error::{Error, Result};
 pub use future::{InScope, Scoped};
 pub use guard::enable_guard;
+pub use heap::SeparateHeap;
 pub use marks::{Diff, Mark, mark, step};
 pub use memory::{Allocator, Buffer, View, ViewMut};
 pub use report::{Report, assert_no_leaks, dump, report};

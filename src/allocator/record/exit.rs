@@ -7,13 +7,13 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::recording::{self, Recording};
-use super::thread;
+use super::{framework, thread};
 use crate::cuda::loader;
 use crate::ledger::{self, lock};
 use crate::options::Options;
 use crate::stderr::{say, write_to_stderr};
 use vramtrace_analysis::{self as analysis, Gate, Settings};
-use vramtrace_capture::{Ending, Way};
+use vramtrace_capture::{AttachMode, Ending};
 use vramtrace_report::text::{self, Style};
 
 unsafe extern "C" {
@@ -56,6 +56,9 @@ pub fn leaving(status: c_int) {
 
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let recording = recording::current().filter(|recording| recording.pid == std::process::id());
+    if recording.is_some() {
+        framework::catch_up();
+    }
     // A thread that exits from a signal handler may be inside the ledger. The mapping then has to do.
     let failure = recording.and_then(|recording| thread::inside(|| finish(recording, status))).flatten();
     if let Some(failure) = failure.filter(|_| status == 0) {
@@ -82,7 +85,7 @@ fn finish(recording: &Recording, status: c_int) -> Option<c_int> {
         recording.ledger.mapping().give_up();
     }
 
-    let prints = options.report && capture.process.way != Way::Library;
+    let prints = options.report && capture.process.way != AttachMode::Library;
     if !prints && !options.fail_on_leak {
         return None;
     }
