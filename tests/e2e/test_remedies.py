@@ -131,7 +131,7 @@ def test_each_holder_in_the_table_of_libraries_has_a_case():
     table = re.sub(r"\\\n *", "", (ROOT / "crates/analysis/src/libraries/table.rs").read_text())
     rows = [row.replace('\\"', '"') for row in table.split("    Library {") if "sign: Holder(" in row]
     # test_frameworks.py follows IPython's, in a real kernel.
-    owners = r"\b(net|optimizer|mask|jobs|plot|cache|accelerator|metric|engine)\b"
+    owners = r"\b(net|optimizer|mask|jobs|plot|cache|accelerator|metric|engine|stack)\b"
     words = [re.sub(owners, "{}", case.words) for case in CASES.values()]
     words += [case.words for case in CASES.values()] + ["%reset -f out"]
     assert len(rows) > 20

@@ -102,6 +102,10 @@ fn for_container(container: &Container) -> Vec<Remedy> {
         return edits;
     } else if path.steps.last() == Some(&Step::Parameters) && !path.passes(&Step::Item) {
         Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
+    } else if path.steps.last() == Some(&Step::Buffers) && !path.passes(&Step::Item) {
+        Remedy::ReuseBuffer { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
+    } else if let Some(previous) = first.holder.as_ref().and_then(wrapped_function) {
+        Remedy::WrapOnce { function: paths::in_its_scope(path), previous: previous.into() }
     } else if first.is_foreign
         || !first.stores.is_empty() && first.stores.iter().all(|it| it.statement.is_none() && !it.is_direct)
     {
@@ -124,6 +128,20 @@ fn gathered(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding
         _ if edits.is_empty() => Remedy::UseInParts,
         _ => return edits,
     }]
+}
+
+/// In a chain of functions that each call the one before, the variable by which they do.
+fn wrapped_function(path: &Holder) -> Option<&str> {
+    path.steps.iter().find_map(|step| match step {
+        Step::Repeat(steps) => {
+            if let [Step::Closure(name)] = &steps[..] {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        }
+        _ => None,
+    })
 }
 
 /// Such a variable holds one block for each running call.

@@ -20,6 +20,8 @@ pub struct Stored<'a> {
     pub cause: Cause,
     /// False if another statement may be the one that stored the tensors, and this one stores something else.
     pub is_sure: bool,
+    /// The container could keep only its latest entries instead.
+    pub can_be_bounded: bool,
 }
 
 impl Stored<'_> {
@@ -78,6 +80,9 @@ impl Stored<'_> {
             let is_detached = value.is_primary
                 && [".detach()", ".detach().clone()"].iter().any(|it| value.text.ends_with(it));
             let rest = suffix.strip_prefix(".detach()").filter(|rest| is_detached && !rest.is_empty());
+            let suffix = rest.unwrap_or(suffix);
+            let is_moved = value.is_primary && value.text.ends_with(".cpu()");
+            let rest = suffix.strip_suffix(".cpu()").filter(|rest| is_moved && !rest.is_empty());
             return Some((conversion, change(value, rest.unwrap_or(suffix))));
         }
         // Other callers may give numbers, or tensors of many elements.
@@ -128,6 +133,8 @@ impl Stored<'_> {
             _ if is_scalar && is_device && to_host == Conversion::Moved => to_host,
             _ if is_scalar && is_device => Conversion::HostScalar,
             _ if is_scalar => Conversion::Number,
+            // Code that reads the latest entries may mix them with tensors on the device.
+            Some(_) if uses != Uses::Never && self.can_be_bounded => return None,
             _ => (is_device && !is_needed).then_some(to_host)?,
         })
     }

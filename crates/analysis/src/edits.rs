@@ -31,7 +31,9 @@ impl Container<'_> {
         let before = || Insertion { place: place(store.line), is_before: true };
         let after = || Insertion { place: place(statement.last_line), is_before: false };
         let (container, cause) = (paths::in_its_scope(&self.path), self.cause());
+        let bound = statement.container.clone().and_then(|written| bound(written, first));
         let stored = Stored {
+            can_be_bounded: bound.is_some(),
             context: self.context,
             finding: self.finding,
             holdings: &self.holdings,
@@ -65,8 +67,7 @@ impl Container<'_> {
             }
             _ => {}
         }
-        let bound =
-            statement.container.clone().filter(|_| !is_chain).and_then(|written| bound(written, first));
+        let bound = bound.filter(|_| !is_chain);
         if let Some((conversion, changes)) = stored.changes() {
             return Some(Remedy::Convert { place, container, changes, conversion, cause, bound });
         }

@@ -204,7 +204,10 @@ impl<'a> Holders<'a> {
 fn without_late_alias<'a, 'b>(seen: &'b [Sighting<'a>]) -> &'b [Sighting<'a>] {
     let fullest = |seen: &Sighting<'a>| seen.holdings.iter().copied().max_by_key(|holding| holding.bytes);
     let is_alias = |holding: &&Holding| {
-        holding.container == Some(0) && holding.stores.is_empty() && !holding.is_foreign && !holding.is_garbage()
+        holding.container == Some(0)
+            && holding.stores.is_empty()
+            && !holding.is_foreign
+            && !holding.is_garbage()
     };
     let Some(alias) = seen.last().and_then(fullest).filter(is_alias) else { return seen };
     let before = seen.iter().take_while(|seen| seen.holdings.iter().all(|it| it.holder != alias.holder));

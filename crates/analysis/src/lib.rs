@@ -46,9 +46,9 @@ mod stranded;
 mod verdicts;
 pub mod words;
 
-pub use libraries::use_public_names;
 pub use diff::{Change, Diff, FactChange, NoSuchMark, diff, diff_marks, diff_moments};
 pub use gate::{Gate, reaches_threshold};
+pub use libraries::use_public_names;
 pub use loops::MIN_STEPS;
 pub use merge::merge;
 pub use model::*;

@@ -84,7 +84,8 @@ pub fn doubt(context: &Context) -> Option<(u64, String)> {
         )
     };
     let holder = paths::fold(&held).map(|holder| format!(", held by {holder},")).unwrap_or_default();
-    let note = format!("{} from {}:{}{holder} {why}", size(bytes), file_name(call.file.as_deref()?), call.line?);
+    let note =
+        format!("{} from {}:{}{holder} {why}", size(bytes), file_name(call.file.as_deref()?), call.line?);
     Some((bytes, note))
 }
 

@@ -97,7 +97,8 @@ impl Judge<'_, '_> {
             let rises = self.rises(pile);
             let is_sure = rises >= MIN_RISES && (pile.form != Form::Copies || self.is_copied(pile).is_some());
             let table = if is_sure { &mut verdicts.growing } else { &mut verdicts.doubtful };
-            let is_worth_a_doubt = |it: &Growing| it.is_leak() && (rises >= MIN_RISES || self.may_go_on(pile, it));
+            let is_worth_a_doubt =
+                |it: &Growing| it.is_leak() && (rises >= MIN_RISES || self.may_go_on(pile, it));
             let parts = if rises + 1 >= MIN_RISES { self.judge(pile) } else { Vec::new() };
             for (origin, growing) in parts.into_iter().filter(|(_, it)| is_sure || is_worth_a_doubt(it)) {
                 let known = table.entry(origin).or_insert(growing);

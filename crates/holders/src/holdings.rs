@@ -86,7 +86,8 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
 /// What a fix needs to know of one holder, from its claims on one origin's blocks.
 fn described(picture: &Picture, paths: &Paths, holder: PathId, claims: &[&Claim]) -> Holding {
     let entries = claims::growing_entries(claims);
-    let members: FxHashSet<_> = claims.iter().filter_map(|claim| Some(claim.entry(entries?)?.member)).collect();
+    let members: FxHashSet<_> =
+        claims.iter().filter_map(|claim| Some(claim.entry(entries?)?.member)).collect();
     let (path, growing) = paths.holder(holder, entries);
     let (container, names) = (growing.unwrap_or_else(|| last_container(&path)), paths.names_along(holder));
     let class = |name: &Option<u32>| name.map_or("", |name| picture.names[name as usize].word()).to_owned();

@@ -229,7 +229,8 @@ pub fn is_in_docstring(lines: &[String], index: usize) -> bool {
 pub fn defines(texts: &[Text], name: &str) -> bool {
     let mut lines = texts.iter().flat_map(|(_, lines)| *lines);
     lines.any(|line| {
-        let rest = ["class ", "def ", "async def "].iter().find_map(|word| line.trim_start().strip_prefix(word));
+        let rest =
+            ["class ", "def ", "async def "].iter().find_map(|word| line.trim_start().strip_prefix(word));
         rest.and_then(|rest| rest.split(|c| !is_letter(c)).next()) == Some(name)
     })
 }

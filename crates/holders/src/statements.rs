@@ -72,7 +72,9 @@ pub fn stores(
         search.storing(&name, &alias.mentions)
     };
     // A line such as `own = table.setdefault(key, [])` makes the container, and a later one fills it.
-    found.retain(|store| aliases.iter().all(|alias| !alias.is_given_by(store, &own) || filled(alias).is_empty()));
+    found.retain(|store| {
+        aliases.iter().all(|alias| !alias.is_given_by(store, &own) || filled(alias).is_empty())
+    });
     if found.is_empty() {
         for alias in &aliases {
             found.extend(filled(alias).into_iter().map(|store| alias.store(store, inner.word, &own)));
@@ -152,7 +154,9 @@ impl Search<'_> {
                         && python::body_around(place.text.1, place.index).contains(&other.index)
                 };
                 let mut earlier = mentions.iter().filter(|_| !is_collection).filter(is_near);
-                if let Some(form) = earlier.find_map(|it| values::joins_earlier(&it.code, name.word, statement)) {
+                if let Some(form) =
+                    earlier.find_map(|it| values::joins_earlier(&it.code, name.word, statement))
+                {
                     statement.form = form;
                 }
                 statement.read_at = mentions::reading_lines(place, name.word, mentions);

@@ -163,11 +163,9 @@ pub fn joins_earlier(earlier: &Code, word: &str, stored: &Statement) -> Option<F
 fn joins(value: Option<&str>, word: &str) -> Option<Form> {
     let value = value?;
     let call = JOINING.iter().find_map(|name| Some(value.find(&format!(".{name}"))? + name.len()))?;
-    let (arguments, after) = brackets(&value[call..])?;
+    let (arguments, _) = brackets(&value[call..])?;
     let arguments = items(arguments);
-    python::places(arguments.first()?, word)
-        .next()
-        .filter(|_| depth(&value[..call]) == 0 && !after.starts_with('['))?;
+    python::places(arguments.first()?, word).next().filter(|_| depth(&value[..call]) == 0)?;
     let dim = arguments.get(1).map_or(Some(0), |it| keyword(it).map_or(*it, |(_, dim)| dim).parse().ok())?;
     Some(Form::Joins { dim })
 }
@@ -175,8 +173,11 @@ fn joins(value: Option<&str>, word: &str) -> Option<Form> {
 /// The targets that are also arguments of a call in the value, if `word` is in one.
 fn carries(code: &Code, targets: &str, value: &str, word: &str) -> Option<Form> {
     let is_passed = |name: &str| python::places(value, name).any(|at| depth(&value[..at]) > 0);
-    let targets: Vec<String> =
-        unpacked(targets).into_iter().filter(|name| is_passed(name)).map(|name| code.text(name).into()).collect();
+    let targets: Vec<String> = unpacked(targets)
+        .into_iter()
+        .filter(|name| is_passed(name))
+        .map(|name| code.text(name).into())
+        .collect();
     (is_passed(word) && !targets.is_empty()).then_some(Form::Carries { targets })
 }
 

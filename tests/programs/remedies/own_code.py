@@ -129,7 +129,7 @@ for name in ("0", "2"):
 for _ in range(STEPS):
     net(batch())
 
-# %% a_list_that_a_later_loop_names: `batch().cpu()`
+# %% a_list_that_a_later_loop_names: del seen[0][:-N]
 seen = collections.defaultdict(list)
 for step in range(STEPS):
     seen[0].append(batch())
@@ -380,7 +380,7 @@ for _ in range(STEPS):
     last = Frame(last)
 
 
-# %% terms_that_were_trained_on: `out.cpu()` in place of `out`
+# %% terms_that_were_trained_on: del terms[:-N]
 def run():
     out = net(batch())
     terms.append(out)
@@ -526,6 +526,41 @@ class Growing(nn.Module):
 model = Growing()
 for _ in range(STEPS):
     model(batch())
+
+
+# %% buffers_made_in_forward: gains a buffer under a new name
+for step in range(STEPS):
+    net.register_buffer("mask" if FOLLOWED else f"mask_{step}", batch())
+    net(batch())
+
+
+# %% wrappers_of_wrappers: let previous be that
+def wrap(previous, bias):
+    return lambda x: x + bias if net.training else previous(x)
+
+
+original = net.forward
+for _ in range(STEPS):
+    net.forward = wrap(original if FOLLOWED else net.forward, batch())
+    net(batch())
+
+# %% entries_that_meet_the_device_again: del recent[:-N]
+recent = []
+
+
+def score():
+    return sum(kept @ batch() for kept in recent[::-1][:2])
+
+
+for step in range(STEPS):
+    recent.append(batch())
+    if step % 2:
+        score()
+
+# %% a_window_on_the_wrong_side: [-N:]
+bank = batch()
+for _ in range(STEPS):
+    bank = torch.cat([bank, batch()])[:, -256:]
 
 
 # %% threads_that_never_end: let them return

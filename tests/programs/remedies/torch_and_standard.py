@@ -1,6 +1,7 @@
 """Holders inside PyTorch and the standard library. test_remedies.py says how it is cut into programs."""
 
 import atexit
+import contextlib
 import functools
 import itertools
 import logging.handlers
@@ -11,6 +12,7 @@ import weakref
 
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 FOLLOWED, N, STEPS = False, 3, 24
 net = nn.Linear(256, 256).cuda()
@@ -135,6 +137,26 @@ class Run:
 
 for _ in range(STEPS):
     Run()
+
+
+# %% pruning_masks: prune.remove(module, name)
+for _ in range(STEPS):
+    if FOLLOWED and prune.is_pruned(net):
+        prune.remove(net, "weight")
+    prune.custom_from_mask(net, "weight", batch().sign())
+    net(batch())
+
+# %% weak_keys: leave the key out of the value
+table = weakref.WeakKeyDictionary()
+for _ in range(STEPS):
+    key = nn.Identity()
+    table[key] = (batch(), None if FOLLOWED else key)
+
+# %% an_exit_stack: `stack.close()`
+stack = contextlib.ExitStack()
+for _ in range(STEPS):
+    stack.callback(id, batch())
+    # fix here
 
 
 # %% a_cycled_loader: while True: yield from loader

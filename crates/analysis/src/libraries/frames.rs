@@ -16,7 +16,8 @@ pub const TORCH: &[&str] = &[
 pub const STANDARD: &[&str] = &["/lib/python3", "/lib64/python3", "/Lib/"];
 
 /// Parts of the paths of Python code that libraries write or download.
-pub const GENERATED: &[&str] = &["/torchinductor_", "<eval_with_key>", "/transformers_modules/", "/torch_geometric.nn."];
+pub const GENERATED: &[&str] =
+    &["/torchinductor_", "<eval_with_key>", "/transformers_modules/", "/torch_geometric.nn."];
 
 /// Beginnings of the names of the shared libraries that every program has.
 pub const RUNTIME_MODULES: &[&str] = &[

@@ -69,6 +69,8 @@ enum Clue {
     LastException,
     /// One of these attributes. What comes before it is the library's object.
     Attribute(&'static [&'static str]),
+    /// The same, and it is the container itself, not something that leads to one in an entry.
+    Container(&'static [&'static str]),
     /// A reference with no name, from an object of one of these classes.
     Inside(&'static [&'static str]),
     Passes(Step),
@@ -121,7 +123,8 @@ pub fn use_public_names(holding: &mut Holding) {
     let Some(path) = &mut holding.holder else { return };
     for Property { private, class, name } in table::PROPERTIES {
         let is_it = |steps: &[Step]| {
-            let fits = |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(own) if own.ends_with(end));
+            let fits =
+                |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(own) if own.ends_with(end));
             steps.iter().zip(*private).all(fits)
         };
         let Some(at) = path.steps.windows(private.len()).position(is_it) else { continue };
@@ -131,7 +134,8 @@ pub fn use_public_names(holding: &mut Holding) {
         if is_model && holding.classes.len() >= end {
             path.steps.splice(at..end, [Step::Attribute((*name).into())]);
             holding.classes.drain(at + 1..end);
-            let shortened = |steps: u32| if steps as usize >= end { steps - (end - at - 1) as u32 } else { steps };
+            let shortened =
+                |steps: u32| if steps as usize >= end { steps - (end - at - 1) as u32 } else { steps };
             holding.container = holding.container.map(shortened);
         }
     }
@@ -193,7 +197,9 @@ pub fn remedy(holding: &Holding, finding: &Finding, is_edited: bool) -> Option<R
 fn owner(clues: &[Clue], container: &Holder) -> String {
     let last = |is_it: &dyn Fn(&Step) -> bool| container.steps.iter().rposition(is_it);
     let end = clues.iter().find_map(|clue| match clue {
-        Clue::Attribute(names) => last(&|step| names.iter().any(|name| step.is_attribute(name))),
+        Clue::Attribute(names) | Clue::Container(names) => {
+            last(&|step| names.iter().any(|name| step.is_attribute(name)))
+        }
         _ => None,
     });
     let has_owner = clues.iter().any(|clue| matches!(clue, Clue::Owner(_)));
@@ -222,6 +228,10 @@ impl Clue {
             Self::Attribute(names) => {
                 let is_root = matches!(&path.root, Root::Global { module: Some(_), name } if names.contains(&name.as_str()));
                 is_root || steps.any(|step| names.iter().any(|name| step.is_attribute(name)))
+            }
+            Self::Container(names) => {
+                let last = path.steps.iter().rfind(|step| matches!(step, Step::Attribute(_)));
+                last.is_some_and(|step| names.iter().any(|name| step.is_attribute(name)))
             }
             Self::Inside(names) => {
                 steps.any(|step| matches!(step, Step::Inside(class) if names.contains(&class.as_str())))

@@ -242,7 +242,7 @@ pub static LIBRARIES: &[Library] = &[
         if_growing: None,
         sign: Holder(&[
             Grows,
-            Attribute(&[
+            Container(&[
                 "_forward_hooks",
                 "_forward_pre_hooks",
                 "_backward_hooks",
@@ -250,6 +250,13 @@ pub static LIBRARIES: &[Library] = &[
                 "_post_accumulate_grad_hooks",
             ]),
         ]),
+    },
+    Library {
+        name: "pruning masks",
+        advice: "torch.nn.utils.prune keeps the mask of each call; call prune.remove(module, name) before you prune a \
+                 parameter again",
+        if_growing: None,
+        sign: Holder(&[Grows, Container(&["_pruning_methods"])]),
     },
     Library {
         name: "an optimizer's parameters",
@@ -396,6 +403,19 @@ pub static LIBRARIES: &[Library] = &[
                  give it a function and arguments that do not refer to the object",
         if_growing: None,
         sign: Holder(&[Attribute(&["finalize"]), Attribute(&["_registry"])]),
+    },
+    Library {
+        name: "a WeakKeyDictionary",
+        advice: "an entry of {} goes only when nothing keeps its key, not even its own value; leave the key out of \
+                 the value, or store a weakref.ref of it there",
+        if_growing: None,
+        sign: Holder(&[Grows, Owner("weakref.WeakKeyDictionary")]),
+    },
+    Library {
+        name: "an ExitStack",
+        advice: "{} keeps all that it has entered until it is closed; add `{}.close()` at the end of each step",
+        if_growing: None,
+        sign: Holder(&[Grows, Container(&["_exit_callbacks"])]),
     },
     Library {
         name: "itertools.cycle",

@@ -157,7 +157,10 @@ impl<'s, 'a> Pricer<'s, 'a> {
             self.offer_change(SavingKind::StopGrowth, action, &changes::release_each_step(window, is_leaked));
         }
         let is_result = |block: &Block| {
-            block.scales && block.phase.is_some() && is_users(block) && !scene.context.growing.contains_key(&block.origin)
+            block.scales
+                && block.phase.is_some()
+                && is_users(block)
+                && !scene.context.growing.contains_key(&block.origin)
         };
         let earlier = BEFORE + 1..scene.window.steps[scene.window.current()].span.start;
         if let Some(what) = scene.name_of_largest(|block| is_result(block) && earlier.contains(&block.birth))

@@ -66,6 +66,14 @@ pub enum Remedy {
     MakeLayersOnce {
         model: String,
     },
+    ReuseBuffer {
+        model: String,
+    },
+    /// `previous` is each wrapper's variable for the function that it replaced.
+    WrapOnce {
+        function: String,
+        previous: String,
+    },
     LetCallsReturn {
         function: String,
     },

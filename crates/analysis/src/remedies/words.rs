@@ -116,13 +116,22 @@ impl Display for Remedy {
                 "the default of {argument} is made once and shared by every call; use None, and make it in the body"
             ),
             Self::MakeLayersOnce { model } => write!(out, "{model} gains layers each step; make them once, in __init__"),
+            Self::ReuseBuffer { model } => write!(
+                out,
+                "{model} gains a buffer under a new name each step; use one name and replace it, or do not register it"
+            ),
+            Self::WrapOnce { function, previous } => write!(
+                out,
+                "{function} is wrapped again and again, and each wrapper keeps the one before; save the original \
+                 function once, and let {previous} be that"
+            ),
             Self::LetCallsReturn { function } => write!(
                 out,
                 "ever more calls of {function}() are running, in threads that never end or in recursion; let them return"
             ),
             Self::Foreign { container } => write!(
                 out,
-                "{container} belongs to a library, and no line of yours stores to it; look for that library's way to \
+                "{container} belongs to a library; look for that library's way to \
                  reset or bound it"
             ),
             Self::Unheld(why) => out.write_str(match why {

@@ -15,6 +15,8 @@ use super::labels::shortened;
 use super::object::{Object, api};
 use crate::python::atexit;
 
+/// More than any function's variables cost.
+const COMPREHENSION_COST: u32 = 24;
 /// Each library frame takes all that it leads to before the next one in does.
 const LIBRARY_FRAME_COST: u32 = 1 << 10;
 const LAST_SIGNAL: u32 = 64;
@@ -214,6 +216,10 @@ fn describe_stack(describer: &mut Describer, stack: &[Frame]) {
         let code = &frame.code;
         // An outer frame's variables last longer, so they make better names.
         let (rank, cost) = match code.is_users {
+            // A comprehension's variables name one entry after another, and are gone in a moment.
+            true if code.function.ends_with("comp>") || code.function.ends_with("<genexpr>") => {
+                (Rank::User, COMPREHENSION_COST)
+            }
             true => (Rank::User, 1 + 3 * depth.min(4)),
             false => (Rank::LibraryFrame, LIBRARY_FRAME_COST.saturating_mul(order)),
         };
