@@ -1,7 +1,12 @@
 //! The caching pool of one device. It knows no CUDA: see [`Device`], and `docs/pool.md` for the design.
 //!
 //! Locks are taken in this order: the list of streams, one arena (never two), then the directory or the
-//! meter. None is held while the host waits for the GPU.
+//! meter. None is held while the host waits for the GPU, since a running kernel may be waiting for another
+//! thread.
+//!
+//! `cargo test -p vramtrace-pool-tests` runs the pool on a device that keeps work pending, fails on demand, and
+//! panics at any overlap, race, early release or call during a capture. It checks random programs against a
+//! simple model, and the locking under shuttle's schedules. Shuttle does not check memory orderings.
 
 #![deny(unsafe_code)]
 

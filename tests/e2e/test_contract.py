@@ -1,5 +1,6 @@
 """The shim keeps CUDA's contract, and reports what the driver's allocators were used for."""
 
+import re
 import subprocess
 
 import pytest
@@ -43,12 +44,10 @@ def test_the_suite_passes_under_the_shim(contract, tmp_path, record):
     check_all_pass(contract, run.stdout, "simulated driver, under the shim")
 
 
-def test_the_manual_names_every_case_and_no_other(contract):
-    manual = (ROOT / "docs/cuda-contract.md").read_text()
-    named = {
-        word for word in manual.split("`")[1::2] if word.count("_") > 2 and word.islower() and " " not in word
-    }
-    assert named == set(cases_of(contract))
+def test_the_manual_has_a_promise_for_every_file_of_cases():
+    named = set(re.findall(r"`(\w+\.c)`", (ROOT / "docs/cuda-contract.md").read_text()))
+    sources = (ROOT / "tests/programs/contract").glob("*.c")
+    assert named == {source.name for source in sources if re.search(r"^\w*CASE\(", source.read_text(), re.M)}
 
 
 def test_every_fence_that_the_mutation_check_removes_is_still_there():

@@ -4,6 +4,9 @@
 // its CPU kernel. The hook is at the BackendSelect key, the last before a device's kernel, so it is beneath
 // autograd, autocast and every mode. PyTorch's C++ interface changes with each release, so the simulated
 // runtime compiles this file against the PyTorch that the program has loaded.
+//
+// An operator such as `nonzero` counts on the device, reads the count back and allocates that much. Its hook
+// computes first, and the toolkit answers that one read, so the allocations are still the CUDA code's own.
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 

@@ -1,4 +1,12 @@
 //! The `VRAMTRACE_SIM_*` variables, read when a program first needs them.
+//!
+//! `docs/simulator.md` has the users' variables. These serve our own tests, and may change in any release:
+//!
+//! - `VRAMTRACE_SIM_DRIVER`: the driver's CUDA version, 13.0 by default. `cuGetProcAddress` hides newer entry
+//!   points, but `dlsym` still finds them.
+//! - `VRAMTRACE_SIM_WITHOUT`: features to take away, from `vmm,pools,peers`.
+//! - `VRAMTRACE_SIM_FAIL`: `NAME[:SKIP[:COUNT[:ERROR]]],...`. After SKIP calls (0), the next COUNT (1) return
+//!   ERROR (2, out of memory). Error 700 also sticks to the context.
 
 use std::sync::OnceLock;
 

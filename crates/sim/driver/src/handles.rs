@@ -48,7 +48,7 @@ pub fn detach(context: u64) {
 
 const CAPACITY: usize = 1 << 22;
 
-/// Slots whose addresses are handles. The last one freed is the next one given out (contract 4.2).
+/// Slots whose addresses are handles. The last one freed is the next one given out.
 pub struct Slots {
     what: &'static str,
     base: AtomicUsize,

@@ -43,7 +43,7 @@ const FOUND: i32 = 0;
 const SYMBOL_NOT_FOUND: i32 = 1;
 const VERSION_NOT_SUFFICIENT: i32 = 2;
 
-/// The address, or zero, and a `CUdriverProcAddressQueryResult` (contract 5.2).
+/// The address, or zero, and a `CUdriverProcAddressQueryResult`.
 fn find(name: &str, version: i32, flags: u64) -> Result<(usize, i32)> {
     require(flags <= PER_THREAD_DEFAULT_STREAM, INVALID_VALUE)?;
     let per_thread = flags == PER_THREAD_DEFAULT_STREAM && version >= PER_THREAD_SINCE;

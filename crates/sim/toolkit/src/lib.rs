@@ -2,6 +2,10 @@
 //!
 //! Like NVIDIA's, it links to no driver: it opens `libcuda.so.1` and asks `cuGetProcAddress` for everything.
 //! Exported functions take Rust references and boxes where the C headers promise valid pointers.
+//!
+//! `cublasSgemm` and `cublasSgemmStridedBatched` compute up to 64³ multiplications a call, with checks on. The
+//! rest of cuBLAS, cuDNN and cuRAND changes nothing. Every function that cudarc 0.16 to 0.18 looks up exists,
+//! and one that is not simulated says so and fails.
 
 #![allow(non_snake_case, reason = "the functions have NVIDIA's names")]
 #![allow(clippy::too_many_arguments, reason = "the functions have NVIDIA's signatures")]

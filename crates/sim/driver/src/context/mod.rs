@@ -18,7 +18,7 @@ use crate::{device, thread};
 
 /// The part of a context that is read without the lock. Its address is the handle.
 pub struct Context {
-    /// Zero unless active. A primary context keeps its handle across a reset, but not its id (contract 3.5).
+    /// Zero unless active. A primary context keeps its handle across a reset, but not its id.
     id: AtomicU64,
     legacy_stream: AtomicU64,
     device: AtomicUsize,
@@ -92,7 +92,7 @@ impl Context {
         self.owner().sticky_error.store(error.0, Relaxed);
     }
 
-    /// Returns an error from the first kernel fault onwards (contract 2.11).
+    /// Returns an error from the first kernel fault onwards.
     #[inline]
     pub fn healthy(&'static self) -> Result<&'static Self> {
         match self.owner().sticky_error.load(Relaxed) {

@@ -76,7 +76,7 @@ pub struct Region {
     pub device: usize,
     /// Zero for memory that outlives contexts.
     pub context: u64,
-    /// Never repeated (contract 7.8).
+    /// Never repeated.
     pub buffer_id: u64,
     pub sync_memops: bool,
     pub backing: Arc<Backing>,

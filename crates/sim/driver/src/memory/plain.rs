@@ -33,7 +33,7 @@ fn allocate_pinned(out: Out<u64>, bytes: u64, flags: u32) -> Result {
     if bytes == 0 { context::current().and(out.set(0)) } else { allocate(out, bytes, Kind::Pinned { flags }) }
 }
 
-/// Waits for the owning context and for its peers' use of the block, then frees it (contract 1.2).
+/// Waits for the owning context and for its peers' use of the block, then frees it.
 pub fn wait_and_free(gpu: &mut Locked, address: u64, accepts: fn(Kind) -> bool, otherwise: Error) -> Result {
     let region = gpu.memory.regions.get(&address).filter(|region| accepts(region.kind)).ok_or(otherwise)?;
     let (context, buffer_id, backing) = (region.context, region.buffer_id, region.backing.clone());
@@ -87,7 +87,7 @@ fn host_flags(address: u64) -> Result<u32> {
 entry_points! {
     fn cuMemAlloc_v2 @3020 (out: Out<u64>, bytes: u64) { allocate(out, bytes, Kind::Plain) }
     fn cuMemFree_v2 @3020 (address: u64) { free(address) }
-    // The ABI with 32-bit device pointers (contract 5.1), which no context of ours supports.
+    // The ABI with 32-bit device pointers, which no context of ours supports.
     fn cuMemAlloc @2000 (_out: Out<u32>, _bytes: u32) { Err(INVALID_CONTEXT) }
     fn cuMemFree @2000 (_address: u32) { Err(INVALID_CONTEXT) }
 

@@ -1,4 +1,4 @@
-//! The virtual memory API (contract 7.12 and 7.18).
+//! The virtual memory API.
 
 use std::fs::File;
 use std::os::fd::{BorrowedFd, IntoRawFd};

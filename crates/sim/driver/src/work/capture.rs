@@ -1,4 +1,4 @@
-//! Stream capture, and the calls that it forbids (contract 6).
+//! Stream capture, and the calls that it forbids.
 
 use std::collections::BTreeMap;
 
@@ -81,7 +81,7 @@ impl Gpu {
         self.invalidate_all(captures.collect(), STREAM_CAPTURE_UNSUPPORTED)
     }
 
-    /// Checks a call that is unsafe during capture, such as `cuMemAlloc` (contract 6.1 and 6.2).
+    /// Checks a call that is unsafe during capture, such as `cuMemAlloc`.
     pub fn forbid_unsafe_call(&mut self) -> Result {
         let (caller, mode) = (thread::id(), thread::with(|thread| thread.capture_mode.get()));
         self.forbid_during(|capture| {

@@ -78,7 +78,7 @@ impl Gpu {
         Ok(())
     }
 
-    /// The work that waiting for an event covers (contract 6.3). An event that was never recorded covers
+    /// The work that waiting for an event covers. An event that was never recorded covers
     /// none.
     fn behind(&mut self, event: &Slot) -> Result<Clock> {
         let recorded = self.events.get(&event.id());

@@ -72,7 +72,7 @@ impl Gpu {
         Ok(())
     }
 
-    /// Allocating and freeing in stream order conflict with every use of the block (contract 1.4 and 1.12).
+    /// Allocating and freeing in stream order conflict with every use of the block.
     fn claim_whole(&mut self, stream: Stream, what: &'static str, address: u64) -> Result {
         let region = self.memory.regions.get(&address);
         let region = region.filter(|region| matches!(region.kind, Kind::Plain | Kind::Pooled { .. }));

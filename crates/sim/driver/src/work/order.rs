@@ -60,7 +60,7 @@ impl Gpu {
         }
     }
 
-    /// Ends a stream's timeline. Its work stays pending (contract 4.1).
+    /// Ends a stream's timeline. Its work stays pending.
     pub fn close_timeline(&mut self, stream: u64) {
         self.timelines.entry(stream).and_modify(|timeline| timeline.destroyed = true);
         self.forget_if_over(stream);
@@ -80,7 +80,7 @@ impl Gpu {
         self.timelines.get(&stamp.stream).is_none_or(|timeline| timeline.finished >= stamp.tick)
     }
 
-    /// All that the stream's next work comes after (contract 1.6 and 1.8).
+    /// All that the stream's next work comes after.
     pub fn frontier(&self, stream: u64) -> Clock {
         let Some(timeline) = self.timelines.get(&stream) else { return Clock::default() };
         let context = &self.contexts[&timeline.context];

@@ -146,7 +146,7 @@ impl Memory {
         self.pools[&pool].access
     }
 
-    /// Releases the pools' unused memory, as a synchronisation does (contract 8.5).
+    /// Releases the pools' unused memory, as a synchronisation does.
     pub fn shrink_pools(&mut self) {
         self.pools.retain(|_, pool| !pool.destroyed || pool.used > 0);
         self.pools.values_mut().for_each(|pool| pool.trim_to(pool.release_threshold));
