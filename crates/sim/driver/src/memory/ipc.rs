@@ -1,4 +1,4 @@
-//! Sharing plain allocations with other processes (contract 7.1 to 7.5).
+//! Sharing plain allocations with other processes.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

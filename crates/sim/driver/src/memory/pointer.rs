@@ -1,4 +1,4 @@
-//! Pointer attributes (contract 7.6 to 7.10).
+//! Pointer attributes.
 
 use super::{Kind, Memory, Region};
 use crate::abi::*;
