@@ -87,7 +87,9 @@ def test_links_and_named_files_exist(page):
 
 def test_every_variable_in_the_manual_is_read_somewhere():
     sources = [
-        path for folder in ("src", "crates", "python") for path in Path(ROOT, folder).rglob("*.[rp][sy]")
+        path
+        for folder in ("src", "crates", "python", "tests/e2e")
+        for path in Path(ROOT, folder).rglob("*.[rp][sy]")
     ]
     code = "".join(path.read_text() for path in sources)
     named = {name for page in PAGES for name in re.findall(r"\bVRAMTRACE_[A-Z_]*[A-Z]\b", page.read_text())}

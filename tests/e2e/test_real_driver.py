@@ -65,7 +65,7 @@ def test_every_abi_of_a_hooked_name_has_a_hook_with_its_arguments(nvidia, abis):
     }
     assert {abi: CALLED[symbol] for symbol, abi in HOOKS.items()} == wanted
     newest = re.search(r"#define CUDA_VERSION (\d+)", (nvidia / "include/cuda.h").read_text())[1]
-    assert f"NEWEST_KNOWN: c_int = {newest};" in (ROOT / "src/intercept/lookup.rs").read_text()
+    assert f"NEWEST_KNOWN: c_int = {newest};" in (ROOT / "src/intercept/hooks/lookup.rs").read_text()
 
 
 @pytest.mark.parametrize("release", DRIVERS)
