@@ -44,7 +44,7 @@ pub struct Stacks<'a> {
     capture: &'a Capture,
     /// By chain: its best frame. Calls on one line share a spot.
     best: Vec<Option<(Standing, Spot)>>,
-    /// By chain: the first that differs from it only in our own frames.
+    /// By chain: the first that differs from it only in our own frames, or in how a library came to call the user.
     alike: Vec<ChainId>,
     /// By owner: the one that it is shown as.
     owners: Vec<OwnerId>,
@@ -76,7 +76,10 @@ impl<'a> Stacks<'a> {
         let mut firsts = FxHashMap::default();
         let alike = (0..).zip(&capture.chains).map(|(id, chain)| {
             let own = chain.frames.iter().take_while(|id| ours[id.0 as usize]).count();
-            *firsts.entry(&chain.frames[own..]).or_insert(ChainId(id))
+            let is_users = |id: &&FrameId| frames[id.0 as usize].0 == Standing::User;
+            let called = chain.frames[own..].iter().take_while(|id| !is_users(id));
+            let seen: Vec<_> = called.chain(chain.frames[own..].iter().filter(is_users)).collect();
+            *firsts.entry(seen).or_insert(ChainId(id))
         });
         let modules = super::peak::modules_by_origin(capture);
         Self {
@@ -88,7 +91,8 @@ impl<'a> Stacks<'a> {
         }
     }
 
-    /// Equal for origins that are one to the program, as are the fast and slow ways through our allocator.
+    /// Equal for origins that are one to the program, as are the fast and slow ways through our allocator, and
+    /// an executor's ways to one task.
     pub fn as_the_program_sees(&self, id: OriginId) -> Origin {
         let origin = self.capture.origin(id);
         let owner = self.owners.get(origin.owner.0 as usize).copied().unwrap_or(origin.owner);
