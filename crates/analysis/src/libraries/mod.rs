@@ -25,6 +25,15 @@ pub struct Library {
     sign: Sign,
 }
 
+/// A library's property that returns the user's model.
+struct Property {
+    /// The ends of the attributes that lead to the same object.
+    private: &'static [&'static str],
+    /// The model's base class.
+    class: &'static str,
+    name: &'static str,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 enum Sign {
     /// Device or pinned memory that these frames allocate. The innermost frame that matches counts.
@@ -91,6 +100,41 @@ pub fn cache_of(capture: &Capture, id: OriginId) -> Option<&'static Library> {
             matches!(&library.sign, Sign::Cache(frames) if frames.have(capture, frame, |name, part| name.contains(part)))
         })
     })
+}
+
+/// Whether the PyTorch operator that made an origin's blocks joins tensors. `None` if its stack does not show which
+/// operator that was.
+pub fn joins(capture: &Capture, id: OriginId) -> Option<bool> {
+    let calls = |chain| capture.frames_of(chain).flat_map(|frame| &frame.calls);
+    let origin = capture.origin(id);
+    let operators = || calls(origin.native).filter(|call| call.function.starts_with(spellings::OPERATOR));
+    let has = |text: &str, parts: &[&str]| parts.iter().any(|part| text.contains(part));
+    if operators().next().is_some() {
+        return Some(operators().any(|call| has(&call.function, spellings::JOINING)));
+    }
+    Some(has(calls(origin.python).next()?.source.as_deref()?, spellings::JOINING_CALLS))
+}
+
+/// Where a holder reaches a model through a library's private attributes, puts that library's property in their place.
+pub fn use_public_names(holding: &mut Holding) {
+    holding.rivals.iter_mut().for_each(use_public_names);
+    let Some(path) = &mut holding.holder else { return };
+    for Property { private, class, name } in table::PROPERTIES {
+        let is_it = |steps: &[Step]| {
+            let fits = |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(own) if own.ends_with(end));
+            steps.iter().zip(*private).all(fits)
+        };
+        let Some(at) = path.steps.windows(private.len()).position(is_it) else { continue };
+        let end = at + private.len();
+        let is_model = path.steps[end..].iter().any(|step| matches!(step, Step::Parameters | Step::Buffers))
+            || holding.owner.iter().any(|owner| owner.ends_with(class));
+        if is_model && holding.classes.len() >= end {
+            path.steps.splice(at..end, [Step::Attribute((*name).into())]);
+            holding.classes.drain(at + 1..end);
+            let shortened = |steps: u32| if steps as usize >= end { steps - (end - at - 1) as u32 } else { steps };
+            holding.container = holding.container.map(shortened);
+        }
+    }
 }
 
 /// How to make a process's `malloc` give its free pages back.
