@@ -1,4 +1,4 @@
-//! All that the command, the shim and the exported macros use of this crate, beyond its documented names.
+//! All that the command, the shim, `vramtrace-burn` and the exported macros use of this crate, beyond its documented names.
 //!
 //! Every other module is private, so the compiler finds the code that nothing uses.
 
@@ -6,7 +6,7 @@ pub use crate::allocator::engine::record_out_of_memory;
 
 /// What the exported macros expand to.
 pub mod exports {
-    pub use crate::allocator::api::serve_link;
+    pub use crate::allocator::api::{SeparateHeap, serve_link};
     pub use crate::intercept::hooks::*;
     pub use crate::intercept::linker::{answer_dlsym, answer_dlvsym, close_library};
     pub use crate::intercept::{AttachMode, at_load};
@@ -43,8 +43,8 @@ pub mod pytorch {
 
 pub mod record {
     pub use crate::allocator::record::{
-        Entry, adopt_thread, enter, enter_if_recording, is_inside, is_recording, leaving, on_gauges,
-        on_walk_due, on_watch, set_fact, set_simulated, warn,
+        Entry, Framework, Ticket, adopt_thread, enter, enter_if_recording, is_inside, is_recording, leaving,
+        on_gauges, on_walk_due, on_watch, set_fact, set_framework, set_simulated, warn,
     };
 }
 

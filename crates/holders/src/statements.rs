@@ -2,7 +2,7 @@
 
 use vramtrace_capture::{Form, Holder, Root, Step, Store};
 
-use crate::mentions::{self, Mention, Name};
+use crate::mentions::{self, Alias, Mention, Name};
 use crate::python::{self, Text};
 use crate::values::{self, Target};
 
@@ -51,6 +51,11 @@ pub fn stores(
     let classes: Vec<&str> =
         owner.iter().filter_map(|owner| owner.rsplit('.').next()).filter(|_| inner.is_attribute).collect();
     let is_librarys = !classes.is_empty() && !classes.iter().any(|class| python::defines(texts, class));
+    // The user's code may have a variable of the same name as one in a library's function.
+    let function = inner.function.and_then(|function| function.rsplit('.').next());
+    if function.is_some_and(|name| !name.starts_with('<') && !python::defines(texts, name)) {
+        return None;
+    }
     let search = Search { container, is_collection, texts };
     // In another class `self` is another object, unless that class is a mixin.
     let is_own = |mention: &Mention| {
@@ -62,13 +67,15 @@ pub fn stores(
     }
     let mut found = search.storing(inner, &own);
     let aliases = mentions::aliases(inner, container.steps.len(), &own, texts);
+    let filled = |alias: &Alias| {
+        let name = Name { word: &alias.word, is_attribute: false, function: None, steps: alias.steps };
+        search.storing(&name, &alias.mentions)
+    };
     // A line such as `own = table.setdefault(key, [])` makes the container, and a later one fills it.
-    found.retain(|store| !aliases.iter().any(|alias| alias.is_given_by(store, &own)));
+    found.retain(|store| aliases.iter().all(|alias| !alias.is_given_by(store, &own) || filled(alias).is_empty()));
     if found.is_empty() {
-        for alias in aliases {
-            let name = Name { word: &alias.word, is_attribute: false, function: None, steps: alias.steps };
-            let through = search.storing(&name, &alias.mentions);
-            found.extend(through.into_iter().map(|store| alias.store(store, inner.word, &own)));
+        for alias in &aliases {
+            found.extend(filled(alias).into_iter().map(|store| alias.store(store, inner.word, &own)));
         }
         found.dedup();
         found.truncate(MOST_STORES);
@@ -139,6 +146,16 @@ impl Search<'_> {
         let is_keyed = self.container.steps.iter().any(|step| matches!(step, Step::Item | Step::Key(_)));
         let completed = |(place, mut store): (&Mention, Store)| {
             if let Some(statement) = &mut store.statement {
+                let is_near = |other: &&Mention| {
+                    other.text.0 == place.text.0
+                        && other.index < place.index
+                        && python::body_around(place.text.1, place.index).contains(&other.index)
+                };
+                let mut earlier = mentions.iter().filter(|_| !is_collection).filter(is_near);
+                if let Some(form) = earlier.find_map(|it| values::joins_earlier(&it.code, name.word, statement)) {
+                    statement.form = form;
+                }
+                statement.read_at = mentions::reading_lines(place, name.word, mentions);
                 statement.uses = mentions::uses(place, name.word, mentions);
                 let is_keyed =
                     is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
@@ -205,6 +222,7 @@ def other():
         assert_eq!(lines_of(None, "cache", &[], true), Some(vec![15]));
         assert_eq!(lines_of(None, "jobs", &[attribute("queue")], true), Some(vec![16]));
         assert_eq!(lines_of(None, "outputs", &[], true), Some(vec![19]));
+        assert_eq!(lines_of(Some("Trainer.predict"), "outputs", &[], true), None);
         assert_eq!(lines_of(None, "kept", &[], true), Some(vec![]));
         assert_eq!(lines_of(None, "trainer", &[attribute("loop"), attribute("_predictions")], true), None);
     }
@@ -246,6 +264,7 @@ def other():
     fn a_statement_may_join_or_carry() {
         let form = |line: &str| taken_apart(&format!("for a in b:\n  {line}"), &[], false).form;
         assert_eq!(form("x = a if x is None else torch.cat((x, a), dim=-2)"), Form::Joins { dim: -2 });
+        assert_eq!(form("y = torch.cat([x, a], 1)\n  x = y.detach()"), Form::Joins { dim: 1 });
         assert_eq!(form("x.mul_(0.9).add_(a)"), Form::InPlace);
         assert_eq!(form("x[n:] = a"), Form::Updates);
         assert_eq!(form("x = torch.cat([x, a])"), Form::Joins { dim: 0 });
@@ -263,6 +282,12 @@ def other():
             "def note(k):\n  own = x.setdefault(k, [])\n  own.append(a)\ndef other(own):\n  own.append(b)";
         let statement = taken_apart(program, &[Step::Item], true);
         assert_eq!((statement.named_steps, statement.container.as_deref()), (1, Some("own")));
+    }
+
+    #[test]
+    fn a_statement_stores_although_it_passes_the_container_on() {
+        let program = "def step(before):\n  return [f(s) for s in before]\nfor a in b:\n  x = step(x)";
+        assert_eq!(taken_apart(program, &[], true).form, Form::Carries { targets: vec!["x".into()] });
     }
 
     #[test]

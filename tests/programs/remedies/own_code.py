@@ -129,6 +129,14 @@ for name in ("0", "2"):
 for _ in range(STEPS):
     net(batch())
 
+# %% a_list_that_a_later_loop_names: `batch().cpu()`
+seen = collections.defaultdict(list)
+for step in range(STEPS):
+    seen[0].append(batch())
+    if step % 10 == 9:
+        for values in seen.values():
+            values[-1].sum()
+
 # %% rows_of_each_batch: for v in
 rows = []
 for _ in range(STEPS):
@@ -347,6 +355,13 @@ for _ in range(STEPS):
     states = advance(batch(), states)
     sum(states).sum().backward(retain_graph=True)
 
+# %% states_by_key: states[id(cell)] = states[id(cell)].detach()
+cells = [nn.GRUCell(256, 256).cuda() for _ in range(3)]
+states = {id(cell): batch() for cell in cells}
+for _ in range(STEPS):
+    for cell in cells:
+        states[id(cell)] = cell(batch(), states[id(cell)])
+
 # %% an_input_that_is_optimised: `x = x.detach().requires_grad_()`
 x = batch().requires_grad_()
 for _ in range(STEPS):
@@ -377,6 +392,20 @@ terms.pop().sum().backward()
 with torch.no_grad():
     for _ in range(STEPS):
         run()
+
+# %% entries_that_another_phase_trains_on: del terms[:-N]
+terms = []
+
+
+def play(moves):
+    for _ in range(moves):
+        terms.append(net(batch()).exp())
+
+
+play(2)
+torch.stack(terms).square().mean().backward()
+terms.clear()
+play(STEPS)
 
 # %% entries_that_are_read_later: store them without runs[*][1]['params']
 runs = []

@@ -16,7 +16,7 @@ pub const TORCH: &[&str] = &[
 pub const STANDARD: &[&str] = &["/lib/python3", "/lib64/python3", "/Lib/"];
 
 /// Parts of the paths of Python code that libraries write or download.
-pub const GENERATED: &[&str] = &["/torchinductor_", "<eval_with_key>", "/transformers_modules/"];
+pub const GENERATED: &[&str] = &["/torchinductor_", "<eval_with_key>", "/transformers_modules/", "/torch_geometric.nn."];
 
 /// Beginnings of the names of the shared libraries that every program has.
 pub const RUNTIME_MODULES: &[&str] = &[
@@ -38,6 +38,7 @@ pub const RUNTIME_NAMES: &[&str] = &[
     "torch::unwind::",
     "torch::CapturedTraceback::",
     "vramtrace::",
+    "vramtrace_burn::",
     "cudarc::",
     "std::",
     "core::",
@@ -65,11 +66,21 @@ pub const PACKAGE_NAMES: &[&str] = &[
     "candle_core::",
     "candle_nn::",
     "candle_transformers::",
-    "burn_core::",
-    "burn_tensor::",
     "burn_autodiff::",
+    "burn_backend::",
+    "burn_core::",
     "burn_cubecl::",
+    "burn_cubecl_fusion::",
+    "burn_dispatch::",
     "burn_fusion::",
+    "burn_ir::",
+    "burn_linalg::",
+    "burn_nn::",
+    "burn_optim::",
+    "burn_std::",
+    "burn_store::",
+    "burn_tensor::",
+    "burn_train::",
     "cubecl",
     "tch::",
     "torch_sys::",
@@ -107,6 +118,9 @@ pub const MACHINERY: &[&str] = &[
 
 /// Libraries' functions that move a whole module to another device.
 pub const TEARDOWN: &[&str] = &["_apply", "teardown"];
+
+/// A part of the paths of the code that runs compiled kernels.
+pub const COMPILER: &str = "/torch/_inductor/";
 
 /// The file that reads a checkpoint.
 pub const LOADER: &str = "torch/serialization.py";

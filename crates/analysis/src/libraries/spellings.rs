@@ -12,7 +12,14 @@ pub struct Spelling {
 }
 
 /// The first that is on the stack counts, since tch calls libtorch.
-pub static SPELLINGS: [Spelling; 3] = [
+pub static SPELLINGS: [Spelling; 4] = [
+    Spelling {
+        frames: &["burn_tensor::", "/burn-tensor-"],
+        backward: &[],
+        number: ".into_scalar::<f32>()",
+        detach: ".detach()",
+        to_host: ".into_data()",
+    },
     Spelling {
         frames: &["candle_core::", "/candle-core"],
         backward: &["candle_core::backprop::", "/src/backprop.rs"],
@@ -35,6 +42,10 @@ pub static SPELLINGS: [Spelling; 3] = [
         to_host: ".detach().cpu()",
     },
 ];
+
+/// The beginning of the names of PyTorch's operators in native frames, and how Python calls those that join tensors.
+pub const OPERATOR: &str = "at::_ops::";
+pub const JOINING_CALLS: &[&str] = &["torch.cat(", "torch.concat(", "torch.concatenate("];
 
 /// Those of the frames that join tensors.
 pub const JOINING: &[&str] = &["::tensor_cat::", "/src/tensor_cat.rs", "at::_ops::cat::"];
