@@ -9,7 +9,7 @@ from support import PROGRAMS, PYTHON, traced, vramtrace
 
 LOOKUPS = [PYTHON, PROGRAMS / "sim/lookups.py"]
 
-# The runtime's requests for the functions that we hook, and the symbols that cuda.h and cudaTypedefs.h give those versions.
+# The runtime's requests, and the symbols that cuda.h and cudaTypedefs.h give those versions.
 REQUIRED = {
     ("cuGetProcAddress", 11030, 0): "cuGetProcAddress",
     ("cuGetProcAddress", 12000, 0): "cuGetProcAddress_v2",
