@@ -63,11 +63,11 @@ def test_a_leak_says_when_the_device_will_be_full_and_a_crash_is_said_beside_it(
 USES = {
     "by_backward": (
         None,
-        "u, k = batch(), batch().requires_grad_()\nfor _ in range(30):\n    u = k * u.roll(1)\nu.sum().backward()",
+        "u, k = batch(), batch().requires_grad_()\nfor _ in range(30):\n    u = k * u\nu.sum().backward()",
     ),
     "only_its_description": (
         "leak",
-        "for _ in range(30):\n    state.kept.append(update())\n    [it.is_same_size(it) for it in state.kept]",
+        "for _ in range(30):\n    state.kept.append(update())\n    [t.is_same_size(t) for t in state.kept]",
     ),
     "replaced_by_more": (
         "leak",

@@ -1,4 +1,4 @@
-"""Writes a snapshot of one forward and backward pass through frozen layers that each have a low-rank adapter."""
+"""Writes a snapshot of one forward and backward pass through frozen layers with low-rank adapters."""
 
 import sys
 
