@@ -76,7 +76,7 @@ def test_each_leak_is_one_alarm_with_its_holder(plain, tmp_path, mode):
     assert_named(leak, mode)
     assert {site["file"] for site in leak["sites"]} <= {str(MAIN), str(MODEL)}
     if mode in ("kv", "eval"):
-        assert leak["bytes_per_step"] == pytest.approx({"kv": 16_384, "eval": 11_962_368}[mode], rel=0.05)
+        assert leak["bytes_per_step"] == {"kv": 16_384, "eval": 11_962_368}[mode]
     if mode in ("loss", "detach"):
         assert leak["bytes_per_step"] == (GRAPH_BYTES if mode == "loss" else 4)
         assert leak["growing"]["count"] == 5 * STEPS

@@ -72,19 +72,23 @@ pub fn pile<'a>(
     let is_live = |origin| capture.blocks.iter().any(|block| block.origin == origin);
     let death =
         if is_live(origins[0]) { u64::MAX } else { released_at(capture, origins[0], sampled.span.end) };
+    let is_heap = capture.origin(origins[0]).space.kind.is_on_heap();
+    let form = if is_heap || last.blocks > row[row.len() / 2].blocks { Form::Blocks } else { Form::Copies };
+    // Copies add no blocks to count their rises by. If every sample is higher, so is every pass in between.
+    let rises_each_pass = form == Form::Copies && rises[rises.len() - 1] - rises[0] < rises.len();
     let cohort = |&at: &usize| {
         let (from, to) = (&samples[at - 1], &samples[at]);
         let passes = ((to.pass - from.pass) as f64 * sampled.scale()).ceil() as u64;
-        let blocks = row[at].blocks.saturating_sub(row[at - 1].blocks).clamp(1, passes.max(1));
+        let more = if rises_each_pass { passes } else { row[at].blocks.saturating_sub(row[at - 1].blocks) };
+        let blocks = more.clamp(1, passes.max(1));
         let first_birth = if blocks > 1 { from.event + 1 } else { to.event }.min(to.event);
         Cohort { first_birth, last_birth: to.event, death, blocks, bytes: floor[at] - floor[at - 1] }
     };
     let added: Vec<Cohort> = rises.iter().map(cohort).collect();
     let mut parts: Vec<_> = origins.iter().map(|&origin| (origin, history.last(origin))).collect();
     parts.sort_by_key(|&(_, amount)| Reverse(amount.bytes));
-    let is_heap = capture.origin(origins[0]).space.kind.is_on_heap();
     Some(Pile {
-        form: if is_heap || last.blocks > row[row.len() / 2].blocks { Form::Blocks } else { Form::Copies },
+        form,
         pause: added.windows(2).map(|pair| pair[1].last_birth - pair[0].last_birth).max()?,
         tail: samples[samples.len() - 1].event - added[added.len() - 1].last_birth,
         rises: if frees_little(sampled, history) { 1 } else { total(added.iter().map(|it| it.blocks)) },
