@@ -123,6 +123,9 @@ fn is_inductor_module(file: &str) -> bool {
 
 fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) -> Standing {
     let function = function.trim_start_matches(['<', '&']);
+    // `<T as core::convert::Into<U>>::into` is for any type, so it is the code of the trait's crate.
+    let for_any_type = function.split_once(" as ").filter(|(own, _)| own.chars().all(char::is_alphanumeric));
+    let function = for_any_type.filter(|_| file.is_none()).map_or(function, |(_, of_trait)| of_trait);
     let named = |names: &[&str]| names.iter().any(|name| function.starts_with(name));
     let filed = |parts: &[&str]| file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
     let library = module.map_or("", |module| file_name(&module.path));

@@ -1,14 +1,15 @@
 //! Puts buffers in the ledger, in the order in which they were made and freed.
 //!
-//! The ledger finds steps from how a thread's stacks recur. So a buffer that a server made waits in a queue for the
-//! thread that asked for it, which records it at its next operation. Frees are found by looking at the counts.
+//! Steps are found from the program's calls, as it makes them. A buffer that a server makes later waits in a queue for
+//! the thread that asked for it, which records it at its next call. Frees are found by looking at the counts.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 use vramtrace::internal::record::{self, Entry, Ticket};
-use vramtrace_capture::{Block, Kind, OriginId, Space};
+use vramtrace_capture::{Block, Kind, OriginId, OwnerId, Space};
 
 use crate::buffers::Buffer;
 use crate::counts::Count;
@@ -22,6 +23,11 @@ const LONGEST_WAIT: u64 = 1 << 12;
 const LATENESS: u64 = 32;
 
 static TENSORS: LazyLock<Mutex<Tensors>> = LazyLock::new(Mutex::default);
+
+thread_local! {
+    /// That of this thread's latest buffer. A call does not show its device.
+    static DEVICE: Cell<u8> = const { Cell::new(0) };
+}
 
 /// One of the program's calls.
 #[derive(Clone, Copy, Default)]
@@ -63,33 +69,29 @@ fn lock() -> MutexGuard<'static, Tensors> {
     TENSORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn this_call(entry: &mut Entry) -> Call {
-    Call { origin: entry.here(Space { kind: Kind::Tensor, device: 0 }), thread: threads::id() }
-}
-
 /// This thread has asked fusion for an operation.
 #[cfg(feature = "fusion")]
 pub fn asked_for(operation: u64) {
     let Some(mut entry) = record::enter() else { return };
-    let (call, mut tensors) = (this_call(&mut entry), lock());
+    let mut tensors = lock();
+    let call = tensors.arrive(&mut entry);
     tensors.calls.resize(REMEMBERED_CALLS, None);
     if tensors.call_of(operation).is_none() {
         tensors.calls[operation as usize % REMEMBERED_CALLS] = Some((operation, call));
     }
-    tensors.record(&mut entry, false);
 }
 
 pub fn made(buffer: Buffer, maker: Maker) {
     let Some(mut entry) = record::enter() else { return };
-    let (call, operation) = match maker {
-        Maker::ThisThread => (Some(this_call(&mut entry)), None),
-        Maker::Operation(operation) => (None, Some(operation)),
-        Maker::Burn => (None, None),
-    };
     let mut tensors = lock();
     tensors.made += 1;
     let (serial, Buffer { count, bytes, device }) = (tensors.made, buffer);
     tensors.look_for_frees(serial);
+    let (call, operation) = match maker {
+        Maker::ThisThread => (Some(tensors.arrive(&mut entry)), None),
+        Maker::Operation(operation) => (None, Some(operation)),
+        Maker::Burn => (None, None),
+    };
     tensors.events.push_back(Event::Made { serial, bytes, device, call, operation });
     tensors.watched.insert((serial + 1, serial), count);
     if call.is_some() {
@@ -109,6 +111,13 @@ pub fn catch_up() {
 }
 
 impl Tensors {
+    /// Notes where this thread is, once its earlier calls' buffers are in the ledger.
+    fn arrive(&mut self, entry: &mut Entry) -> Call {
+        self.record(entry, false);
+        let space = Space { kind: Kind::Tensor, device: DEVICE.get() };
+        Call { origin: entry.origin(space, OwnerId::NONE), thread: threads::id() }
+    }
+
     fn call_of(&self, operation: u64) -> Option<Call> {
         let (known, call) = (*self.calls.get(operation as usize % REMEMBERED_CALLS)?)?;
         (known == operation).then_some(call)
@@ -143,7 +152,10 @@ impl Tensors {
                 }
                 let space = Space { kind: Kind::Tensor, device };
                 let origin = match call {
-                    Some(call) => entry.origin_as(call.origin, space),
+                    Some(call) => {
+                        DEVICE.set(device);
+                        entry.origin_in(space, call.origin)
+                    }
                     None => entry.bare_origin(space),
                 };
                 let address = Block::UNPLACED + self.next_offset;

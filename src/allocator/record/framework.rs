@@ -35,13 +35,11 @@ pub fn catch_up() {
 }
 
 impl Entry {
-    /// As [`origin`](Self::origin), for a stack that [`here`](Self::here) read before the memory was known.
-    pub fn origin_as(&mut self, earlier: OriginId, space: Space) -> OriginId {
+    /// The origin with an earlier one's stack and owner, in other memory.
+    pub fn origin_in(&mut self, space: Space, earlier: OriginId) -> OriginId {
         self.with(|local| {
             let earlier = local.writer.ledger().catalog().lock().origin_of(earlier);
-            let origin = local.look_up(Origin { space, ..earlier }, false);
-            local.writer.arrive(origin);
-            origin
+            local.look_up(Origin { space, ..earlier }, false)
         })
     }
 }

@@ -82,6 +82,7 @@ pub const PACKAGE_NAMES: &[&str] = &[
     "burn_tensor::",
     "burn_train::",
     "cubecl",
+    "cubek",
     "tch::",
     "torch_sys::",
     "at::",

@@ -118,8 +118,7 @@ pub static LIBRARIES: &[Library] = &[
     },
     Library {
         name: "CubeCL memory pool",
-        advice: "burn and CubeCL divide these pages themselves, so single tensors show only with \
-                 vramtrace_burn::install!()",
+        advice: "burn and CubeCL divide these pages themselves; vramtrace_burn::install!() shows each tensor on a device",
         if_growing: OWN_POOL,
         sign: Device(Frames {
             functions: &[
