@@ -11,6 +11,7 @@ use crate::{counts, threads};
 pub struct Watching<A>(pub A);
 
 fn made(buffer: Buffer) {
+    tensors::note_seen();
     #[cfg(feature = "fusion")]
     let Some(buffer) = fusion::keep_for_block(buffer) else { return };
     tensors::made(buffer, if threads::is_server() { Maker::Burn } else { Maker::ThisThread });

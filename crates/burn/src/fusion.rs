@@ -26,7 +26,6 @@ const WORD: usize = size_of::<usize>();
 
 /// The operations that are running as one kernel, or the one that is running alone.
 struct Block {
-    /// Those that outlive it, in order.
     outputs: Vec<Output>,
     buffers: Vec<Buffer>,
 }
@@ -34,6 +33,7 @@ struct Block {
 struct Output {
     operation: u64,
     bytes: u64,
+    outlives_block: bool,
 }
 
 thread_local! {
@@ -100,12 +100,14 @@ impl FusionObserver for Observer {
             let mut outputs = Vec::new();
             for operation in operations.iter() {
                 let Some(first) = operation.outputs().next() else { continue };
-                outputs.extend(operation.outputs().filter(|output| !used_up.contains(&output.id)).map(
-                    |output| {
-                        let bytes = (output.shape.num_elements() * output.dtype.size()) as u64;
-                        Output { operation: first.id.value(), bytes }
-                    },
-                ));
+                outputs.extend(operation.outputs().map(|output| {
+                    let bytes = (output.shape.num_elements() * output.dtype.size()) as u64;
+                    Output {
+                        operation: first.id.value(),
+                        bytes,
+                        outlives_block: !used_up.contains(&output.id),
+                    }
+                }));
             }
             RUNNING.with(|running| running.replace(Some(Block { outputs, buffers: Vec::new() })));
         });
@@ -116,11 +118,12 @@ impl FusionObserver for Observer {
             let Some(Block { mut outputs, buffers }) = RUNNING.with(|running| running.take()) else { return };
             let last = outputs.last().map(|output| output.operation);
             for buffer in buffers {
+                let is_kept = buffer.count.is_in_use();
                 // A buffer may be padded, so it is the first of the outputs that come nearest to its size.
-                let nearest = (0..outputs.len()).min_by_key(|&at| outputs[at].bytes.abs_diff(buffer.bytes));
-                let maker = (buffer.count.is_in_use())
-                    .then(|| nearest.map(|at| outputs.remove(at).operation).or(last))
-                    .flatten();
+                let fitting = (0..outputs.len())
+                    .filter(|&at| outputs[at].outlives_block == is_kept && outputs[at].bytes <= buffer.bytes);
+                let nearest = fitting.min_by_key(|&at| buffer.bytes - outputs[at].bytes);
+                let maker = nearest.map(|at| outputs.remove(at).operation).or(last.filter(|_| is_kept));
                 tensors::made(buffer, maker.map_or(Maker::Burn, Maker::Operation));
             }
         });

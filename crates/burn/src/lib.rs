@@ -54,7 +54,9 @@ macro_rules! install {
 #[doc(hidden)]
 pub fn at_load(heap: &'static (dyn GlobalAlloc + Sync)) {
     counts::set_heap(heap);
-    record::set_framework(Framework { takes_pages: threads::is_cubecls, catch_up: tensors::catch_up });
+    // If no buffer is ever seen, the pages are still judged as blocks, and no leak can hide in them.
+    let takes_pages = || tensors::any_seen() && threads::is_cubecls();
+    record::set_framework(Framework { takes_pages, catch_up: tensors::catch_up, finish: tensors::finish });
     #[cfg(feature = "fusion")]
     fusion::observe();
 }

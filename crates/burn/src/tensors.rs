@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -23,6 +24,7 @@ const LONGEST_WAIT: u64 = 1 << 12;
 const LATENESS: u64 = 32;
 
 static TENSORS: LazyLock<Mutex<Tensors>> = LazyLock::new(Mutex::default);
+static ANY_SEEN: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// That of this thread's latest buffer. A call does not show its device.
@@ -69,6 +71,14 @@ fn lock() -> MutexGuard<'static, Tensors> {
     TENSORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub fn any_seen() -> bool {
+    ANY_SEEN.load(Relaxed)
+}
+
+pub fn note_seen() {
+    ANY_SEEN.store(true, Relaxed);
+}
+
 /// This thread has asked fusion for an operation.
 #[cfg(feature = "fusion")]
 pub fn asked_for(operation: u64) {
@@ -100,11 +110,20 @@ pub fn made(buffer: Buffer, maker: Maker) {
 }
 
 pub fn catch_up() {
+    record_all(|count| !count.is_in_use());
+}
+
+/// burn never runs the drops that end a program, so a buffer that is left at exit was not forgotten.
+pub fn finish() {
+    record_all(|_| true);
+}
+
+fn record_all(is_freed: fn(&Count) -> bool) {
     threads::unwatched(|| {
         let Some(mut entry) = record::enter_if_recording() else { return };
         let mut tensors = lock();
         let Tensors { watched, events, .. } = &mut *tensors;
-        let freed = watched.extract_if(.., |_, count| !count.is_in_use());
+        let freed = watched.extract_if(.., |_, count| is_freed(count));
         events.extend(freed.map(|((_, serial), _)| Event::Freed { serial }));
         tensors.record(&mut entry, true);
     });

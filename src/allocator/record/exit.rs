@@ -57,7 +57,7 @@ pub fn leaving(status: c_int) {
 extern "C" fn exiting(status: c_int, _: *mut c_void) {
     let recording = recording::current().filter(|recording| recording.pid == std::process::id());
     if recording.is_some() {
-        framework::catch_up();
+        framework::finish();
     }
     // A thread that exits from a signal handler may be inside the ledger. The mapping then has to do.
     let failure = recording.and_then(|recording| thread::inside(|| finish(recording, status))).flatten();

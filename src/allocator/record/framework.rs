@@ -12,6 +12,8 @@ pub struct Framework {
     pub takes_pages: fn() -> bool,
     /// Records all that it has not reported yet.
     pub catch_up: fn(),
+    /// The same as the process exits.
+    pub finish: fn(),
 }
 
 pub fn set_framework(framework: Framework) {
@@ -31,6 +33,12 @@ pub fn takes_framework_pages() -> bool {
 pub fn catch_up() {
     if let Some(framework) = FRAMEWORK.get() {
         (framework.catch_up)();
+    }
+}
+
+pub(super) fn finish() {
+    if let Some(framework) = FRAMEWORK.get() {
+        (framework.finish)();
     }
 }
 
