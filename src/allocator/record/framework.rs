@@ -12,6 +12,8 @@ pub struct Framework {
     pub takes_pages: fn() -> bool,
     /// Records all that it has not reported yet.
     pub catch_up: fn(),
+    /// The same as the process exits.
+    pub finish: fn(),
 }
 
 pub fn set_framework(framework: Framework) {
@@ -34,14 +36,18 @@ pub fn catch_up() {
     }
 }
 
+pub(super) fn finish() {
+    if let Some(framework) = FRAMEWORK.get() {
+        (framework.finish)();
+    }
+}
+
 impl Entry {
-    /// As [`origin`](Self::origin), for a stack that [`here`](Self::here) read before the memory was known.
-    pub fn origin_as(&mut self, earlier: OriginId, space: Space) -> OriginId {
+    /// The origin with an earlier one's stack and owner, in other memory.
+    pub fn origin_in(&mut self, space: Space, earlier: OriginId) -> OriginId {
         self.with(|local| {
             let earlier = local.writer.ledger().catalog().lock().origin_of(earlier);
-            let origin = local.look_up(Origin { space, ..earlier }, false);
-            local.writer.arrive(origin);
-            origin
+            local.look_up(Origin { space, ..earlier }, false)
         })
     }
 }
