@@ -41,6 +41,7 @@ mod intercept;
 mod ledger;
 mod options;
 mod pool;
+mod prefetch;
 mod pytorch;
 mod stack;
 mod stderr;

@@ -55,6 +55,12 @@ impl Tracer {
         self.python.as_mut().map_or(ChainId::NONE, |reader| reader.chain(store))
     }
 
+    /// After [`trace`](Self::trace): fetches what is known of the stack that is expected next.
+    #[inline]
+    pub fn expect_next(&self) {
+        self.native.expect_next();
+    }
+
     /// After [`trace`](Self::trace): the path of the Python package's scope, if it may have changed.
     #[inline]
     pub fn new_python_scope(&mut self) -> Option<String> {

@@ -90,6 +90,7 @@ impl Dtype {
     }
 
     /// Of one element. The types that have no name here take a byte.
+    #[inline]
     pub fn bytes(self) -> u64 {
         self.known().map_or(1, |(_, bytes)| bytes)
     }

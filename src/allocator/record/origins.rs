@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::thread::Local;
 use super::{framework, native_walks, observers};
+use crate::prefetch::prefetch;
 use crate::pytorch;
 use vramtrace_capture::{ChainId, Kind, Origin, OriginId, OwnerId, Space};
 
@@ -14,6 +15,9 @@ pub struct KnownOrigins {
     /// By native chain: the last origin of a stack with no Python frames, which is the case that must be fastest.
     native: Vec<(OwnerId, Space, OriginId)>,
     all: FxHashMap<Origin, OriginId>,
+    /// By origin: the one that came next last time. A step repeats, so that is nearly always the one to come.
+    successors: Vec<(Origin, OriginId)>,
+    previous: OriginId,
 }
 
 impl Local {
@@ -43,7 +47,29 @@ impl Local {
         }
         let origin =
             Origin { space, native: trace.native, python: trace.python, backward: self.backward, owner };
-        self.look_up(origin, is_native)
+        if is_native { self.look_up(origin, true) } else { self.follow(origin) }
+    }
+
+    /// The framework's work between two allocations pushes our tables out of the processor's cache. So this also
+    /// fetches what the next allocation is expected to need.
+    #[inline(never)]
+    fn follow(&mut self, origin: Origin) -> OriginId {
+        let previous = self.origins.previous;
+        let id = match self.origins.successors.get(previous.0 as usize) {
+            Some(&(expected, id)) if expected == origin && id != OriginId::NONE => id,
+            _ => {
+                let id = self.look_up(origin, false);
+                *grown_to(&mut self.origins.successors, previous.0) = (origin, id);
+                id
+            }
+        };
+        self.origins.previous = id;
+        if let Some(&(_, next)) = self.origins.successors.get(id.0 as usize) {
+            self.origins.successors.get(next.0 as usize).inspect(|it| prefetch(*it));
+            self.writer.expect(next);
+        }
+        self.tracer.expect_next();
+        id
     }
 
     #[inline(never)]

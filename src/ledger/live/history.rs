@@ -55,21 +55,18 @@ pub struct Followed {
     pub earlier_passes: u64,
     walk_at: u64,
     watch_at: u64,
+    /// Nothing rises, so only the passes that are kept are looked at.
+    is_coasting: bool,
     gauges_at: Option<Instant>,
 }
 
 impl Followed {
     pub fn new(sampler: Sampler, head: Option<Head>, earlier_passes: u64) -> Self {
-        Self { sampler, head, earlier_passes, walk_at: 1, watch_at: FIRST_WATCHED_STEP, gauges_at: None }
+        Self { sampler, head, earlier_passes, walk_at: 1, watch_at: FIRST_WATCHED_STEP, is_coasting: false, gauges_at: None }
     }
 }
 
 impl History {
-    pub fn all_series(&self) -> Vec<Series> {
-        let all = self.clocks.iter().flatten().map(|followed| followed.sampler.to_series());
-        all.filter(|series| !series.samples.is_empty()).collect()
-    }
-
     /// Whether this clock is the best guess at the program's steps.
     fn leads(&self, clock: usize, now: u64) -> bool {
         let Some(head) = self.clocks[clock].as_ref().and_then(|followed| followed.head.as_ref()) else {
@@ -142,9 +139,13 @@ impl Ledger {
         let when = When { pass, event: now, millis: self.millis() };
         self.sample(&mut state, clock, when);
 
-        let passes = &shard.passes[clock];
+        let (passes, leads) = (&shard.passes[clock], state.history.leads(clock, now));
+        let is_level = !state.history.has_heap && state.history.last_rise < now / 2;
+        if let Some(followed) = &mut state.history.clocks[clock] {
+            followed.is_coasting = is_level && !leads && followed.head.is_some();
+        }
         passes.due.store(passes.count.load(Relaxed) + state.passes_to_skip(clock, before, when), Relaxed);
-        if state.history.leads(clock, now) {
+        if leads {
             self.keep_layout(&mut state, when);
             let has_device = !state.meters.is_empty();
             let is_watched = has_device && state.history.take_watch(clock, pass);
@@ -246,10 +247,27 @@ impl Ledger {
 }
 
 impl State {
+    pub(super) fn all_series(&self) -> Vec<Series> {
+        let series = |(clock, followed): (usize, &Option<Followed>)| {
+            let followed = followed.as_ref()?;
+            let mut when = followed.sampler.latest_when;
+            if followed.is_coasting {
+                let passes = || self.shards.iter().map(|shard| &shard.passes[clock]);
+                when.pass = followed.earlier_passes + passes().map(|it| it.count.load(Relaxed)).sum::<u64>();
+                when.event = passes().map(|it| it.last.load(Relaxed).saturating_sub(1)).fold(when.event, u64::max);
+            }
+            Some(followed.sampler.to_series(when)).filter(|series| !series.samples.is_empty())
+        };
+        self.history.clocks.iter().enumerate().filter_map(series).collect()
+    }
+
     /// Figures should be as of the last pass, but a scan of all origins must stay small beside the events
     /// between two scans. So a loop whose passes are short is looked at only every so many.
     fn passes_to_skip(&self, clock: usize, before: When, now: When) -> u64 {
         let Some(followed) = &self.history.clocks[clock] else { return 1 };
+        if followed.is_coasting {
+            return followed.sampler.due().saturating_sub(now.pass).max(1);
+        }
         let events = ((now.event - before.event) / (now.pass - before.pass)).max(1);
         let cost = self.scan_cost();
         // An allocation from Python takes microseconds, which pays for much more.

@@ -244,7 +244,7 @@ impl Ledger {
             tensors: state.tensors.for_capture(),
             blocks,
             layout: Some(state.history.layout.clone()).filter(|layout: &Layout| layout.event != 0),
-            series: state.history.all_series(),
+            series: state.all_series(),
             devices: self.devices(&state).collect(),
             walks: state.notes.walks.clone(),
             marks: state.notes.marks.clone(),

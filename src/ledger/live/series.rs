@@ -46,10 +46,10 @@ impl Sampler {
         self.series.samples.last().map_or(0, |sample| sample.pass + self.spacing)
     }
 
-    fn latest_sample(&self, gauges: Vec<(Gauge, u64)>) -> Sample {
+    fn latest_sample(&self, when: When, gauges: Vec<(Gauge, u64)>) -> Sample {
         let before = self.kept.iter().chain(std::iter::repeat(&(0, 0)));
         let changed = self.latest.iter().zip(before).enumerate().filter(|(_, (now, before))| now != before);
-        let When { pass, event, millis } = self.latest_when;
+        let When { pass, event, millis } = when;
         Sample {
             pass,
             event,
@@ -61,7 +61,7 @@ impl Sampler {
 
     /// Keeps the latest totals as a sample. Returns whether older samples were dropped to make room.
     pub fn keep(&mut self, gauges: Vec<(Gauge, u64)>) -> bool {
-        let sample = self.latest_sample(gauges);
+        let sample = self.latest_sample(self.latest_when, gauges);
         self.changes += sample.changes.len();
         self.series.samples.push(sample);
         self.kept.clone_from(&self.latest);
@@ -87,11 +87,11 @@ impl Sampler {
         self.spacing *= 2;
     }
 
-    /// The kept samples, and the latest pass if it is not among them.
-    pub fn to_series(&self) -> Series {
+    /// The kept samples, and the latest totals as those of `last`, if that pass is not among them.
+    pub fn to_series(&self, last: When) -> Series {
         let mut series = self.series.clone();
-        if series.samples.last().is_some_and(|last| last.pass < self.latest_when.pass) {
-            series.samples.push(self.latest_sample(Vec::new()));
+        if series.samples.last().is_some_and(|kept| kept.pass < last.pass) {
+            series.samples.push(self.latest_sample(last, Vec::new()));
         }
         series
     }

@@ -10,10 +10,13 @@ use super::shard::{Row, Shard, UNMETERED, add, increment};
 use super::tensors::Describing;
 use super::{Ledger, Ticket};
 use crate::ledger::shared::ExtentKind;
+use crate::prefetch::prefetch;
 use vramtrace_capture::{Action, Block, Event, Kind, Origin, OriginId, OwnerId};
 
 /// Free slots pass between a thread and the ledger this many at a time.
 const TICKET_BATCH: usize = 256;
+/// A few frees come between two allocations, so the ring is fetched this many events ahead.
+const RING_LOOKAHEAD: usize = 4;
 
 pub struct Writer {
     pub(super) ledger: Arc<Ledger>,
@@ -132,6 +135,14 @@ impl Writer {
             self.passed_high(origin, block.birth);
         }
         ticket
+    }
+
+    /// Fetches what an allocation from `origin` will write.
+    #[inline]
+    pub fn expect(&self, origin: OriginId) {
+        let ring = &*self.shard.ring;
+        self.shard.rows.get(origin.0 as usize).inspect(|row| prefetch(*row));
+        prefetch(&ring[(self.ring_position + RING_LOOKAHEAD) & (ring.len() - 1)]);
     }
 
     /// Counts an allocation that is not recorded, so that it still tells where the program is.

@@ -70,6 +70,12 @@ impl NativeReader {
         self.chains.id(&self.addresses, self.eval_loop, store)
     }
 
+    #[inline]
+    pub fn expect_next(&self) {
+        #[cfg(target_arch = "x86_64")]
+        self.fast.expect_next();
+    }
+
     pub fn change_thread(&mut self) {
         #[cfg(target_arch = "x86_64")]
         self.fast.change_thread();

@@ -9,6 +9,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{Slot, Start, stack_word};
+use crate::prefetch::prefetch;
 use crate::stack::ChainId;
 
 const LANES: usize = 4;
@@ -117,6 +118,14 @@ impl Memo {
         let chain = unsafe { self.confirm(guess, start) }?;
         self.note(guess);
         Some(chain)
+    }
+
+    #[inline]
+    pub fn prefetch_next(&self) -> Option<()> {
+        let guess = self.stacks.get(self.previous as usize)?.successors[self.context()];
+        let next = self.stacks.get(usize::from(guess))?;
+        self.groups.get(next.first_group as usize..next.end_group as usize)?.iter().for_each(prefetch);
+        Some(())
     }
 
     /// # Safety

@@ -115,6 +115,11 @@ impl Unwinder {
         self.memo.insert(start, self.walker.slots(), chain);
     }
 
+    #[inline]
+    pub fn expect_next(&self) {
+        self.memo.prefetch_next();
+    }
+
     pub fn change_thread(&mut self) {
         self.memo = Memo::default();
         self.stack = None;
