@@ -62,7 +62,15 @@ pub struct Followed {
 
 impl Followed {
     pub fn new(sampler: Sampler, head: Option<Head>, earlier_passes: u64) -> Self {
-        Self { sampler, head, earlier_passes, walk_at: 1, watch_at: FIRST_WATCHED_STEP, is_coasting: false, gauges_at: None }
+        Self {
+            sampler,
+            head,
+            earlier_passes,
+            walk_at: 1,
+            watch_at: FIRST_WATCHED_STEP,
+            is_coasting: false,
+            gauges_at: None,
+        }
     }
 }
 
@@ -254,7 +262,8 @@ impl State {
             if followed.is_coasting {
                 let passes = || self.shards.iter().map(|shard| &shard.passes[clock]);
                 when.pass = followed.earlier_passes + passes().map(|it| it.count.load(Relaxed)).sum::<u64>();
-                when.event = passes().map(|it| it.last.load(Relaxed).saturating_sub(1)).fold(when.event, u64::max);
+                when.event =
+                    passes().map(|it| it.last.load(Relaxed).saturating_sub(1)).fold(when.event, u64::max);
             }
             Some(followed.sampler.to_series(when)).filter(|series| !series.samples.is_empty())
         };

@@ -172,12 +172,13 @@ fn between_steps<'a>(capture: &Capture, loops: &Loops, pile: Pile<'a>) -> Pile<'
         Form::Copies if capture.origin(pile.origin()).python == ChainId::NONE => {
             match sampled(loops.unit(pile.origin(), &pile.events()), Form::Copies) {
                 Some(Pile { parts, mut added, .. }) => {
-            // The first copy also has all that it was copied from, which another line made.
-            if let [first, second, ..] = &mut added[..] {
-                first.bytes = first.bytes.min((second.bytes / second.blocks).saturating_mul(first.blocks));
-            }
-            Pile { parts, added, ..pile }
-        }
+                    // The first copy also has all that it was copied from, which another line made.
+                    if let [first, second, ..] = &mut added[..] {
+                        first.bytes =
+                            first.bytes.min((second.bytes / second.blocks).saturating_mul(first.blocks));
+                    }
+                    Pile { parts, added, ..pile }
+                }
                 None => pile,
             }
         }
