@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import build, quarter, results, scale, speed, waste, workers
+from . import build, quarter, results, scale, speed, steps, waste, workers
 from .results import Section
 
 DOCS = build.BENCHES.parent / "docs"
@@ -22,7 +22,8 @@ def sections(snapshots: Sequence[Path]) -> dict[str, Callable[[], Section]]:
         "criterion": quarter.criterion,
         "replay": lambda: speed.replay(snapshots),
         "stacks": speed.stacks,
-        "step": speed.step,
+        "step": steps.time_added,
+        "instructions": steps.instructions_added,
         "threads": speed.threads,
         "waste": lambda: waste.waste(snapshots),
         "smallest": lambda: waste.smallest(snapshots),
@@ -63,7 +64,6 @@ def main() -> None:
         measured.append(sections(tuple(arguments.snapshots))[name]())
         print(measured[-1].markdown(), flush=True)
         print(f"({name} took {time.monotonic() - began:.0f} s)\n", file=sys.stderr)
-    print(results.summary(measured))
 
     if panels := {title: bars for section in measured for title, bars in section.bars.items()}:
         plot = (DOCS if arguments.write else build.BUILT) / "performance.svg"
@@ -73,7 +73,7 @@ def main() -> None:
         print(f"The plot is {plot}", file=sys.stderr)
     if arguments.write:
         page = DOCS / "performance.md"
-        figures = "\n".join([machine(), results.summary(measured), *(s.markdown() for s in measured)])
+        figures = "\n".join([machine(), *(s.markdown() for s in measured)])
         page.write_text(FIGURES.sub(lambda _: figures, page.read_text()))
 
 

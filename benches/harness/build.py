@@ -40,6 +40,7 @@ def compile_workers() -> None:
     flags = {
         "driver": [],
         "many_stacks": ["-g"],
+        "counter.so": ["-shared", "-fPIC"],
         "cub": cccl,
         "rmm": [
             "-DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE",
@@ -60,6 +61,21 @@ def compile_workers() -> None:
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(compile_one, flags))
+
+
+def candle() -> Path:
+    """Builds the candle worker as `tests/e2e/test_candle.py` builds its program, but optimised."""
+    crate, target = BENCHES.parent / "tests/candle", BUILT / "candle"
+    simulated = subprocess.check_output([RELEASE / "vramtrace", "sim", "--", "printenv", "LD_LIBRARY_PATH"])
+    (BUILT / "libnvrtc.a").write_text("!<arch>\n")
+    variables = {
+        "PATH": f"{crate / 'toolkit/bin'}:{os.environ['PATH']}",
+        "CUDA_COMPUTE_CAP": "80",
+        "LIBRARY_PATH": f"{simulated.decode().strip()}:{BUILT}",
+    }
+    cargo = ["cargo", "build", "--release", "--example", "steps", "--target-dir", str(target)]
+    subprocess.run(cargo, cwd=crate, env={**os.environ, **variables}, check=True)
+    return target / "release/examples/steps"
 
 
 def build() -> None:

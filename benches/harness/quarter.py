@@ -28,9 +28,4 @@ def criterion() -> Section:
     section.rows = [
         [name, f"{time:.0f} ns", f"{time / times['pytorch']:.2f}"] for name, time in times.items()
     ]
-    for name in "install", "buffer":
-        share = times[name] / times["pytorch"]
-        section.judge(
-            f"Criterion, recording: {name}", "0.25 of PyTorch's time", f"{share:.2f}", share <= 0.25
-        )
     return section

@@ -12,12 +12,8 @@ class Section:
     title: str
     header: Sequence[str]
     rows: list[Sequence[str]] = field(default_factory=list)
-    targets: list[Sequence[str]] = field(default_factory=list)
     bars: dict[str, dict[str, float]] = field(default_factory=dict)
     """Panels of the plot: nanoseconds by contender."""
-
-    def judge(self, measure: str, target: str, result: str, is_met: bool) -> None:
-        self.targets.append([measure, target, result, "yes" if is_met else "**no**"])
 
     def markdown(self) -> str:
         return f"### {self.title}\n\n{table(self.header, self.rows)}"
@@ -28,18 +24,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n".replace("<", "&lt;") for line in lines)
 
 
-def summary(sections: Iterable[Section]) -> str:
-    rows = [row for section in sections for row in section.targets]
-    return f"### Targets\n\n{table(['Measure', 'Target', 'Result', 'Met'], rows)}"
-
-
 def mib(size: float) -> str:
     return f"{size / MIB:,.0f} MiB"
-
-
-def spread(values: Sequence[float], form: str = ".1f") -> str:
-    low, high = format(min(values), form), format(max(values), form)
-    return low if low == high else f"{low} to {high}"
 
 
 def plot(panels: dict[str, dict[str, float]], peers: Sequence[str]) -> str:

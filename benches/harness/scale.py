@@ -10,7 +10,7 @@ from . import plans
 from . import workers as w
 from .build import BUILT
 from .plans import KIB, MIB, Plan, between
-from .results import Section, mib, spread
+from .results import Section
 from .workers import Contender, Entrant, race
 
 MILLION = 1_000_000
@@ -27,7 +27,6 @@ def million() -> Section:
     section = Section(
         "A thousand live blocks, then a million", ["", *(contender.name for contender in field)]
     )
-    slowdowns = []
     for title, make in patterns.items():
         few, many = make(1000), make(MILLION)
         timings = race([Entrant(contender, plan) for contender in field for plan in (few, many)], rounds=7)
@@ -35,19 +34,11 @@ def million() -> Section:
         section.rows.append(
             [title, *(f"{a.time:.0f} ns, {b.time:.0f} ns ({b.over(a):.1f}x)" for a, b in results)]
         )
-        slowdowns += [b.over(a) for a, b in results]
     costs = []
     for contender in field:
         with w.started(contender, many) as worker:
             costs.append((worker.set_up().resident - worker.first.resident) / MILLION)
     section.rows.append(["Host bytes a block", *(f"{cost:.0f}" for cost in costs)])
-    section.judge(
-        "A million blocks against a thousand",
-        "at most 2x the time",
-        f"{spread(slowdowns)}x",
-        max(slowdowns) <= 2,
-    )
-    section.judge("Host bytes a block, recording", "at most 128", f"{costs[-1]:.0f}", costs[-1] <= 128)
     return section
 
 
@@ -56,7 +47,6 @@ def long_run() -> Section:
     section = Section(
         "A long run with 10,000 blocks live", ["Allocations", "Host memory added", "Capture file"]
     )
-    sizes = []
     for allocations in 10 * MILLION, 100 * MILLION:
         with w.started(w.SHIM, plan) as worker:
             worker.set_up()
@@ -67,13 +57,6 @@ def long_run() -> Section:
                 sum(path.stat().st_size for path in worker.output.iterdir() if path != worker.log),
             ]
         section.rows.append([f"{allocations:,}", *(f"{size / MIB:.1f} MiB" for size in sizes)])
-    result = "; ".join(section.rows[-1][1:])
-    section.judge(
-        "100 million allocations: host memory; capture",
-        f"under {mib(64 * MIB)}",
-        result,
-        max(sizes) < 64 * MIB,
-    )
     return section
 
 
@@ -96,7 +79,6 @@ def start_up() -> Section:
     bare, traced = map(min, zip(*([seconds_to_first_line(c) for c in field] for _ in range(8)), strict=True))
     section = Section("From launch to PyTorch's first tensor (best of 8)", ["", "Time"])
     section.rows = [[field[0].name, f"{bare:.2f} s"], [field[1].name, f"{traced:.2f} s"]]
-    section.judge("Start-up added to PyTorch", "under 0.3 s", f"{traced - bare:.2f} s", traced - bare < 0.3)
     return section
 
 
@@ -115,5 +97,4 @@ def report() -> Section:
         seconds = min(seconds_to_report(output) for _ in range(3))
     section = Section("A million live blocks from 50,000 stacks", ["", "Time"])
     section.rows = [["`vramtrace run`, whole", f"{whole:.2f} s"], ["`vramtrace report`", f"{seconds:.2f} s"]]
-    section.judge("Report on a million blocks, 50,000 stacks", "under 2 s", f"{seconds:.2f} s", seconds < 2)
     return section

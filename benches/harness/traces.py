@@ -10,18 +10,24 @@ from .build import BENCHES, BUILT, is_stale
 from .plans import Plan, from_snapshot
 from .workers import BARE, Contender, python, scratch
 
-PROGRAM = BENCHES / "workloads/variable_shapes.py"
+SHAPES, LANGUAGE_MODEL = (BENCHES / f"workloads/{name}.py" for name in ("variable_shapes", "language_model"))
 WORKLOADS = [
-    (model, order) for model in ("transformer", "lstm") for order in ("fixed", "random", "ascending")
+    *(
+        (SHAPES, [model, order])
+        for model in ("transformer", "lstm")
+        for order in ("fixed", "random", "ascending")
+    ),
+    *((LANGUAGE_MODEL, [way]) for way in ("checkpointing", "accumulation", "decoding")),
 ]
 
 
-def record(workload: tuple[str, str]) -> Path:
-    snapshot = BUILT / f"{'-'.join(workload)}.pickle"
-    if is_stale(snapshot, PROGRAM):
+def record(workload: tuple[Path, list[str]]) -> Path:
+    program, arguments = workload
+    snapshot = BUILT / f"{'-'.join(arguments)}.pickle"
+    if is_stale(snapshot, program):
         with scratch() as folder:
             recorder = Contender(
-                "recorder", BARE, python("record.py", folder / "snapshot", PROGRAM, *workload)
+                "recorder", BARE, python("record.py", folder / "snapshot", program, *arguments)
             )
             variables = recorder.environment(folder)
             subprocess.run(recorder.arguments(), env=variables, check=True, stdout=subprocess.DEVNULL)

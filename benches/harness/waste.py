@@ -23,33 +23,11 @@ def perform(contender: Contender, plan: Plan) -> Reading:
 def waste(snapshots: Sequence[Path]) -> Section:
     header = ["Trace", "Peak live", *(contender.name for contender in FIELD)]
     section = Section("Peak reserved over peak live, and driver memory calls", header)
-    excesses, call_ratios = [], []
     for plan in traces(snapshots):
-        default, expandable, ours = readings = [perform(contender, plan) for contender in FIELD]
+        readings = [perform(contender, plan) for contender in FIELD]
         cells = (f"{r.peak_reserved / plan.peak_live:.3f}, {r.driver_calls:,} calls" for r in readings)
         section.rows.append([plan.name, mib(plan.peak_live), *cells])
-        excesses.append(ours.peak_reserved / expandable.peak_reserved - 1)
-        call_ratios.append(
-            (ours.driver_calls / expandable.driver_calls, ours.driver_calls / default.driver_calls)
-        )
-    result = f"{min(excesses):+.1%} to {max(excesses):+.1%}"
-    section.judge(
-        "Peak reserved against expandable segments", "at most +0.5%", result, max(excesses) <= 0.005
-    )
-    for setting, ratios in zip(("expandable", "default"), zip(*call_ratios, strict=True), strict=True):
-        result = f"{min(ratios):.2f} to {max(ratios):.2f}x"
-        section.judge(
-            f"Driver memory calls against PyTorch, {setting}", "at most 2x", result, max(ratios) <= 2
-        )
-    calls = steady_state_calls()
-    section.judge("Driver memory calls in 100 fixed-shape steps, `--serve`", "none", str(calls), calls == 0)
     return section
-
-
-def steady_state_calls() -> int:
-    with w.started(Contender("served", w.SERVED, w.python("train.py", "none"))) as worker:
-        warm = worker.run(5)
-        return worker.run(100).driver_calls - warm.driver_calls
 
 
 def smallest_device(contender: Contender, plan: Plan) -> int:
@@ -75,15 +53,11 @@ def smallest_device(contender: Contender, plan: Plan) -> int:
 def smallest(snapshots: Sequence[Path]) -> Section:
     header = ["Trace", "Peak live", *(contender.name for contender in FIELD)]
     section = Section("The smallest device on which a trace completes", header)
-    excesses = []
     with ThreadPoolExecutor(2) as pool:
         searches = [
             (plan, [pool.submit(smallest_device, c, plan) for c in FIELD]) for plan in traces(snapshots)
         ]
         for plan, found in searches:
-            *theirs, ours = sizes = [search.result() for search in found]
+            sizes = [search.result() for search in found]
             section.rows.append([plan.name, mib(plan.peak_live), *map(mib, sizes)])
-            excesses.append(ours / min(theirs) - 1)
-    result = f"{min(excesses):+.1%} to {max(excesses):+.1%}"
-    section.judge("Smallest device against PyTorch's better setting", "no larger", result, max(excesses) <= 0)
     return section

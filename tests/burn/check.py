@@ -29,7 +29,9 @@ def build(tmp_path_factory):
         # The loader wants LLVM's functions, though none is called.
         wanted = re.findall(r" U (\w+)$", subprocess.check_output(["nm", "-Du", program], text=True), re.M)
         stubs = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in wanted)
-        subprocess.run(["cc", "-shared", "-xc", "-", "-o", folder / "llvm.so"], input=stubs.encode(), check=True)
+        subprocess.run(
+            ["cc", "-shared", "-xc", "-", "-o", folder / "llvm.so"], input=stubs.encode(), check=True
+        )
         (folder / "include").mkdir()
         env = {"LD_PRELOAD": str(folder / "llvm.so"), "CUDA_PATH": str(folder)}
         # Lower levels first measure the device's speed, and overflow on kernels that take no time.
