@@ -123,8 +123,9 @@ fn one_line_may_feed_two_leaks() {
 #[test]
 fn steady_memory_is_divided_among_its_holders() {
     let mut program = Program::new(SIMPLE);
-    for _ in 0..64 {
+    for _ in 0..16 {
         program.allocate(&[1], MIB);
+        program.allocate(&[1], 3 * MIB);
     }
     for _ in 0..10 {
         program.temporary(&[3], MIB);

@@ -69,6 +69,11 @@ USES = {
         "leak",
         "for _ in range(30):\n    state.kept.append(update())\n    [t.is_same_size(t) for t in state.kept]",
     ),
+    "ever_longer_episodes": (
+        None,
+        "for i in range(20):\n    kept = []\n    for _ in range(i + 4):\n        kept.append(update())\n"
+        "    torch.stack(kept).sum()\n    del kept",
+    ),
     "replaced_by_more": (
         "leak",
         "for i in range(30):\n    state.kept = [batch() for _ in range(i + 4)]\n    update()",

@@ -68,7 +68,9 @@ fn leaking(context: &Context, claims: &[&Claim], holdings: &[&Holding], finding:
     // With no walk, the holder was read from the source.
     let from_source = Holding { holder: Some(path.clone()), ..Holding::default() };
     let holdings = if holdings.is_empty() { &[&from_source] } else { holdings };
-    most_needed(containers(context, holdings, finding).iter().flat_map(for_container))
+    let all = containers(context, holdings, finding);
+    let causes = all.iter().filter(|it| !all.iter().any(|state| it.is_result_of(state)));
+    most_needed(causes.flat_map(for_container))
 }
 
 /// Past the first, a remedy counts only if it says exactly what to change.

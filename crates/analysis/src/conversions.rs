@@ -66,10 +66,18 @@ impl Stored<'_> {
             return Some((Conversion::Error, Change { old: error.text.clone(), new }));
         }
         if let Some(at) = steps.iter().position(|step| matches!(step, Step::Parameters | Step::Buffers)) {
+            let model = self.value_at(&steps[..at]).filter(|_| self.finding.memory == Memory::Device)?;
             // A model moves in place, so it has to be a copy that nothing else uses.
-            let copy = self.value_at(&steps[..at]).filter(|value| value.text.contains("deepcopy("))?;
-            return (is_unused && self.finding.memory == Memory::Device)
-                .then(|| (Conversion::Host, change(copy, ".cpu()")));
+            let is_copy = model.text.contains("deepcopy(");
+            let new =
+                if is_copy { primary(model) } else { format!("copy.deepcopy({})", model.text) } + ".cpu()";
+            let change = Change { old: model.text.clone(), new };
+            return match self.statement.uses {
+                Uses::Never => is_copy.then_some((Conversion::Host, change)),
+                // Later code may want any one of them, so none can be dropped.
+                Uses::Elsewhere => Some((Conversion::Model, change)),
+                _ => None,
+            };
         }
         let (tensor, conversion) = (tensor_of(steps), self.conversion(holding)?);
         let Some(value) = self.value_at(tensor) else {

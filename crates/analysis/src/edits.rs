@@ -78,9 +78,34 @@ impl Container<'_> {
         }
         // The entry that the statement stores must stay, and only a list can be cut without regard to it.
         let at = if matches!(bound, Some(Bound::List(_))) { after() } else { before() };
+        // A lambda stores when it is called, and has no room for another line.
+        let at = match is_in_lambda(store, statement) {
+            true => in_each_step(self.finding, Some(&self.path.root)).filter(|_| self.path.steps.is_empty()),
+            false => Some(at),
+        };
         let part = first.holder.as_ref().filter(|path| paths::typed_steps(path) > self.path.steps.len() + 1);
         let read_later = part.filter(|_| statement.uses == Uses::Elsewhere).map(paths::expression);
-        Some(Remedy::Bound { at: Some(at), container, bound: bound?, cause, read_later })
+        Some(Remedy::Bound { at, container, bound: bound?, cause, read_later })
+    }
+
+    /// Whether this is a variable that each step computes anew from a carried `state`. It keeps every step's graph
+    /// only until that state is cut, and to detach it too could stop the program's backward pass.
+    pub fn is_result_of(&self, state: &Self) -> bool {
+        let own = naming::likely_stores(self.holdings[0], self.finding);
+        let is_plain = |store: &&Store| store.statement.as_ref().is_some_and(|it| it.form == Form::Plain);
+        let feeds = |store: &Store| match store.statement.as_ref().map(|it| (&it.form, &it.target)) {
+            Some((Form::Carries { .. }, _)) => true,
+            // A total may only take from the variable.
+            Some((Form::Updates, Some((name, _)))) => own.iter().all(|it| {
+                it.source.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).any(|word| word == name)
+            }),
+            _ => false,
+        };
+        [self, state].iter().all(|it| it.cause() == Cause::Graphs)
+            && !self.context.holders.gains_entries(self.holdings[0])
+            && !own.is_empty()
+            && own.iter().all(is_plain)
+            && naming::likely_stores(state.holdings[0], state.finding).into_iter().any(feeds)
     }
 
     /// For a container of the user's whose storing statement is unknown or cannot be changed.
@@ -145,6 +170,12 @@ pub fn in_each_step(finding: &Finding, root: Option<&Root>) -> Option<Insertion>
     let place = Place { file: file_name(frame.file.as_deref()?).into(), line: frame.line? };
     // A comprehension's statement runs only once.
     (is_in_scope && frame.line > steps.line).then_some(Insertion { place, is_before: true })
+}
+
+fn is_in_lambda(store: &Store, statement: &Statement) -> bool {
+    let before =
+        statement.container.as_deref().and_then(|name| store.source.rsplit_once(&format!("{name}.")));
+    before.is_some_and(|(before, _)| before.contains("lambda "))
 }
 
 /// If the statement's target is the head of a linked list: the target, and the attribute that links it.

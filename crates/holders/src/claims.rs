@@ -21,6 +21,9 @@ pub struct Entry {
     pub path: PathId,
     pub collection: Vertex,
     pub member: Vertex,
+    /// How many references the collection has, and how many lead to the member.
+    pub siblings: u32,
+    pub sharers: u32,
 }
 
 pub struct Claim {
@@ -50,7 +53,10 @@ pub fn claims(
 ) -> Vec<Claim> {
     let claim = |block| {
         let visit = tree.visit(block)?;
-        let model = paths.whole_model(visit.path);
+        // A buffer that keeps growing is the program's data, and no fixed part of its model.
+        let swells = picture.swelling.contains(&picture.blocks[block as usize].origin);
+        let model =
+            paths.whole_model(visit.path).filter(|&all| !swells || paths.last(all) != Some(&Step::Buffers));
         let is_view = model.is_none()
             && !paths.is_in_graph(visit.path)
             && is_view(picture, referrers, tree, block, visit);
@@ -60,7 +66,13 @@ pub fn claims(
             .take(MOST_ENTRIES)
             .filter(|(_, visit)| paths.ancestry(holder).any(|part| part == visit.path))
             .filter(|(_, visit)| paths.last(visit.path).is_some_and(Step::is_entry))
-            .map(|(member, visit)| Entry { path: visit.path, collection: visit.parent, member });
+            .map(|(member, visit)| Entry {
+                path: visit.path,
+                collection: visit.parent,
+                member,
+                siblings: picture.edges_of(visit.parent).len() as u32,
+                sharers: referrers.of(member).len() as u32,
+            });
         Some(Claim {
             block,
             path: visit.path,
@@ -100,6 +112,8 @@ pub fn growing_entries(claims: &[&Claim]) -> Option<PathId> {
         members: FxHashSet<Vertex>,
         turns: usize,
         latest: Option<Vertex>,
+        siblings: usize,
+        sharers: usize,
     }
     // A path has a smaller id than any that continues it, so this is outermost first.
     let mut levels = BTreeMap::<PathId, Level>::new();
@@ -107,6 +121,8 @@ pub fn growing_entries(claims: &[&Claim]) -> Option<PathId> {
         let level = levels.entry(entry.path).or_default();
         level.collections.insert(entry.collection);
         level.members.insert(entry.member);
+        level.siblings = level.siblings.max(entry.siblings as usize);
+        level.sharers = level.sharers.max(entry.sharers as usize);
         level.turns += usize::from(level.latest.replace(entry.member) != Some(entry.member));
     }
     let gained = |level: &Level| level.members.len().saturating_sub(level.collections.len());
@@ -116,6 +132,11 @@ pub fn growing_entries(claims: &[&Claim]) -> Option<PathId> {
     let found = in_order()
         .find(|(_, level)| gained(level) > 1)
         .or(in_order().next_back())
-        .or(branching().next_back());
-    found.map(|(&path, _)| path)
+        .or(branching().next_back())?;
+    // Each new listener may be given every later entry. The oldest then has them all, but it is the listeners that grow.
+    let entries = found.1.members.len();
+    let is_one_of_as_many = |(_, outer): &(&PathId, &Level)| {
+        gained(found.1) > 2 && outer.members.len() == 1 && outer.siblings.min(found.1.sharers) + 1 >= entries
+    };
+    Some(*levels.range(..*found.0).rfind(is_one_of_as_many).unwrap_or(found).0)
 }

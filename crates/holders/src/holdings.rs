@@ -86,8 +86,12 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
 /// What a fix needs to know of one holder, from its claims on one origin's blocks.
 fn described(picture: &Picture, paths: &Paths, holder: PathId, claims: &[&Claim]) -> Holding {
     let entries = claims::growing_entries(claims);
-    let members: FxHashSet<_> =
-        claims.iter().filter_map(|claim| Some(claim.entry(entries?)?.member)).collect();
+    let own = || claims.iter().filter_map(|claim| claim.entry(entries?));
+    let members = match own().map(|entry| entry.member).collect::<FxHashSet<_>>().len() {
+        // The other entries share this one's blocks.
+        1 => own().map(|entry| entry.siblings as usize).max().unwrap_or(1),
+        members => members,
+    };
     let (path, growing) = paths.holder(holder, entries);
     let (container, names) = (growing.unwrap_or_else(|| last_container(&path)), paths.names_along(holder));
     let class = |name: &Option<u32>| name.map_or("", |name| picture.names[name as usize].word()).to_owned();
@@ -96,7 +100,7 @@ fn described(picture: &Picture, paths: &Paths, holder: PathId, claims: &[&Claim]
     let named = path.steps.iter().take_while(|step| !matches!(step, Step::Graph | Step::View)).count();
     Holding {
         container: Some(container as u32),
-        entries: members.len() as u64,
+        entries: members as u64,
         classes: names.iter().take(named).map(class).collect(),
         owner: owner.cloned().unwrap_or_default(),
         holder: Some(path),

@@ -1,7 +1,7 @@
 //! A heap as plain data.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use vramtrace_capture::{Block, Role, Root, Step};
+use vramtrace_capture::{Block, OriginId, Role, Root, Step};
 
 /// An object's number. The blocks come first.
 pub type Vertex = u32;
@@ -125,6 +125,8 @@ pub struct Picture {
     pub graphs: FxHashSet<Vertex>,
     /// The collections that have a bound: how many entries each has, and may have.
     pub bounds: FxHashMap<Vertex, (u64, u64)>,
+    /// The origins whose blocks have been replaced by larger ones.
+    pub swelling: FxHashSet<OriginId>,
     /// Whether to leave out what an operator has just returned, which is no part of what lasts from step to step.
     pub omits_results: bool,
     pub(crate) objects: Vec<Object>,

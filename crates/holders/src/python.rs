@@ -192,6 +192,15 @@ pub fn definition_around(lines: &[String], index: usize) -> Option<usize> {
     headers(lines, index).find(|(_, header)| header.starts_with("def ")).map(|(at, _)| at)
 }
 
+/// Whether an assignment to `name` at a line binds the module's variable, and not a function's own.
+pub fn binds_global(lines: &[String], index: usize, name: &str) -> bool {
+    let declares = |line: &String| {
+        let names = line.trim_start().strip_prefix("global ");
+        names.is_some_and(|names| names.split(|c| !is_letter(c)).any(|word| word == name))
+    };
+    definition_around(lines, index).is_none_or(|at| lines[body_of(lines, at)].iter().any(declares))
+}
+
 /// The names of the parameters of the `def` at a line.
 pub fn parameters(lines: &[String], index: usize) -> Vec<String> {
     let code = Code::at(lines, index);

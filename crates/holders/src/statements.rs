@@ -120,7 +120,14 @@ impl Search<'_> {
             else {
                 continue;
             };
-            if python::is_in_docstring(lines, index) {
+            let is_global = matches!(&self.container.root, Root::Global { name: own, .. } if own == name.word)
+                && !name.is_attribute
+                && name.steps == 0;
+            let rebinds = !is_collection
+                && statement.form != Form::InPlace
+                && statement.target.as_ref().is_some_and(|(target, _)| target == name.word);
+            let is_another_variable = is_global && rebinds && !python::binds_global(lines, index, name.word);
+            if is_another_variable || python::is_in_docstring(lines, index) {
                 continue;
             }
             (statement.named_steps, statement.last_line) =
@@ -286,6 +293,12 @@ def other():
             "def note(k):\n  own = x.setdefault(k, [])\n  own.append(a)\ndef other(own):\n  own.append(b)";
         let statement = taken_apart(program, &[Step::Item], true);
         assert_eq!((statement.named_steps, statement.container.as_deref()), (1, Some("own")));
+    }
+
+    #[test]
+    fn a_functions_own_variable_is_not_the_global_of_that_name() {
+        assert_eq!(values("def f():\n  x = own()\nfor a in b:\n  x = a", &[], false), ["x = a"]);
+        assert_eq!(values("def f():\n  global n, x\n  x = a", &[], false), ["x = a"]);
     }
 
     #[test]

@@ -153,6 +153,11 @@ impl Entry {
         self.read(|ledger| ledger.catalog().lock().unreported_pages())
     }
 
+    /// The origins whose blocks have been replaced by larger ones.
+    pub fn swelling_origins(&self) -> Vec<OriginId> {
+        self.read(|ledger| ledger.swelling_origins())
+    }
+
     /// Records the moment, and asks for a walk.
     pub fn out_of_memory(&mut self, space: Space, requested_bytes: u64, device_free_bytes: Option<u64>) {
         let origin = self.here(space);

@@ -210,6 +210,12 @@ impl Ledger {
         all
     }
 
+    /// The origins whose blocks have been replaced by larger ones.
+    pub fn swelling_origins(&self) -> Vec<OriginId> {
+        let state = self.state();
+        state.lives.tracked.iter().filter(|(_, it)| it.lives.swelling.rises > 0).map(|(&id, _)| id).collect()
+    }
+
     /// Those of the origins that have grown since an event.
     pub(super) fn growing_lives(&self, state: &State, since: u64) -> Vec<Lives> {
         let changed = |lives: &&Lives| lives.highs.last.event.max(lives.swelling.last.event) > since;

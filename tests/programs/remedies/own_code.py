@@ -162,13 +162,21 @@ for _ in range(STEPS):
     net(batch()).sum().backward()
     copies.append(copy.deepcopy(net))
 
-# %% models_that_are_used_again: del runs[:-N]
+# %% models_that_are_used_again: `copy.deepcopy(model).cpu()` in place of `model`
 runs = []
 for step in range(STEPS):
     model = nn.Linear(256, 256).cuda()
     runs.append({"model": model, "score": step})
     model(batch())
-max(runs, key=lambda run: run["score"])["model"](batch())
+min(runs, key=lambda run: run["score"])["model"].cuda()(batch())
+
+# %% a_hook_that_is_a_lambda: add `del seen[:-N]` before
+seen = []
+net[0].register_forward_hook(lambda _, __, out: seen.append(out))
+for _ in range(STEPS):
+    with torch.no_grad():
+        net(batch())
+    (seen[-1] + batch()).sum()
 
 # %% a_cache_that_never_hits: del masks[next(iter(masks))]
 masks = {}
@@ -361,6 +369,25 @@ states = {id(cell): batch() for cell in cells}
 for _ in range(STEPS):
     for cell in cells:
         states[id(cell)] = cell(batch(), states[id(cell)])
+
+
+# %% forces_from_an_energy: `place = place.detach().requires_grad_()`
+def forces_at(place):
+    energy = net(place).sum()
+    return energy, torch.autograd.grad(energy, place, create_graph=True)[0]
+
+
+place = batch().requires_grad_()
+for _ in range(STEPS):
+    energy, forces = forces_at(place)
+    place = place + 0.1 * forces
+
+# %% a_buffer_that_is_joined: [-N:]
+net.register_buffer("negatives", batch())
+for _ in range(STEPS):
+    x = net(batch())
+    (x @ net.negatives.T).sum().backward()
+    net.negatives = torch.cat([x.detach(), net.negatives])
 
 # %% an_input_that_is_optimised: `x = x.detach().requires_grad_()`
 x = batch().requires_grad_()

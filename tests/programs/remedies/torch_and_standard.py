@@ -61,6 +61,20 @@ for _ in range(STEPS):
     net(batch())
     # fix here
 
+
+# %% hooks_with_a_list_each: a hook is registered on net again
+def explain(x):
+    seen = []
+    handle = net.register_forward_hook(lambda _, __, out: seen.append(out))
+    net(x)
+    # fix here
+    return handle
+
+
+for _ in range(STEPS):
+    explain(batch())
+
+
 # %% an_optimizer: optimizer is given new parameters
 optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
 for _ in range(STEPS):

@@ -124,6 +124,13 @@ impl<'a> Lifetimes<'a> {
         self.lives(origin)?.reads.as_ref()
     }
 
+    /// Whether an origin kept rising for longer than its blocks live, and never let go of half of them.
+    fn never_runs_low(&self, origin: OriginId) -> bool {
+        self.lives(origin).is_some_and(|Lives { backlog, longest, .. }| {
+            backlog.rises >= MIN_RISES && backlog.last.event > backlog.first.event + longest
+        })
+    }
+
     /// What grew in an origin that has no pile of survivors.
     fn other_pile(&self, origin: OriginId) -> Option<Pile<'a>> {
         let (lives, now) = (self.lives(origin)?, self.last_birth(&[origin]));
@@ -139,8 +146,7 @@ impl<'a> Lifetimes<'a> {
         } else {
             let all = lives.released.filter(|all| all.blocks >= MIN_RISES);
             // A queue that is filled faster than it is emptied has no survivors, but never runs low.
-            let is_backlog = lives.backlog.rises >= MIN_RISES
-                && lives.backlog.last.event > lives.backlog.first.event + lives.longest
+            let is_backlog = self.never_runs_low(origin)
                 && all.is_none_or(|all| 2 * all.blocks < lives.backlog.last.blocks);
             if is_backlog {
                 climbed(Form::Blocks, &lives.backlog)
@@ -162,7 +168,8 @@ fn amount_of<'a>(cohorts: impl IntoIterator<Item = &'a Cohort> + Clone) -> Amoun
 }
 
 /// Measures by the levels between steps what the lives of its blocks do not show.
-fn between_steps<'a>(capture: &Capture, loops: &Loops, pile: Pile<'a>) -> Pile<'a> {
+fn between_steps<'a>(lifetimes: &Lifetimes, loops: &Loops, pile: Pile<'a>) -> Pile<'a> {
+    let capture = lifetimes.capture;
     let sampled = |unit: LoopId, form| {
         let history = History::until(loops[unit].samples(), loops[unit].span.end);
         super::levels::pile(capture, &loops[unit], &history, &[pile.origin()]).filter(|it| it.form == form)
@@ -182,8 +189,9 @@ fn between_steps<'a>(capture: &Capture, loops: &Loops, pile: Pile<'a>) -> Pile<'
                 None => pile,
             }
         }
-        // Each step may replace all the blocks, and still leave more than the last one did.
-        Form::Released if pile.rises >= MIN_RISES => {
+        // Each step may replace all the blocks, and still leave more than the last one did. An episode that
+        // only runs longer than the last is different: it frees its blocks before the next one begins.
+        Form::Released if lifetimes.never_runs_low(pile.origin()) => {
             let steps = loops.around(pile.origin()).filter(|&id| loops.is_long(id)).last();
             let life = pile.death().saturating_sub(pile.events().start);
             let replaces = |&id: &LoopId| life / 2 <= loops[id].width() / loops[id].passes;
@@ -226,7 +234,7 @@ pub fn piles<'a>(
             }
             few => {
                 let others = origins.iter().filter_map(|&origin| lifetimes.other_pile(origin));
-                piles.extend(others.map(|pile| between_steps(capture, loops, pile)));
+                piles.extend(others.map(|pile| between_steps(lifetimes, loops, pile)));
                 let Some(few) = few else { continue };
                 let (id, origin) = (few.origin(), capture.origin(few.origin()));
                 let innermost = capture.frames_of(origin.python).next().and_then(|frame| frame.calls.first());

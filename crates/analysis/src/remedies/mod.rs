@@ -197,6 +197,8 @@ pub enum Conversion {
     Moved,
     /// A view, with a block of its own.
     Cloned,
+    /// A copy of a model on the host, which later code may take back.
+    Model,
     /// An exception with no traceback, or its text.
     Error,
 }
@@ -207,7 +209,7 @@ impl Conversion {
         match self {
             Self::Number => ".item()",
             Self::Detached { .. } => ".detach()",
-            Self::Moved => ".cpu()",
+            Self::Moved | Self::Model => ".cpu()",
             Self::Cloned => ".detach().clone()",
             Self::HostScalar | Self::Host | Self::Error => ".detach().cpu()",
         }

@@ -25,6 +25,9 @@ impl Display for Advice<'_> {
                 (Conversion::HostScalar | Conversion::Detached { is_scalar: true }, _) => {
                     out.write_str(". If a number will do, use .item()")?
                 }
+                (Conversion::Model, _) => {
+                    out.write_str(". That needs import copy. Call .cuda() on one that you take out to run")?
+                }
                 (Conversion::Host | Conversion::Moved, Some(bound)) => {
                     let side = if matches!(bound, Bound::List(_)) { "after" } else { "before" };
                     write!(

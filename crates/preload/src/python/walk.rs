@@ -65,6 +65,7 @@ pub unsafe fn take_picture(reason: WalkReason, is_late: bool) -> Option<Taken> {
     if let Ok(picture) = &mut picture {
         // A step's walk comes just after the next step's first allocation.
         picture.omits_results = reason == WalkReason::Step;
+        picture.swelling.extend(entry.swelling_origins());
         // Threads that need no GIL may have freed some meanwhile, and their addresses may be other blocks' by now.
         if entry.now() != event {
             let identity = |block: &Block| (block.address, block.birth);
