@@ -310,7 +310,7 @@ def test_each_verdict_has_its_evidence_and_a_released_pile_is_no_part_of_the_las
         ):
             expect(card("gathered")).to_contain_text(words)
 
-        turn_to(page, "at the end of step")
+        turn_to(page, "at the last step")
         assert totals(page)["Live"] == run.report["processes"][0]["devices"][0]["live_bytes"]
         assert search(page, "outputs[*]") == 0
         card("gathered").get_by_role("button", name="Show this moment").click()

@@ -212,7 +212,8 @@ fn without_late_alias<'a, 'b>(seen: &'b [Sighting<'a>]) -> &'b [Sighting<'a>] {
     let Some(alias) = seen.last().and_then(fullest).filter(is_alias) else { return seen };
     let before = seen.iter().take_while(|seen| seen.holdings.iter().all(|it| it.holder != alias.holder));
     let before = &seen[..before.count()];
-    let is_filled = |holding: &Holding| !holding.stores.is_empty() && holding.entries > 2;
+    // A variable takes the place of a longer path just by being nearer. It takes another variable's only if that is gone.
+    let is_filled = |it: &Holding| it.container > Some(0) && !it.stores.is_empty() && it.entries > 2;
     if before.last().and_then(fullest).is_some_and(is_filled) { before } else { seen }
 }
 

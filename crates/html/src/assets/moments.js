@@ -44,7 +44,7 @@ function nowWords(process) {
 
 function findingsWords(process) {
   if (process.step != null) return `at the end of step ${grouped(process.step)}`;
-  return process.now?.event === process.event ? nowWords(process) : "at the end of the run";
+  return process.now?.event === process.event ? nowWords(process) : hasSteps(process) ? "at the last step" : "at the end of the run";
 }
 
 function reasonWords(process, reason) {
