@@ -121,6 +121,15 @@ fn one_line_may_feed_two_leaks() {
 }
 
 #[test]
+fn a_large_temporary_of_the_same_origin_is_not_the_holder() {
+    let mut capture = simple(30, MIB);
+    walk(&mut capture, WalkReason::Step, 4, &[(list("kept"), 1), (global("batch", &[]), 1)]);
+    capture.walks[0].holdings[1].bytes = 64 * MIB;
+    walk(&mut capture, WalkReason::Step, 4, &[(list("kept"), 20)]);
+    assert_eq!(holders(&capture, Verdict::Leak), [("kept[*]".into(), 30)]);
+}
+
+#[test]
 fn steady_memory_is_divided_among_its_holders() {
     let mut program = Program::new(SIMPLE);
     for _ in 0..16 {

@@ -120,7 +120,14 @@ impl<'a> Holders<'a> {
         let named = |at: &usize| seen[*at].bytes(|holding| holding.holder.is_some() && !holding.is_garbage());
         // Locals are gone at exit, and their memory may only seem to have no holder.
         let usable = |at: &usize| !seen[*at].is_of_exit() || named(at) >= fullest(at) / 2 || seen.len() == 1;
-        let Some(at) = (0..seen.len()).filter(usable).max_by_key(fullest) else { return vec![(None, whole)] };
+        // One large temporary of the same origin must not outweigh the pile's many blocks.
+        let coverage = |at: &usize| {
+            let blocks =
+                total(seen[*at].holdings.iter().filter(|it| counts(&seen[*at], it)).map(|it| it.blocks));
+            u128::from(fullest(at).min(whole.bytes)) * u128::from(blocks.min(whole.blocks))
+        };
+        let best = (0..seen.len()).filter(usable).max_by_key(|at| (coverage(at), fullest(at)));
+        let Some(at) = best else { return vec![(None, whole)] };
         // The most that each held at any earlier walk: a variable that is rebound may be empty at one.
         let mut before = FxHashMap::<_, u64>::default();
         for holding in seen[..at].iter().flat_map(|earlier| &earlier.holdings) {

@@ -218,7 +218,8 @@ impl Judge<'_, '_> {
                     && 3 * reads.most_reread >= reads.blocks
             }
         };
-        if was_read_before && 2 * reads.fed_back > reads.births && !unit.trains {
+        // Where the text is given and not generated, only the layers after the first are fed by the cache.
+        if was_read_before && 3 * reads.fed_back > reads.births && !unit.trains {
             return Some(Reason::FedBack);
         }
         if !is_read || self.is_teardown(reads.reader) {

@@ -140,6 +140,13 @@ impl Writer {
         self.wants_walk |= is_unwalked && !is_model;
     }
 
+    /// The new block may replace a smaller one, so the origin's next free is of interest. It may come on any thread,
+    /// as it does when backward drops what it had saved.
+    #[cold]
+    pub(super) fn passed_largest(&self, origin: OriginId) {
+        self.ledger.state().rows_of(origin).for_each(|row| row.old_age.store(0, Relaxed));
+    }
+
     /// A freed block was older than this thread's limit for its origin.
     #[cold]
     pub(super) fn freed_notable(&self, block: &Block, event: u64) {

@@ -122,9 +122,8 @@ impl Writer {
         self.shard.note_allocation(row, origin, block.birth);
         self.count(row, origin, size as i64, 1);
         if size > row.largest.load(Relaxed) {
-            // It may replace a smaller block, so the origin's next free is of interest.
             row.largest.store(size, Relaxed);
-            row.old_age.store(0, Relaxed);
+            self.passed_largest(origin);
         }
         let is_high = row.blocks.load(Relaxed) > row.high.load(Relaxed).into();
         self.log(block.birth, Action::Allocate, &block);

@@ -386,8 +386,9 @@ for _ in range(STEPS):
 net.register_buffer("negatives", batch())
 for _ in range(STEPS):
     x = net(batch())
-    (x @ net.negatives.T).sum().backward()
+    scores = x @ net.negatives.T
     net.negatives = torch.cat([x.detach(), net.negatives])
+    scores.sum().backward()
 
 # %% an_input_that_is_optimised: `x = x.detach().requires_grad_()`
 x = batch().requires_grad_()

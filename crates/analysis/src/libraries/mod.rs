@@ -5,6 +5,7 @@ pub mod spellings;
 mod table;
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use super::remedies::Remedy;
 use super::standing::module_of;
@@ -25,12 +26,12 @@ pub struct Library {
     sign: Sign,
 }
 
-/// A library's property that returns the user's model.
+/// A library's property that returns an object of the user's.
 struct Property {
     /// The ends of the attributes that lead to the same object.
     private: &'static [&'static str],
-    /// The model's base class.
-    class: &'static str,
+    /// That object's base class, if those attributes may also lead to another kind.
+    class: Option<&'static str>,
     name: &'static str,
 }
 
@@ -120,25 +121,34 @@ pub fn joins(capture: &Capture, id: OriginId) -> Option<bool> {
 /// Where a holder reaches a model through a library's private attributes, puts that library's property in their place.
 pub fn use_public_names(holding: &mut Holding) {
     holding.rivals.iter_mut().for_each(use_public_names);
-    let Some(path) = &mut holding.holder else { return };
-    for Property { private, class, name } in table::PROPERTIES {
-        let is_it = |steps: &[Step]| {
-            let fits =
-                |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(own) if own.ends_with(end));
-            steps.iter().zip(*private).all(fits)
-        };
-        let Some(at) = path.steps.windows(private.len()).position(is_it) else { continue };
-        let end = at + private.len();
-        let is_model = path.steps[end..].iter().any(|step| matches!(step, Step::Parameters | Step::Buffers))
-            || holding.owner.iter().any(|owner| owner.ends_with(class));
-        if is_model && holding.classes.len() >= end {
-            path.steps.splice(at..end, [Step::Attribute((*name).into())]);
-            holding.classes.drain(at + 1..end);
-            let shortened =
-                |steps: u32| if steps as usize >= end { steps - (end - at - 1) as u32 } else { steps };
-            holding.container = holding.container.map(shortened);
-        }
+    if let Some(path) = &mut holding.parameter {
+        use_property(path, |_, _| true);
     }
+    let Some(path) = &mut holding.holder else { return };
+    let leads_there = |class: &str, rest: &[Step]| {
+        rest.iter().any(|step| matches!(step, Step::Parameters | Step::Buffers))
+            || holding.owner.iter().any(|owner| owner.ends_with(class))
+    };
+    if let Some(Range { start, end }) = use_property(path, leads_there) {
+        let known = holding.classes.len();
+        holding.classes.drain((start + 1).min(known)..end.min(known));
+        let shortened =
+            |steps: u32| if steps as usize >= end { steps - (end - start - 1) as u32 } else { steps };
+        holding.container = holding.container.map(shortened);
+    }
+}
+
+/// Returns the steps that one property has replaced. `leads_there` is given its class, and the rest of the path.
+fn use_property(path: &mut Holder, leads_there: impl Fn(&str, &[Step]) -> bool) -> Option<Range<usize>> {
+    let fits = |(step, end): (&Step, &&str)| matches!(step, Step::Attribute(own) if own.ends_with(end));
+    table::PROPERTIES.iter().find_map(|Property { private, class, name }| {
+        let at = path.steps.windows(private.len()).position(|steps| steps.iter().zip(*private).all(fits))?;
+        let replaced = at..at + private.len();
+        class.is_none_or(|class| leads_there(class, &path.steps[replaced.end..])).then(|| {
+            path.steps.splice(replaced.clone(), [Step::Attribute((*name).into())]);
+            replaced
+        })
+    })
 }
 
 /// How to make a process's `malloc` give its free pages back.

@@ -24,11 +24,18 @@ pub static PINNED_CACHE: Library = Library {
     sign: Elsewhere,
 };
 
-pub(super) const PROPERTIES: &[Property] = &[Property {
-    private: &["_loop", "_data_source", "instance"],
-    class: ".LightningModule",
-    name: "lightning_module",
-}];
+pub(super) const PROPERTIES: &[Property] = &[
+    Property {
+        private: &["_loop", "_data_source", "instance"],
+        class: Some(".LightningModule"),
+        name: "lightning_module",
+    },
+    Property {
+        private: &["_accelerator_connector", "strategy", "_optimizers"],
+        class: None,
+        name: "optimizers",
+    },
+];
 
 /// A part of a `malloc`'s name, a variable that the program ran with, and how to make it release free pages.
 pub const MALLOCS: [(&str, Option<&str>, &str); 4] = [
