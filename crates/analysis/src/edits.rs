@@ -63,7 +63,12 @@ impl Container<'_> {
                 return Some(Remedy::Window { place, container, change });
             }
             Form::Carries { targets } if is_chain && !first.is_scalar => {
-                return Some(Remedy::DetachState { at: before(), targets: targets.clone(), shape: shape()? });
+                // Whatever reads the state before it is cut still links it to the last step.
+                let at = statement.first_read.map_or_else(before, |line| Insertion {
+                    place: Place { line, ..place },
+                    is_before: true,
+                });
+                return Some(Remedy::DetachState { at, targets: targets.clone(), shape: shape()? });
             }
             _ => {}
         }

@@ -58,6 +58,9 @@ pub struct Statement {
     pub uses: Uses,
     /// The lines of the same file that read the container.
     pub read_at: Vec<Range<u32>>,
+    /// The line of an earlier statement in the same loop or function, if that is the first to read the container.
+    #[serde(default)]
+    pub first_read: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

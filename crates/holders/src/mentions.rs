@@ -199,6 +199,14 @@ pub fn reading_lines(store: &Mention, word: &str, mentions: &[Mention]) -> Vec<R
     mentions.iter().filter(reads).map(lines).take(MOST_READS).collect()
 }
 
+/// The statement before `store` that each pass of its loop or function begins to read the container in.
+pub fn first_read(store: &Mention, word: &str, mentions: &[Mention]) -> Option<u32> {
+    let (lines, body) = (store.text.1, python::body_around(store.text.1, store.index));
+    let first = mentions.iter().find(|it| it.text.0 == store.text.0 && body.contains(&it.index))?;
+    let is_read = first.index < store.index && first.uses(word, true) != Uses::Never;
+    is_read.then(|| python::statement_beside(lines, first.index, store.index) as u32 + 1)
+}
+
 /// What the other mentions of a container do with what `store` puts in it.
 pub fn uses(store: &Mention, word: &str, mentions: &[Mention]) -> Uses {
     let (own, near) =

@@ -222,6 +222,17 @@ pub fn body_around(lines: &[String], index: usize) -> Range<usize> {
     body_of(lines, at)
 }
 
+/// The start of the statement around a line that is nested no deeper than the line `other`.
+pub fn statement_beside(lines: &[String], index: usize, other: usize) -> usize {
+    let begins = |&at: &usize| {
+        let word = lines[at].trim_start().split(|c| !is_letter(c)).next();
+        is_statement(&lines[at])
+            && indent(&lines[at]) <= indent(&lines[other])
+            && !matches!(word, Some("elif" | "else" | "except" | "finally"))
+    };
+    (0..=index).rfind(begins).unwrap_or(index)
+}
+
 /// The lines of the block that begins at a line.
 pub fn body_of(lines: &[String], header: usize) -> Range<usize> {
     let is_past =

@@ -167,6 +167,7 @@ impl Search<'_> {
                     statement.form = form;
                 }
                 statement.read_at = mentions::reading_lines(place, name.word, mentions);
+                statement.first_read = mentions::first_read(place, name.word, mentions);
                 statement.uses = mentions::uses(place, name.word, mentions);
                 let is_keyed =
                     is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);
@@ -299,6 +300,15 @@ def other():
     fn a_functions_own_variable_is_not_the_global_of_that_name() {
         assert_eq!(values("def f():\n  x = own()\nfor a in b:\n  x = a", &[], false), ["x = a"]);
         assert_eq!(values("def f():\n  global n, x\n  x = a", &[], false), ["x = a"]);
+    }
+
+    #[test]
+    fn a_state_is_first_read_by_a_whole_statement() {
+        let first =
+            |rest: &str| taken_apart(&format!("for a in b:\n{rest}\n  x = f(x)"), &[], false).first_read;
+        assert_eq!(first("  y = g(x)"), Some(2));
+        assert_eq!(first("  if a:\n    pass\n  else:\n    g(\n      x)"), Some(2));
+        assert_eq!(first("  x = g(a)\n  y = g(x)"), None);
     }
 
     #[test]

@@ -66,6 +66,12 @@ for _ in range(STEPS):
     state = cell(batch(), state)
     state.sum().backward(retain_graph=True)
 
+# %% a_state_that_is_read_earlier: add `sample = sample.detach()
+sample = batch()
+for _ in range(STEPS):
+    noise = net(sample)
+    sample = torch.lerp(sample, noise, 0.1)
+
 # %% a_carried_pair: state = state and tuple(
 cell, state = nn.LSTMCell(256, 256).cuda(), None
 for _ in range(STEPS):
