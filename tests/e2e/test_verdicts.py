@@ -74,6 +74,10 @@ USES = {
         "for i in range(20):\n    kept = []\n    for _ in range(i + 4):\n        kept.append(update())\n"
         "    torch.stack(kept).sum()\n    del kept",
     ),
+    "a_full_pool_that_is_overwritten": (
+        None,
+        "state.kept = [batch() for _ in range(50)]\nfor i in range(30):\n    state.kept[i] = update()",
+    ),
     "replaced_by_more": (
         "leak",
         "for i in range(30):\n    state.kept = [batch() for _ in range(i + 4)]\n    update()",

@@ -58,7 +58,8 @@ impl Container<'_> {
                 let targets = vec![statement.target.clone()?.0];
                 return Some(Remedy::DetachState { at: after(), targets, shape: Shape::Leaf });
             }
-            Form::Joins { dim } => {
+            // A window that slides is no larger than before, and may keep only graphs.
+            Form::Joins { dim } if cause != Cause::Graphs || self.grows_by_copying() => {
                 let change = conversions::window(statement.values.first()?, *dim, cause == Cause::Graphs);
                 return Some(Remedy::Window { place, container, change });
             }
@@ -93,6 +94,12 @@ impl Container<'_> {
         Some(Remedy::Bound { at, container, bound: bound?, cause, read_later })
     }
 
+    fn grows_by_copying(&self) -> bool {
+        self.holdings
+            .iter()
+            .any(|it| self.context.growing.get(&it.origin).is_some_and(|pile| pile.by_copying))
+    }
+
     /// Whether this is a variable that each step computes anew from a carried `state`. It keeps every step's graph
     /// only until that state is cut, and to detach it too could stop the program's backward pass.
     pub fn is_result_of(&self, state: &Self) -> bool {
@@ -101,7 +108,7 @@ impl Container<'_> {
         let feeds = |store: &Store| match store.statement.as_ref().map(|it| (&it.form, &it.target)) {
             Some((Form::Carries { .. }, _)) => true,
             // A total may only take from the variable.
-            Some((Form::Updates, Some((name, _)))) => own.iter().all(|it| {
+            Some((Form::Updates | Form::Joins { .. }, Some((name, _)))) => own.iter().all(|it| {
                 it.source.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).any(|word| word == name)
             }),
             _ => false,
@@ -123,7 +130,8 @@ impl Container<'_> {
         let gains_entries = self.context.holders.gains_entries(first);
         match bound(container.clone(), first).filter(|_| can_be_typed && gains_entries) {
             Some(bound) => Remedy::Bound {
-                at: in_each_step(self.finding, Some(&self.path.root)),
+                // A variable that nothing stores to is another name, which the step may give only later.
+                at: in_each_step(self.finding, Some(&self.path.root)).filter(|_| !steps.is_empty()),
                 container,
                 bound,
                 cause,

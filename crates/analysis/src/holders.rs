@@ -84,6 +84,20 @@ impl<'a> Holders<'a> {
         paths::is_collection(holding) && !seen.any(had_as_many)
     }
 
+    /// Whether an origin's blocks have only taken the place of other origins' in their holder, as in a full pool.
+    pub fn only_replaces(&self, holding: &Holding) -> bool {
+        let is_there = |it: &Holding| it.holder == holding.holder;
+        let mut seen = self.of(holding.origin).iter().rev().filter(|seen| seen.bytes(is_there) > 0);
+        let Some(last) = seen.next() else { return false };
+        let (now, each) = (last.bytes(is_there), holding.bytes / holding.blocks.max(1));
+        let is_well_below = |seen: &&Sighting| seen.bytes(is_there).saturating_add((now / 4).max(each)) < now;
+        let in_all =
+            |seen: &Sighting| total(seen.walk.holdings.iter().filter(|it| is_there(it)).map(|it| it.bytes));
+        seen.find(is_well_below).is_some_and(|before| {
+            in_all(last).saturating_sub(in_all(before)) < (now - before.bytes(is_there)) / 4
+        })
+    }
+
     /// Garbage that is still there, or that keeps coming back. What `main()` drops as it returns is neither.
     pub fn garbage(&self, origin: OriginId) -> Option<Garbage<'a>> {
         let has_garbage = |seen: &&Sighting| seen.holdings.iter().any(|holding| holding.is_garbage());
@@ -162,7 +176,12 @@ impl<'a> Holders<'a> {
             leader == Some((container(holding), holding.blocks))
                 || gain > 0 && keeps_many && holding.holder.is_some()
         });
-        divide(whole, gains.into_iter().map(|(holding, _)| holding).collect())
+        // A loop over a table of lists leaves its variable on the last of them.
+        let is_like = |alias: &Holding, it: &Holding| {
+            !it.stores.is_empty() && it.container > Some(0) && it.entries >= alias.entries
+        };
+        let all = || gains.iter().map(|&(holding, _)| holding);
+        divide(whole, all().filter(|&it| !is_alias(it) || !all().any(|other| is_like(it, other))).collect())
     }
 
     /// Divides an origin's memory at some event among its holders, by the walk that saw it most like that.
@@ -206,21 +225,23 @@ impl<'a> Holders<'a> {
     }
 }
 
+/// Whether the container is a variable of the user's that no statement stores to, and so is filled by another name.
+fn is_alias(holding: &Holding) -> bool {
+    holding.container == Some(0) && holding.stores.is_empty() && !holding.is_foreign && !holding.is_garbage()
+}
+
 /// Leaves out the last walks if they saw a container by a variable that only came to name it later, as `values` does
 /// in `for values in table.values()`. The earlier name is the one that the program fills it by.
 fn without_late_alias<'a, 'b>(seen: &'b [Sighting<'a>]) -> &'b [Sighting<'a>] {
     let fullest = |seen: &Sighting<'a>| seen.holdings.iter().copied().max_by_key(|holding| holding.bytes);
-    let is_alias = |holding: &&Holding| {
-        holding.container == Some(0)
-            && holding.stores.is_empty()
-            && !holding.is_foreign
-            && !holding.is_garbage()
-    };
-    let Some(alias) = seen.last().and_then(fullest).filter(is_alias) else { return seen };
+    let Some(alias) = seen.last().and_then(fullest).filter(|it| is_alias(it)) else { return seen };
     let before = seen.iter().take_while(|seen| seen.holdings.iter().all(|it| it.holder != alias.holder));
     let before = &seen[..before.count()];
-    // A variable takes the place of a longer path just by being nearer. It takes another variable's only if that is gone.
-    let is_filled = |it: &Holding| it.container > Some(0) && !it.stores.is_empty() && it.entries > 2;
+    // A variable takes the place of a longer path just by being nearer. It takes another variable's only once that is
+    // gone, which is news of a running job. At exit it means only that a function has returned what it made.
+    let has_ended = seen[before.len()].is_of_exit();
+    let is_filled =
+        |it: &Holding| !it.stores.is_empty() && (has_ended || it.container > Some(0) && it.entries > 2);
     if before.last().and_then(fullest).is_some_and(is_filled) { before } else { seen }
 }
 

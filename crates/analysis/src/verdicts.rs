@@ -181,6 +181,7 @@ impl Judge<'_, '_> {
         let reads = pile.reads.filter(|reads| self.was_watched(pile, reads));
         if self.has_levelled_off(pile, unit, pace) && !self.filled_the_device(pile)
             || pile.form == Form::Copies && self.is_copied(pile) == Some(false)
+            || pile.form == Form::Blocks && holding.is_some_and(|it| self.holders.only_replaces(it))
         {
             return None;
         }

@@ -293,10 +293,11 @@ for step in range(STEPS):
     group = groups.setdefault(step % 2, [])
     group.append(batch())
 
-# %% a_store_that_is_not_found: `del kept[:-N]` before that line
+# %% a_store_that_is_not_found: `del kept[:-N]` at the end of each step
 kept = []
 for _ in range(STEPS):
     list.append(kept, batch())
+    # fix here
 
 # %% a_collection_of_ones_own: empty or bound kept
 kept = type("Kept", (dict,), {})()
@@ -375,6 +376,22 @@ states = {id(cell): batch() for cell in cells}
 for _ in range(STEPS):
     for cell in cells:
         states[id(cell)] = cell(batch(), states[id(cell)])
+
+
+# %% an_input_that_is_returned: `x = x.detach().requires_grad_()`
+def attack(x):
+    for _ in range(STEPS):
+        (gradient,) = torch.autograd.grad(net(x).sum(), x)
+        x = (x + gradient).clamp(0, 1)
+    return x
+
+
+result = attack(batch().requires_grad_())
+
+# %% a_window_that_slides: `torch.cat([window[1:], net(window)[-1:]]).detach()` in place
+window = batch()
+for _ in range(STEPS):
+    window = torch.cat([window[1:], net(window)[-1:]])
 
 
 # %% forces_from_an_energy: `place = place.detach().requires_grad_()`
