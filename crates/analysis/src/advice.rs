@@ -102,8 +102,11 @@ fn for_container(container: &Container) -> Vec<Remedy> {
         Remedy::Unheld(Unheld::Extension)
     } else if !edits.is_empty() {
         return edits;
-    } else if path.steps.last() == Some(&Step::Parameters) && !path.passes(&Step::Item) {
-        Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
+    } else if let [model @ .., Step::Parameters] | [model @ .., Step::Parameters, Step::Gradient] =
+        &path.steps[..]
+        && !path.passes(&Step::Item)
+    {
+        Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(model.len())) }
     } else if path.steps.last() == Some(&Step::Buffers) && !path.passes(&Step::Item) {
         Remedy::ReuseBuffer { model: paths::in_its_scope(&path.prefix(path.steps.len() - 1)) }
     } else if let Some(previous) = first.holder.as_ref().and_then(wrapped_function) {

@@ -4,7 +4,7 @@
 
 use super::context::Context;
 use super::conversions::{self, Stored};
-use super::remedies::{Bound, Cause, Conversion, Insertion, Place, Remedy, Shape};
+use super::remedies::{Bound, Cause, Conversion, Insertion, Place, Remedy, Shape, Side};
 use super::{Finding, Memory, Verdict, naming, paths};
 use vramtrace_capture::{Form, Holder, Holding, Role, Root, Statement, Step, Store, Uses, file_name};
 
@@ -28,12 +28,12 @@ impl Container<'_> {
     fn edit(&self, store: &Store, is_sure: bool) -> Option<Remedy> {
         let (first, statement) = (self.holdings[0], store.statement.as_ref()?);
         let place = |line| Place { file: file_name(&store.file).into(), line };
-        let before = || Insertion { place: place(store.line), is_before: true };
-        let after = || Insertion { place: place(statement.last_line), is_before: false };
+        let before = || Insertion { place: place(store.line), side: Side::Before };
+        let after = || Insertion { place: place(statement.last_line), side: Side::After };
         let (container, cause) = (paths::in_its_scope(&self.path), self.cause());
         let bound = statement.container.clone().and_then(|written| bound(written, first));
         let stored = Stored {
-            can_be_bounded: bound.is_some(),
+            can_be_bounded: bound.is_some() && !statement.is_looked_up,
             context: self.context,
             finding: self.finding,
             holdings: &self.holdings,
@@ -67,7 +67,7 @@ impl Container<'_> {
                 // Whatever reads the state before it is cut still links it to the last step.
                 let at = statement.first_read.map_or_else(before, |line| Insertion {
                     place: Place { line, ..place },
-                    is_before: true,
+                    side: Side::Before,
                 });
                 return Some(Remedy::DetachState { at, targets: targets.clone(), shape: shape()? });
             }
@@ -75,6 +75,7 @@ impl Container<'_> {
         }
         let bound = bound.filter(|_| !is_chain);
         if let Some((conversion, changes)) = stored.changes() {
+            let bound = bound.filter(|_| !statement.is_looked_up);
             return Some(Remedy::Convert { place, container, changes, conversion, cause, bound });
         }
         if is_chain {
@@ -85,13 +86,10 @@ impl Container<'_> {
         // The entry that the statement stores must stay, and only a list can be cut without regard to it.
         let at = if matches!(bound, Some(Bound::List(_))) { after() } else { before() };
         // A lambda stores when it is called, and has no room for another line.
-        let at = match is_in_lambda(store, statement) {
-            true => in_each_step(self.finding, Some(&self.path.root)).filter(|_| self.path.steps.is_empty()),
-            false => Some(at),
-        };
+        let at = if is_in_lambda(store, statement) { Insertion { place, side: Side::InLambda } } else { at };
         let part = first.holder.as_ref().filter(|path| paths::typed_steps(path) > self.path.steps.len() + 1);
         let read_later = part.filter(|_| statement.uses == Uses::Elsewhere).map(paths::expression);
-        Some(Remedy::Bound { at, container, bound: bound?, cause, read_later })
+        Some(Remedy::Bound { at: Some(at), container, bound: bound?, cause, read_later })
     }
 
     fn grows_by_copying(&self) -> bool {
@@ -182,7 +180,7 @@ pub fn in_each_step(finding: &Finding, root: Option<&Root>) -> Option<Insertion>
     };
     let place = Place { file: file_name(frame.file.as_deref()?).into(), line: frame.line? };
     // A comprehension's statement runs only once.
-    (is_in_scope && frame.line > steps.line).then_some(Insertion { place, is_before: true })
+    (is_in_scope && frame.line > steps.line).then_some(Insertion { place, side: Side::Before })
 }
 
 fn is_in_lambda(store: &Store, statement: &Statement) -> bool {

@@ -388,6 +388,10 @@ fn is_one_models(holding: &Holding) -> bool {
     };
     let is_own =
         |step: &&Step| matches!(step, Step::Parameters | Step::Buffers) || step.is_attribute("state");
+    // A linked list has as many models as a list does.
+    let is_linked =
+        path.steps.iter().take_while(|step| !is_own(step)).any(|step| matches!(step, Step::Repeat(_)));
     path.steps.iter().any(|step| is_own(&step))
+        && !is_linked
         && !path.all_steps().take_while(|step| !is_own(step)).any(Step::is_entry)
 }

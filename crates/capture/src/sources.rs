@@ -61,6 +61,9 @@ pub struct Statement {
     /// The line of an earlier statement in the same loop or function, if that is the first to read the container.
     #[serde(default)]
     pub first_read: Option<u32>,
+    /// Other code takes an entry by a computed index or key, so it may want any one of them.
+    #[serde(default)]
+    pub is_looked_up: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -199,6 +199,14 @@ pub fn reading_lines(store: &Mention, word: &str, mentions: &[Mention]) -> Vec<R
     mentions.iter().filter(reads).map(lines).take(MOST_READS).collect()
 }
 
+/// Whether code away from `store` takes one entry by a computed index or key.
+pub fn looks_up(store: &Mention, word: &str, mentions: &[Mention]) -> bool {
+    let near = python::body_around(store.text.1, store.index);
+    let is_away = |it: &&Mention| it.text.0 != store.text.0 || !near.contains(&it.index);
+    let takes_one = |it: &Mention| it.subscript(word).is_some_and(|key| !key.contains(':'));
+    mentions.iter().filter(is_away).any(|it| takes_one(it) && it.uses(word, false) == Uses::Elsewhere)
+}
+
 /// The statement before `store` that each pass of its loop or function begins to read the container in.
 pub fn first_read(store: &Mention, word: &str, mentions: &[Mention]) -> Option<u32> {
     let (lines, body) = (store.text.1, python::body_around(store.text.1, store.index));

@@ -168,6 +168,7 @@ impl Search<'_> {
                 }
                 statement.read_at = mentions::reading_lines(place, name.word, mentions);
                 statement.first_read = mentions::first_read(place, name.word, mentions);
+                statement.is_looked_up = below.is_empty() && mentions::looks_up(place, name.word, mentions);
                 statement.uses = mentions::uses(place, name.word, mentions);
                 let is_keyed =
                     is_keyed || statement.target.as_ref().is_some_and(|&(_, subscripts)| subscripts > 0);

@@ -176,13 +176,44 @@ for step in range(STEPS):
     model(batch())
 min(runs, key=lambda run: run["score"])["model"].cuda()(batch())
 
-# %% a_hook_that_is_a_lambda: add `del seen[:-N]` before
+
+# %% a_hook_that_is_a_lambda: as a def, and end it with `del seen[:-N]`
+def note(_, __, out):
+    list.append(seen, out)
+    del seen[:-N]
+
+
 seen = []
-net[0].register_forward_hook(lambda _, __, out: seen.append(out))
+net[0].register_forward_hook(note if FOLLOWED else lambda _, __, out: seen.append(out))
 for _ in range(STEPS):
     with torch.no_grad():
         net(batch())
     (seen[-1] + batch()).sum()
+
+
+# %% weights_of_which_the_best_is_wanted: {k: v.cpu() for k, v in
+def run():
+    model = nn.Linear(256, 256).cuda()
+    model(batch())
+    runs.append({"weights": model.state_dict()})
+
+
+runs, best = [], 0
+for _ in range(STEPS):
+    run()
+nn.Linear(256, 256).cuda().load_state_dict(runs[best]["weights"])
+
+
+# %% models_that_keep_their_parents: elite.parent.parent = None
+class Individual:
+    def __init__(self, model, parent):
+        self.model, self.parent = model, parent
+
+
+elite = Individual(net, None)
+for _ in range(STEPS):
+    elite = Individual(copy.deepcopy(elite.model), elite)
+    elite.model(batch())
 
 # %% a_cache_that_never_hits: del masks[next(iter(masks))]
 masks = {}

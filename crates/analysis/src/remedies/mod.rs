@@ -142,7 +142,15 @@ pub struct Place {
 #[derive(Debug, PartialEq)]
 pub struct Insertion {
     pub place: Place,
-    pub is_before: bool,
+    pub side: Side,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Before,
+    After,
+    /// At the end of the lambda on that line.
+    InLambda,
 }
 
 /// What a variable has: a tensor, or a collection of them.

@@ -4,7 +4,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Bound, Cause, Change, Conversion, Insertion, Place, Remedy, Shape, Unheld};
+use super::{Bound, Cause, Change, Conversion, Insertion, Place, Remedy, Shape, Side, Unheld};
 use crate::{Finding, Memory, Verdict};
 use vramtrace_capture::Role;
 
@@ -252,8 +252,11 @@ fn listed(changes: &[Change]) -> String {
 
 fn added(at: Option<&Insertion>, code: &impl Display) -> String {
     match at {
-        Some(Insertion { place, is_before: true }) => format!("at {place}, add `{code}` before that line"),
-        Some(Insertion { place, is_before: false }) => format!("at {place}, add `{code}` after that line"),
+        Some(Insertion { place, side: Side::Before }) => format!("at {place}, add `{code}` before that line"),
+        Some(Insertion { place, side: Side::After }) => format!("at {place}, add `{code}` after that line"),
+        Some(Insertion { place, side: Side::InLambda }) => {
+            format!("write the lambda at {place} as a def, and end it with `{code}`")
+        }
         None => format!("add `{code}` at the end of each step"),
     }
 }
