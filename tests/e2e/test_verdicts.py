@@ -76,7 +76,13 @@ USES = {
     ),
     "a_full_pool_that_is_overwritten": (
         None,
-        "state.kept = [batch() for _ in range(50)]\nfor i in range(30):\n    state.kept[i] = update()",
+        "for i in range(60):\n    x = update()\n"
+        "    if i < 30:\n        state.cache[i] = x.clone()\n    else:\n        state.cache[i - 30] = x.clone()",
+    ),
+    "refilled_with_more_and_unread": (
+        "leak",
+        "for i in range(30):\n    update()\n    state.kept.clear()\n"
+        "    for _ in range(i + 4):\n        state.kept.append(batch())",
     ),
     "replaced_by_more": (
         "leak",

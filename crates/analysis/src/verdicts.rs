@@ -165,7 +165,9 @@ impl Judge<'_, '_> {
         let runs = self.loops[unit].trains || self.loops[unit].calls_model;
         let sheds_parts =
             runs && !self.loops[unit].is_in_model && pace.rises >= MIN_RISES && reason == Reason::NeverRead;
-        (sheds_parts || !holding.is_some_and(is_one_models)).then_some(reason)
+        // Weights that are replaced by larger ones are one model's too, wherever the program keeps them.
+        let is_resized = |it: &Holding| pile.form == Form::Copies && it.role == Some(Role::Parameter);
+        (sheds_parts || !holding.is_some_and(|it| is_one_models(it) || is_resized(it))).then_some(reason)
     }
 
     fn evidence(&self, pile: &Pile, unit: LoopId, pace: &Pace, holding: Option<&Holding>) -> Option<Reason> {
@@ -282,7 +284,10 @@ impl Judge<'_, '_> {
         let (events, own) = (pile.events(), &self.loops[unit]);
         let is_own = self.loops.around(pile.origin()).any(|id| id == unit);
         let passes_since = own.passes.saturating_sub(pace.last + 1);
-        if pile.tail / 2 > pile.pause || is_own && passes_since > 2 * pace.pause.max(1) {
+        // Of copies only the longest pause is known, in events. Rounded sizes can make it many passes long.
+        let is_overdue =
+            pile.form != Form::Copies || own.span.end.saturating_sub(events.end) / 2 > pile.pause;
+        if pile.tail / 2 > pile.pause || is_own && is_overdue && passes_since > 2 * pace.pause.max(1) {
             return true;
         }
         // A cache of random keys slows down long before it stops. Its entries are read again, which a leak's are not.
@@ -290,11 +295,15 @@ impl Judge<'_, '_> {
         let at = |thirds: u64| pile.bytes_by(events.start + end.saturating_sub(events.start) * thirds / 3);
         let (early, middle, late) = (at(1), at(2) - at(1), at(3) - at(2));
         let is_sporadic = pace.rises < own.passes - pace.first.min(own.passes);
+        // Counts of chance events vary by their square root.
+        let each = (early + middle + late) / pace.rises.max(1) as f64;
+        let is_more_than_chance = early - late > 2.0 * ((early + late) * each).sqrt();
         match pile.reads {
             Some(reads) => {
                 is_sporadic
                     && reads.most_reread.max(reads.blocks)
                         > pile.parts[0].1.blocks.div_ceil(pace.rises.max(1))
+                    && is_more_than_chance
                     && late <= early / 2.0
                     && late <= middle.max(early / 3.0)
             }

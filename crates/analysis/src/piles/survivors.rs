@@ -139,7 +139,10 @@ impl<'a> Lifetimes<'a> {
             pile.added[0].death = self.cohorts(origin).iter().map(|it| it.death).max().unwrap_or(now);
             pile
         };
+        // Blocks of one size can differ by what the allocator leaves unsplit.
+        let is_never_copied = lives.reads.as_ref().is_some_and(|it| it.births > 0 && it.copies == 0);
         let pile = if lives.swelling.rises + 1 >= MIN_RISES
+            && !is_never_copied
             && lives.swelling.last.blocks >= lives.highs.last.blocks / 2
         {
             Pile { rises: lives.swelling.rises + 1, ..climbed(Form::Copies, &lives.swelling) }
@@ -167,6 +170,13 @@ fn amount_of<'a>(cohorts: impl IntoIterator<Item = &'a Cohort> + Clone) -> Amoun
     }
 }
 
+/// Whether a pile that kept rising was watched to the end, and most of it was never read.
+fn is_seen_unread(pile: &Pile) -> bool {
+    let is_unread = |reads: &Reads| 2 * reads.most_reread.max(reads.blocks) < pile.amount().blocks;
+    pile.rises >= MIN_RISES
+        && pile.reads.is_some_and(|it| it.watched.end >= pile.death() && it.births > 0 && is_unread(it))
+}
+
 /// Measures by the levels between steps what the lives of its blocks do not show.
 fn between_steps<'a>(lifetimes: &Lifetimes, loops: &Loops, pile: Pile<'a>) -> Pile<'a> {
     let capture = lifetimes.capture;
@@ -190,8 +200,8 @@ fn between_steps<'a>(lifetimes: &Lifetimes, loops: &Loops, pile: Pile<'a>) -> Pi
             }
         }
         // Each step may replace all the blocks, and still leave more than the last one did. An episode that
-        // only runs longer than the last is different: it frees its blocks before the next one begins.
-        Form::Released if lifetimes.never_runs_low(pile.origin()) => {
+        // only runs longer than the last is different: it uses its blocks, and frees them before the next one begins.
+        Form::Released if lifetimes.never_runs_low(pile.origin()) || is_seen_unread(&pile) => {
             let steps = loops.around(pile.origin()).filter(|&id| loops.is_long(id)).last();
             let life = pile.death().saturating_sub(pile.events().start);
             let replaces = |&id: &LoopId| life / 2 <= loops[id].width() / loops[id].passes;

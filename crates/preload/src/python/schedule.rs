@@ -27,7 +27,7 @@ const LATE: Duration = Duration::from_millis(200);
 /// How long a thread that has run out of memory waits for a picture to begin. It holds its allocator's lock, for
 /// which the thread that has the GIL may be waiting.
 const FAILURE_PATIENCE: Duration = Duration::from_millis(250);
-/// Steps get no picture while so many wait to be searched.
+/// When more of the steps' pictures than this wait to be searched, the oldest is dropped. A later one says more.
 const MOST_UNSEARCHED: usize = 4;
 const TICK: Duration = Duration::from_secs(1);
 
@@ -134,8 +134,7 @@ pub fn walk_now() {
 /// Returns the number of the walk that will come.
 fn make_due(reason: WalkReason, delay: Duration, waits: bool) -> Option<u64> {
     let mut state = lock();
-    let is_behind = reason == WalkReason::Step && state.unsearched.len() >= MOST_UNSEARCHED;
-    if state.closed || is_behind || !state.budget.allows(reason, shared().began.elapsed()) {
+    if state.closed || !state.budget.allows(reason, shared().began.elapsed()) {
         return None;
     }
     // A step's walk gives way to one that has more to say.
@@ -171,6 +170,9 @@ unsafe fn take_due_picture() {
     change(|state| {
         state.budget.charge(reason, cost, shared().began.elapsed());
         state.unsearched.push_back(taken);
+        let is_of_step =
+            |it: &&mut Option<Taken>| it.as_ref().is_some_and(|it| it.reason == WalkReason::Step);
+        state.unsearched.iter_mut().rev().filter(is_of_step).skip(MOST_UNSEARCHED).for_each(|it| *it = None);
         state.taken += 1;
     });
 }
