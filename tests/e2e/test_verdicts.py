@@ -77,12 +77,18 @@ USES = {
     "a_full_pool_that_is_overwritten": (
         None,
         "for i in range(60):\n    x = update()\n"
-        "    if i < 30:\n        state.cache[i] = x.clone()\n    else:\n        state.cache[i - 30] = x.clone()",
+        "    if i < 30:\n        state.cache[i] = x.clone()\n"
+        "    else:\n        state.cache[i - 30] = x.clone()",
     ),
     "refilled_with_more_and_unread": (
         "leak",
         "for i in range(30):\n    update()\n    state.kept.clear()\n"
         "    for _ in range(i + 4):\n        state.kept.append(batch())",
+    ),
+    "weights_that_are_resized": (
+        None,
+        "points = torch.nn.Parameter(batch())\nfor i in range(30):\n    net(points).sum().backward()\n"
+        "    points = torch.nn.Parameter(torch.cat([points.detach(), batch()]))",
     ),
     "replaced_by_more": (
         "leak",
