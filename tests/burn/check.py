@@ -19,13 +19,14 @@ STEPS = 200
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
     @functools.cache
-    def build(features):
+    def build(features, profile="dev"):
         """The program and its variables."""
         folder = tmp_path_factory.mktemp("burn")
         flags = ["--locked", "--target-dir", CACHE, "--no-default-features", "--features", features]
+        flags += ["--profile", profile]
         # With this variable cubecl's build script leaves LLVM alone.
         subprocess.run(["cargo", "build", *flags], cwd=HERE, env={**os.environ, "DOCS_RS": "1"}, check=True)
-        program = shutil.copy(CACHE / "debug/burn-training", folder)
+        program = shutil.copy(CACHE / {"dev": "debug"}.get(profile, profile) / "burn-training", folder)
         # The loader wants LLVM's functions, though none is called.
         wanted = re.findall(r" U (\w+)$", subprocess.check_output(["nm", "-Du", program], text=True), re.M)
         stubs = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in wanted)
@@ -90,3 +91,9 @@ def test_the_command_gives_the_same(build, tmp_path):
 @pytest.mark.parametrize("features", ["", "fusion,autotune"], ids=["plain", "tuned"])
 def test_other_builds_of_burn_give_the_same(build, tmp_path, features):
     assert_leak(alone(build(features), tmp_path, "outputs"), "let hidden")
+
+
+@pytest.mark.parametrize("mode", ["outputs", "loss"])
+def test_an_optimised_build_gives_the_same(build, tmp_path, mode):
+    # The optimiser may remove the allocations by which tensors are seen.
+    assert_leak(alone(build("fusion", "release"), tmp_path, mode), *LEAKS[mode])
