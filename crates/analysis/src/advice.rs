@@ -105,6 +105,7 @@ fn for_container(container: &Container) -> Vec<Remedy> {
     } else if let [model @ .., Step::Parameters] | [model @ .., Step::Parameters, Step::Gradient] =
         &path.steps[..]
         && !path.passes(&Step::Item)
+        && first.models < MIN_RISES
     {
         Remedy::MakeLayersOnce { model: paths::in_its_scope(&path.prefix(model.len())) }
     } else if path.steps.last() == Some(&Step::Buffers) && !path.passes(&Step::Item) {
@@ -151,7 +152,7 @@ fn wrapped_function(path: &Holder) -> Option<&str> {
 
 /// Such a variable holds one block for each running call.
 fn function_of_plain_local(path: &Holder) -> Option<&str> {
-    let is_plain = path.steps.iter().all(|step| matches!(step, Step::Attribute(_)));
+    let is_plain = path.steps.iter().all(|step| matches!(step, Step::Attribute(_) | Step::Parameters));
     if let Root::Local { function, .. } = &path.root { is_plain.then_some(function) } else { None }
 }
 

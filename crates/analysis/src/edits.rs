@@ -189,11 +189,19 @@ fn is_in_lambda(store: &Store, statement: &Statement) -> bool {
     before.is_some_and(|(before, _)| before.contains("lambda "))
 }
 
-/// If the statement's target is the head of a linked list: the target, and the attribute that links it.
+/// If the statement stores the head of a linked list: a name for that head, and the attribute that links it.
 fn linked_list(holding: &Holding, statement: &Statement) -> Option<(String, String)> {
-    let (head, subscripts) = statement.target.as_ref()?;
-    let next = holding.holder.as_ref()?.steps.get((statement.named_steps + subscripts) as usize)?;
-    let Step::Repeat(steps) = next else { return None };
+    let after_name = holding.holder.as_ref()?.steps.get(statement.named_steps as usize..)?;
+    let (head, steps) = match (&statement.target, after_name) {
+        (Some((target, subscripts)), _) => match after_name.get(*subscripts as usize)? {
+            Step::Repeat(steps) => (target, steps),
+            _ => return None,
+        },
+        (None, [Step::Item, Step::Repeat(steps), ..]) => {
+            (&statement.values.first().filter(|value| value.is_primary && !value.has_call)?.text, steps)
+        }
+        _ => return None,
+    };
     let [Step::Attribute(link)] = &steps[..] else { return None };
     Some((head.clone(), link.clone()))
 }

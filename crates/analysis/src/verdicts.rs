@@ -402,5 +402,6 @@ fn is_one_models(holding: &Holding) -> bool {
         path.steps.iter().take_while(|step| !is_own(step)).any(|step| matches!(step, Step::Repeat(_)));
     path.steps.iter().any(|step| is_own(&step))
         && !is_linked
+        && holding.models < MIN_RISES
         && !path.all_steps().take_while(|step| !is_own(step)).any(Step::is_entry)
 }

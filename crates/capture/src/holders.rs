@@ -64,6 +64,8 @@ pub struct Holding {
     pub rivals: Vec<Holding>,
     /// How many of the container's entries lead to the blocks. 0 if it is not known to have several.
     pub entries: u64,
+    /// How many models the blocks are parameters of. One path leads to many if each of many threads has its own.
+    pub models: u64,
 }
 
 impl Holding {

@@ -60,6 +60,7 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
         let entries = claims::growing_entries(&claims);
         let collection = claims.iter().flat_map(|claim| &claim.entries).find(|it| Some(it.path) == entries);
         let bound = collection.and_then(|entry| picture.bounds.get(&entry.collection));
+        let models = claims.iter().filter(|claim| claim.is_model && role == Some(Role::Parameter));
         let others: Vec<PathId> = others(picture, held, &blocks, holder).collect();
         let rival = |&other: &PathId| {
             let all = blocks.iter().flat_map(|&at| &held[at].claims);
@@ -76,6 +77,7 @@ pub fn holdings(picture: &Picture, paths: &Paths, held: &[Held]) -> Vec<Holding>
             also: others.iter().map(|&other| paths.holder(other, None).0).collect(),
             parameter: parameter.map(|path| paths.holder(path, None).0),
             model: claims.last().filter(|claim| claim.is_model).and_then(|claim| model_of(picture, claim)),
+            models: models.map(|claim| picture.target(claim.link)).collect::<FxHashSet<_>>().len() as u64,
             bytes_when_full: bound.map(|&(count, most)| (unheld.bytes / count.max(1)).saturating_mul(most)),
             ..described(picture, paths, holder, &claims)
         }

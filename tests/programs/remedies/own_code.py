@@ -215,6 +215,18 @@ for _ in range(STEPS):
     elite = Individual(copy.deepcopy(elite.model), elite)
     elite.model(batch())
 
+
+# %% a_bounded_population_of_descendants: child.parent.parent = None
+class Candidate:
+    def __init__(self, parent):
+        self.weights, self.parent = net(batch()).detach(), parent
+
+
+population = collections.deque([Candidate(None)], maxlen=4)
+for _ in range(STEPS):
+    child = Candidate(population[-1])
+    population.append(child)
+
 # %% a_cache_that_never_hits: del masks[next(iter(masks))]
 masks = {}
 
@@ -652,6 +664,18 @@ def serve(x):
 
 for _ in range(STEPS):
     thread = threading.Thread(target=serve, args=[batch()], daemon=True)
+    thread.start()
+    thread.join(None if FOLLOWED else 0.01)
+
+
+# %% threads_that_each_keep_a_model: let them return
+def serve(model):
+    FOLLOWED or threading.Event().wait()
+
+
+for _ in range(STEPS):
+    thread = threading.Thread(target=serve, args=[nn.Linear(256, 256).cuda()], daemon=True)
+    net(batch())
     thread.start()
     thread.join(None if FOLLOWED else 0.01)
 
