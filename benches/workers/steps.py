@@ -35,7 +35,7 @@ def transformer() -> Callable[[], None]:
 
 
 def resnet() -> Callable[[], None]:
-    from torchvision.models import resnet18
+    from torchvision.models import resnet18  # type: ignore[import-untyped]
 
     model = resnet18()
 
@@ -50,8 +50,10 @@ def decoding() -> Callable[[], None]:
     """A step is one token of a Llama, with a key and value cache. Every 64th begins a new text."""
     from transformers import AutoModelForCausalLM, DynamicCache, LlamaConfig
 
-    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 6, "num_attention_heads": 4}
-    model = AutoModelForCausalLM.from_config(LlamaConfig(vocab_size=8000, **sizes)).cuda().eval()
+    config = LlamaConfig(
+        vocab_size=8000, hidden_size=256, intermediate_size=1024, num_hidden_layers=6, num_attention_heads=4
+    )
+    model = AutoModelForCausalLM.from_config(config).cuda().eval()  # type: ignore[no-untyped-call]
     cache, token = DynamicCache(), torch.zeros(4, 1, dtype=torch.long, device="cuda")
 
     def step() -> None:

@@ -21,16 +21,15 @@ class Layer(nn.Module):
         )
 
     def forward(self, x: Tensor, cache: list[Tensor] | None = None) -> Tensor:
-        query, *pair = self.project(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        query, keys, values = self.project(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         is_causal = not cache
         if cache is not None:
-            for index, new in enumerate(pair):
-                old = cache[index : index + 1]
-                cache[index : index + 1] = [torch.cat([*old, new], dim=2)]
-            pair = cache
-        mixed = nn.functional.scaled_dot_product_attention(query, *pair, is_causal=is_causal)
+            for index, new in enumerate((keys, values)):
+                cache[index : index + 1] = [torch.cat([*cache[index : index + 1], new], dim=2)]
+            keys, values = cache
+        mixed = nn.functional.scaled_dot_product_attention(query, keys, values, is_causal=is_causal)
         x = x + self.combine(mixed.transpose(1, 2).flatten(2))
-        return x + self.feed(x)
+        return torch.add(x, self.feed(x))
 
 
 def tokens(rows: int, length: int) -> Tensor:
@@ -48,7 +47,7 @@ def loss(batch: Tensor, recomputes: bool) -> Tensor:
 def checkpointing() -> None:
     """Each layer's activations are dropped, and made again in the backward pass."""
     for _ in range(20):
-        loss(tokens(16, 512), recomputes=True).backward()
+        torch.autograd.backward(loss(tokens(16, 512), recomputes=True))
         optimizer.step()
         optimizer.zero_grad()
 
@@ -57,7 +56,7 @@ def accumulation() -> None:
     """Gradients outlive four batches of different lengths."""
     for _ in range(20):
         for _ in range(4):
-            (loss(tokens(8, draw.randint(128, 512)), recomputes=False) / 4).backward()
+            torch.autograd.backward(loss(tokens(8, draw.randint(128, 512)), recomputes=False) / 4)
         optimizer.step()
         optimizer.zero_grad()
 
