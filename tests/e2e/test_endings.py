@@ -210,6 +210,19 @@ def test_python_with_data_loader_workers(tmp_path, ending, status):
     assert "kept" in leak["holder"]
 
 
+@pytest.mark.parametrize(("ending", "status"), [("interrupt", {130, -2}), ("kill", {137})])
+def test_a_program_that_is_stopped_gets_the_verdicts_of_one_that_ends(tmp_path, ending, status):
+    program = SOURCES / "stopped.py"
+    done = vramtrace("run", "--sim", "-o", tmp_path, "--", PYTHON, program, ending, status=None)
+    assert done.returncode in status, done.stderr
+    (process,) = report_of(tmp_path)["processes"]
+    verdicts = {it["sites"][0]["line"]: it["verdict"] for it in process["findings"] if it["sites"]}
+    expected = {"preloaded": "gathered", "appended": "leak", "copied": "leak"}
+    assert {name: verdicts.get(line_of(program, f"# {name}")) for name in expected} == expected, done.stderr
+    # Python frees everything after Ctrl-C, and the figures are from before that.
+    assert process["devices"][0]["live_bytes"] >= (40 + 99) * 2**16, done.stderr
+
+
 def with_own_mounts(script, env):
     """Runs a script with a view of the file system of its own, in which it can mount small ones."""
     unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]

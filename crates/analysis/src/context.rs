@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use vramtrace_capture::{AttachMode, Block, Capture, ChainId, Ending, OriginId, WalkReason, file_name};
+use vramtrace_capture::{AttachMode, Block, Capture, ChainId, OriginId, WalkReason, file_name};
 
 use super::history::{History, Levels, level_in, levels_of_blocks};
 use super::holders::{Holders, levels_of_walk};
@@ -142,7 +142,7 @@ impl<'a> Context<'a> {
         if process.way == AttachMode::Snapshot {
             return current();
         }
-        if process.ending != Ending::Exited {
+        if !capture.has_teardown() {
             let is_stepping = |steps: &&Loop| {
                 let pass = steps.width() / steps.passes.max(1);
                 steps.kind != StepKind::Events

@@ -19,7 +19,7 @@ pub fn is_idle(context: &Context, claims: &[&Claim]) -> bool {
 }
 
 fn has_rested(context: &Context, origin: OriginId) -> bool {
-    let Some(reads) = context.lifetimes.lives(origin).and_then(|lives| lives.reads.as_ref()) else {
+    let Some(reads) = context.capture.lives_of(origin).and_then(|lives| lives.reads.as_ref()) else {
         return false;
     };
     let run = context.loops[context.loops.run].span.end;

@@ -283,18 +283,21 @@ impl Judge<'_, '_> {
     fn has_levelled_off(&self, pile: &Pile, unit: LoopId, pace: &Pace) -> bool {
         let (events, own) = (pile.events(), &self.loops[unit]);
         let is_own = self.loops.around(pile.origin()).any(|id| id == unit);
-        let passes_since = own.passes.saturating_sub(pace.last + 1);
+        let (passes, end) = match pile.unknown_after.filter(|&event| event < own.span.end) {
+            Some(event) => (own.pass_at(event) + 1, event),
+            None => (own.passes, own.span.end),
+        };
+        let passes_since = passes.saturating_sub(pace.last + 1);
         // Of copies only the longest pause is known, in events. Rounded sizes can make it many passes long.
-        let is_overdue =
-            pile.form != Form::Copies || own.span.end.saturating_sub(events.end) / 2 > pile.pause;
+        let is_overdue = pile.form != Form::Copies || end.saturating_sub(events.end) / 2 > pile.pause;
         if pile.tail / 2 > pile.pause || is_own && is_overdue && passes_since > 2 * pace.pause.max(1) {
             return true;
         }
         // A cache of random keys slows down long before it stops. Its entries are read again, which a leak's are not.
-        let end = if is_own { own.span.end } else { events.end };
+        let end = if is_own { end } else { events.end };
         let at = |thirds: u64| pile.bytes_by(events.start + end.saturating_sub(events.start) * thirds / 3);
         let (early, middle, late) = (at(1), at(2) - at(1), at(3) - at(2));
-        let is_sporadic = pace.rises < own.passes - pace.first.min(own.passes);
+        let is_sporadic = pace.rises < passes.saturating_sub(pace.first);
         // Counts of chance events vary by their square root.
         let each = (early + middle + late) / pace.rises.max(1) as f64;
         let is_more_than_chance = early - late > 2.0 * ((early + late) * each).sqrt();
@@ -354,7 +357,9 @@ impl Judge<'_, '_> {
         let Range { start, end } = reads.watched;
         let until = pile.death().min(self.loops[self.loops.run].span.end);
         let is_used = 2 * reads.blocks > pile.parts[0].1.blocks;
-        start >= self.capture.usage[pile.origin().0 as usize].last
+        let lives = self.capture.lives_of(pile.origin());
+        let last_birth = self.capture.usage[pile.origin().0 as usize].last;
+        start >= lives.and_then(|it| it.stale_after).unwrap_or(last_birth)
             && (end >= until || is_used)
             && reads.last_use > 0
     }

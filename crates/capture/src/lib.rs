@@ -88,13 +88,25 @@ impl Capture {
         }
     }
 
-    /// For a process that exited, and so has freed most of what it held: its blocks at a recent step.
+    /// Whether the process has come to where it frees most of what it held. Python does so after Ctrl-C too, and only
+    /// then ends by the signal.
+    pub fn has_teardown(&self) -> bool {
+        self.process.ending == Ending::Exited
+            || self.walks.last().is_some_and(|walk| walk.reason == WalkReason::Exit)
+    }
+
+    /// For a process with a teardown: its blocks at a recent step.
     pub fn before_teardown(&self) -> Option<&Layout> {
-        self.layout.as_ref().filter(|_| self.process.ending == Ending::Exited)
+        self.layout.as_ref().filter(|_| self.has_teardown())
     }
 
     pub fn origin(&self, id: OriginId) -> &Origin {
         &self.origins[id.0 as usize]
+    }
+
+    pub fn lives_of(&self, origin: OriginId) -> Option<&Lives> {
+        let all = self.lives.as_deref()?;
+        all.binary_search_by_key(&origin, |lives| lives.origin).ok().map(|at| &all[at])
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {

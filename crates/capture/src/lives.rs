@@ -27,6 +27,9 @@ pub struct Lives {
     pub swelling: Climb,
     /// `None` if operators were never watched while it had blocks.
     pub reads: Option<Reads>,
+    /// The last of the origin's allocations that all this takes in, if it made later ones. A ledger that is read from
+    /// outside, as a killed process's is, has its blocks up to date but not their lives.
+    pub stale_after: Option<u64>,
 }
 
 impl Lives {

@@ -18,8 +18,23 @@ pub struct Journaled {
     owners: usize,
     origins: usize,
     dropped: Dropped,
-    /// The event at which the growing origins were last written.
+    /// The event at which the lives were last written.
     pub lives_at: u64,
+}
+
+impl State {
+    /// A scan of all origins must stay small beside the events between two scans.
+    fn can_afford_a_scan(&self) -> bool {
+        self.now() > self.journaled.lives_at + self.scan_cost() + self.lives.cohorts as u64
+    }
+
+    /// Whether the lives were journaled over 1/64 of the run ago, and have changed by growth or by reads since.
+    pub(super) fn has_stale_journal(&self, is_watching: bool) -> bool {
+        let written = self.journaled.lives_at;
+        (is_watching || self.history.last_rise > written)
+            && self.now() > written + written / 64
+            && self.can_afford_a_scan()
+    }
 }
 
 impl Ledger {
@@ -42,17 +57,15 @@ impl Ledger {
         let record = (!gauges.is_empty()).then(|| Record::Gauges(gauges.into()));
         let mut state = self.state();
         self.journal(&mut state, record.as_slice());
-        // A scan of all origins must stay small beside the events between two scans.
-        if state.now() > state.journaled.lives_at + state.scan_cost() {
+        if state.can_afford_a_scan() {
             self.journal_progress(&mut state);
         }
     }
 
-    /// Journals how often each origin has allocated, and the lives of those that have grown.
+    /// Journals how often each origin has allocated, and the lives of those that may be piles.
     pub(super) fn journal_progress(&self, state: &mut State) {
-        let (usage, now) = (state.usage(), state.now());
-        let since = std::mem::replace(&mut state.journaled.lives_at, now);
-        let lives = self.growing_lives(state, since);
+        state.journaled.lives_at = state.now();
+        let (usage, lives) = (state.usage(), self.suspect_lives(state));
         self.journal(state, &[Record::Usage(usage.into()), Record::Lives(lives.into())]);
     }
 

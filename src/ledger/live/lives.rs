@@ -26,7 +26,7 @@ const SUSPECT: u64 = 3;
 #[derive(Default)]
 pub struct Origins {
     tracked: FxHashMap<OriginId, Tracked>,
-    cohorts: usize,
+    pub cohorts: usize,
 }
 
 #[derive(Default)]
@@ -223,11 +223,11 @@ impl Ledger {
         state.lives.tracked.iter().filter(|(_, it)| it.lives.swelling.rises > 0).map(|(&id, _)| id).collect()
     }
 
-    /// Those of the origins that have grown since an event.
-    pub(super) fn growing_lives(&self, state: &State, since: u64) -> Vec<Lives> {
-        let changed = |lives: &&Lives| lives.highs.last.event.max(lives.swelling.last.event) > since;
+    /// Those of the origins that have had enough blocks, or large enough ones, to be piles.
+    pub(super) fn suspect_lives(&self, state: &State) -> Vec<Lives> {
+        let is_suspect = |lives: &&Lives| lives.highs.last.blocks >= SUSPECT || lives.swelling.rises > 0;
         let tracked = state.lives.tracked.values().map(|tracked| &tracked.lives);
-        let mut all: Vec<Lives> = tracked.filter(changed).cloned().collect();
+        let mut all: Vec<Lives> = tracked.filter(is_suspect).cloned().collect();
         self.add_reads(&mut all, state.now());
         all
     }

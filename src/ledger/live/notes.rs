@@ -6,7 +6,7 @@ use super::{Ledger, State};
 use crate::ledger::Catalog;
 use vramtrace_capture::format::Record;
 use vramtrace_capture::{
-    Climb, Dropped, Incident, Lives, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk,
+    Climb, Dropped, Incident, Lives, Mark, Misuse, Moment, OriginId, OutOfMemory, Process, Walk, WalkReason,
 };
 
 const MAX_WALKS: usize = 12;
@@ -31,13 +31,17 @@ impl Ledger {
         walk.holdings.retain(|holding| (holding.origin.0 as usize) < state.origins);
         let bounded = walk.holdings.iter().filter(|holding| holding.bytes_when_full.is_some());
         self.note_bounded(bounded.map(|holding| holding.origin));
-        let walks = &mut state.notes.walks;
+        let (walks, is_last) = (&mut state.notes.walks, walk.reason == WalkReason::Exit);
         if walks.len() == MAX_WALKS {
             walks.remove(MAX_WALKS / 3);
         }
         walks.push(walk);
         let walks = walks.clone();
         self.journal(&mut state, &[Record::Holders(walks.into())]);
+        // Python may now free everything and then end by a signal, as it does after Ctrl-C.
+        if is_last {
+            self.journal_progress(&mut state);
+        }
     }
 
     /// The origins that have grown since an event and may be piles. While new stacks keep coming, the program is
@@ -59,7 +63,7 @@ impl Ledger {
             blocks >= 3 && 2 * blocks > high && goes_on(&lives.highs, high)
                 || lives.swelling.rises >= 3 && goes_on(&lives.swelling, lives.swelling.rises)
         };
-        self.growing_lives(&state, since).into_iter().filter(is_piling).map(|lives| lives.origin).collect()
+        self.suspect_lives(&state).into_iter().filter(is_piling).map(|lives| lives.origin).collect()
     }
 
     pub fn mark(&self, name: &str) -> Moment {

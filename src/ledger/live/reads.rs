@@ -271,7 +271,7 @@ impl Ledger {
     }
 
     fn review(&self, now: u64) {
-        let state = self.state();
+        let mut state = self.state();
         let mut watch = lock(&self.watch);
         let mut suspects = std::mem::take(&mut watch.suspects);
         suspects
@@ -300,6 +300,7 @@ impl Ledger {
             (self.observers.watch_operators)(false);
             drop(watch);
             self.catalog.lock().dispatched.is_watched = false;
+            self.journal_progress(&mut state);
         }
     }
 

@@ -160,7 +160,8 @@ impl Reader {
     }
 }
 
-/// Usage and the clocks reach the journal only now and then. Blocks, events and samples tell what came since.
+/// Usage, lives and the clocks reach the journal only now and then. Blocks, events and samples tell what came since,
+/// except for the lives, which are marked as stale.
 fn bring_up_to_date(capture: &mut Capture) {
     let counted: Vec<_> = capture.usage.iter().map(|usage| usage.last).collect();
     let trace_begins = capture.events.first().map_or(u64::MAX, |event| event.event);
@@ -172,6 +173,10 @@ fn bring_up_to_date(capture: &mut Capture) {
             let first = if usage.allocations == 0 { birth } else { usage.first.min(birth) };
             *usage = Usage { allocations: usage.allocations + 1, first, last: usage.last.max(birth) };
         }
+    }
+    for lives in capture.lives.iter_mut().flatten() {
+        let origin = lives.origin.0 as usize;
+        lives.stale_after = Some(counted[origin]).filter(|&last| last < capture.usage[origin].last);
     }
     let process = &mut capture.process;
     for sample in capture.series.iter().filter_map(|series| series.samples.last()) {

@@ -94,7 +94,7 @@ pub fn pile<'a>(
         rises: if frees_little(sampled, history) { 1 } else { total(added.iter().map(|it| it.blocks)) },
         parts,
         added,
-        reads: None,
+        ..Pile::default()
     })
 }
 

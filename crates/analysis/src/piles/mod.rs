@@ -42,6 +42,8 @@ pub struct Pile<'a> {
     /// How long its origins went on allocating without adding to it, in events.
     pub tail: u64,
     pub reads: Option<&'a Reads>,
+    /// The event after which it is not known to have grown or not, because its lives are stale.
+    pub unknown_after: Option<u64>,
 }
 
 impl<'a> Pile<'a> {
@@ -63,7 +65,7 @@ impl<'a> Pile<'a> {
             rises,
             pause: climb.longest_pause,
             tail: last_birth.saturating_sub(last.event),
-            reads: None,
+            ..Self::default()
         }
     }
 

@@ -40,11 +40,6 @@ impl<'a> Lifetimes<'a> {
         Self { capture, loop_ends: cohorts.keys().filter_map(loop_end).collect(), cohorts }
     }
 
-    pub fn lives(&self, origin: OriginId) -> Option<&'a Lives> {
-        let all = self.capture.lives.as_deref()?;
-        all.binary_search_by_key(&origin, |lives| lives.origin).ok().map(|at| &all[at])
-    }
-
     fn cohorts(&self, origin: OriginId) -> &[Cohort] {
         self.cohorts.get(&origin).map_or(&[], Vec::as_slice)
     }
@@ -67,7 +62,8 @@ impl<'a> Lifetimes<'a> {
             if live_at(loop_end) >= live_at(now) / 2 && live_at(loop_end) > 0 { loop_end } else { now };
         let (freed, mut kept): (Vec<Cohort>, Vec<Cohort>) = all.iter().partition(|it| it.death < teardown);
         let longest = freed.iter().map(|it| it.death - it.first_birth);
-        let old_age = Lives::old_age(longest.fold(self.lives(origin).map_or(0, |it| it.longest), u64::max));
+        let old_age =
+            Lives::old_age(longest.fold(self.capture.lives_of(origin).map_or(0, |it| it.longest), u64::max));
         // The last allocation may have been a temporary. If older blocks are still live, its end was no teardown.
         if kept.first().is_some_and(|oldest| oldest.death == u64::MAX) {
             kept.retain(|it| it.death == u64::MAX || it.death - it.first_birth > old_age);
@@ -104,8 +100,11 @@ impl<'a> Lifetimes<'a> {
             if self.capture.process.way == AttachMode::Snapshot {
                 own.retain(|it| usage.allocations > 0 && it.first_birth >= usage.first);
             }
-            pile.rises +=
-                self.lives(origin).map_or(amount.blocks, |it| it.highs.rises).min(amount_of(&own).blocks);
+            pile.rises += self
+                .capture
+                .lives_of(origin)
+                .map_or(amount.blocks, |it| it.highs.rises)
+                .min(amount_of(&own).blocks);
             pile.parts.extend((amount.blocks > 0).then_some((origin, amount)));
             pile.added.extend(own);
         }
@@ -121,19 +120,20 @@ impl<'a> Lifetimes<'a> {
     }
 
     fn reads(&self, origin: OriginId) -> Option<&'a Reads> {
-        self.lives(origin)?.reads.as_ref()
+        self.capture.lives_of(origin)?.reads.as_ref()
     }
 
     /// Whether an origin kept rising for longer than its blocks live, and never let go of half of them.
     fn never_runs_low(&self, origin: OriginId) -> bool {
-        self.lives(origin).is_some_and(|Lives { backlog, longest, .. }| {
+        self.capture.lives_of(origin).is_some_and(|Lives { backlog, longest, .. }| {
             backlog.rises >= MIN_RISES && backlog.last.event > backlog.first.event + longest
         })
     }
 
     /// What grew in an origin that has no pile of survivors.
     fn other_pile(&self, origin: OriginId) -> Option<Pile<'a>> {
-        let (lives, now) = (self.lives(origin)?, self.last_birth(&[origin]));
+        let lives = self.capture.lives_of(origin)?;
+        let now = lives.stale_after.unwrap_or_else(|| self.last_birth(&[origin]));
         let climbed = |form, climb| {
             let mut pile = Pile::of_climb(form, origin, climb, now);
             pile.added[0].death = self.cohorts(origin).iter().map(|it| it.death).max().unwrap_or(now);
@@ -159,7 +159,7 @@ impl<'a> Lifetimes<'a> {
                 Pile { form: Form::Released, parts, added: vec![all], rises, ..Pile::default() }
             }
         };
-        Some(Pile { reads: self.reads(origin), ..pile })
+        Some(Pile { reads: self.reads(origin), unknown_after: lives.stale_after, ..pile })
     }
 }
 
