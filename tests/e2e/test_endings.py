@@ -216,7 +216,7 @@ def test_a_program_that_is_stopped_gets_the_verdicts_of_one_that_ends(tmp_path, 
     done = vramtrace("run", "--sim", "-o", tmp_path, "--", PYTHON, program, ending, status=None)
     assert done.returncode in status, done.stderr
     (process,) = report_of(tmp_path)["processes"]
-    verdicts = {it["sites"][0]["line"]: it["verdict"] for it in process["findings"] if it["sites"]}
+    verdicts = {it["sites"][0]["line"]: it["verdict"] for it in process["findings"] if it["holder"]}
     expected = {"preloaded": "gathered", "appended": "leak", "copied": "leak"}
     assert {name: verdicts.get(line_of(program, f"# {name}")) for name in expected} == expected, done.stderr
     # Python frees everything after Ctrl-C, and the figures are from before that.
