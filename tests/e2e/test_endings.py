@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shlex
 import signal
 import subprocess
@@ -216,9 +217,11 @@ def test_a_program_that_is_stopped_gets_the_verdicts_of_one_that_ends(tmp_path, 
     done = vramtrace("run", "--sim", "-o", tmp_path, "--", PYTHON, program, ending, status=None)
     assert done.returncode in status, done.stderr
     (process,) = report_of(tmp_path)["processes"]
-    verdicts = {it["sites"][0]["line"]: it["verdict"] for it in process["findings"] if it["holder"]}
-    expected = {"preloaded": "gathered", "appended": "leak", "copied": "leak"}
-    assert {name: verdicts.get(line_of(program, f"# {name}")) for name in expected} == expected, done.stderr
+    piles = {it["sites"][0]["source"].split("# ")[-1]: it for it in process["findings"] if it["reason"]}
+    verdicts = {name: it["verdict"] for name, it in piles.items()}
+    assert verdicts == {"preloaded": "gathered", "appended": "leak", "copied": "leak"}, done.stderr
+    assert piles["copied"]["bytes_per_step"] == pytest.approx(2**16, rel=0.05)
+    assert "every" not in re.findall(r"growing [\d.]+ KiB (\w+)", done.stderr)
     # Python frees everything after Ctrl-C, and the figures are from before that.
     assert process["devices"][0]["live_bytes"] >= (40 + 99) * 2**16, done.stderr
 

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{AttachMode, Capture, ChainId, Cohort, Ending, Lives, OriginId, Reads, total};
+use vramtrace_capture::{AttachMode, Capture, ChainId, Climb, Cohort, Ending, Lives, OriginId, Reads, total};
 
 use super::{Form, MIN_RISES, Pile, is_judged_alone};
 use crate::history::History;
@@ -135,7 +135,7 @@ impl<'a> Lifetimes<'a> {
         let lives = self.capture.lives_of(origin)?;
         let now = lives.stale_after.unwrap_or_else(|| self.last_birth(&[origin]));
         let climbed = |form, climb| {
-            let mut pile = Pile::of_climb(form, origin, climb, now);
+            let mut pile = Pile::of_climb(form, origin, &climb, now);
             pile.added[0].death = self.cohorts(origin).iter().map(|it| it.death).max().unwrap_or(now);
             pile
         };
@@ -145,14 +145,18 @@ impl<'a> Lifetimes<'a> {
             && !is_never_copied
             && lives.swelling.last.blocks >= lives.highs.last.blocks / 2
         {
-            Pile { rises: lives.swelling.rises + 1, ..climbed(Form::Copies, &lives.swelling) }
+            // A copy that still fits in what the allocator left unsplit is an addition, though its block is no larger.
+            let allocations = self.capture.usage[origin.0 as usize].allocations;
+            let copies = lives.reads.as_ref().map_or(0, |it| it.copies).min(allocations.saturating_sub(1));
+            let additions = Climb { rises: lives.swelling.rises.max(copies), ..lives.swelling };
+            Pile { rises: lives.swelling.rises + 1, ..climbed(Form::Copies, additions) }
         } else {
             let all = lives.released.filter(|all| all.blocks >= MIN_RISES);
             // A queue that is filled faster than it is emptied has no survivors, but never runs low.
             let is_backlog = self.never_runs_low(origin)
                 && all.is_none_or(|all| 2 * all.blocks < lives.backlog.last.blocks);
             if is_backlog {
-                climbed(Form::Blocks, &lives.backlog)
+                climbed(Form::Blocks, lives.backlog)
             } else {
                 let (all, rises) = (all?, lives.highs.rises);
                 let parts = vec![(origin, amount_of(&[all]))];
