@@ -34,6 +34,17 @@ def transformer() -> Callable[[], None]:
     return training(model, loss)
 
 
+def leaking() -> Callable[[], None]:
+    """The transformer with a leak, for which every operator is watched."""
+    train, kept = transformer(), []
+
+    def step() -> None:
+        train()
+        kept.append(torch.zeros(1024, device="cuda"))
+
+    return step
+
+
 def resnet() -> Callable[[], None]:
     from torchvision.models import resnet18  # type: ignore[import-untyped]
 
@@ -69,7 +80,7 @@ def decoding() -> Callable[[], None]:
 name, history, *counter = sys.argv[1:]
 if history != "none":
     torch.cuda.memory._record_memory_history(stacks=history, max_entries=100_000)
-step = {make.__name__: make for make in (transformer, resnet, decoding)}[name]()
+step = {make.__name__: make for make in (transformer, leaking, resnet, decoding)}[name]()
 count = ctypes.CDLL(counter[0]).count_instructions if counter else lambda _: None
 
 print(0, 0, 0, 0, flush=True)

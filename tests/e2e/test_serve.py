@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import pytest
 from support import ALARMS, PROGRAMS, PYTHON, ROOT, command, cuda_include, traced, vramtrace
 
 MiB = 1 << 20
@@ -67,3 +68,9 @@ def test_the_shim_alone_switches_the_backend(tmp_path):
     ]:
         done = vramtrace("run", "-o", tmp_path, "--", "env", *variables, *show, status=None)
         assert done.stdout == expected + "\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--serve"]], ids=["default", "serve"])
+def test_few_steps_of_a_healthy_run_have_their_operators_watched(tmp_path, flags):
+    run = traced(tmp_path, PYTHON, PROGRAMS / "watched_steps.py", flags=flags)
+    assert 0 < int(run.stdout) < 40

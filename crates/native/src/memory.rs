@@ -11,10 +11,47 @@ pub const WORD: usize = size_of::<usize>();
 const CACHED_PAGES: usize = 256;
 const LONGEST_NAME: usize = 256;
 
-pub struct Memory {
-    pid: libc::pid_t,
+/// How the kernel is asked.
+enum Access {
+    Call(libc::pid_t),
     /// For a sandbox, which may refuse `process_vm_readv` or kill the process for it.
-    file: Option<File>,
+    File(File),
+}
+
+impl Access {
+    fn call() -> Option<Self> {
+        (!is_filtered()).then(|| Self::Call(std::process::id() as libc::pid_t))
+    }
+
+    fn file() -> Option<Self> {
+        File::open("/proc/thread-self/mem").ok().map(Self::File)
+    }
+
+    fn read(&self, address: usize, bytes: &mut [u8]) -> bool {
+        match self {
+            Self::File(file) => file.read_exact_at(bytes, address as u64).is_ok(),
+            Self::Call(pid) => {
+                let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+                let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+                // SAFETY: the kernel writes only to `bytes`, and checks the other address.
+                unsafe { libc::process_vm_readv(*pid, &local, 1, &remote, 1, 0) == bytes.len() as isize }
+            }
+        }
+    }
+
+    fn word(&self, address: usize) -> Option<usize> {
+        let mut bytes = [0; WORD];
+        self.read(address, &mut bytes).then(|| usize::from_ne_bytes(bytes))
+    }
+}
+
+/// Reads a single word, for far less than a new [`Memory`] costs.
+pub fn read_word(address: usize) -> Option<usize> {
+    Access::call().and_then(|call| call.word(address)).or_else(|| Access::file()?.word(address))
+}
+
+pub struct Memory {
+    access: Access,
     /// For each place in the cache: the page's number, and whether it could be read.
     tags: Vec<(usize, bool)>,
     pages: Vec<u8>,
@@ -23,34 +60,16 @@ pub struct Memory {
 impl Memory {
     /// `None` if the kernel allows neither way of reading.
     pub fn new() -> Option<Self> {
-        let pid = std::process::id() as libc::pid_t;
-        let mut memory = Self {
-            pid,
-            file: None,
-            tags: vec![(0, false); CACHED_PAGES],
-            pages: vec![0; CACHED_PAGES * PAGE],
-        };
-        if is_filtered() || memory.word(memory.tags.as_ptr() as usize).is_none() {
-            memory.file = Some(File::open("/proc/thread-self/mem").ok()?);
-            memory.tags.fill((0, false));
-        }
-        Some(memory)
+        let tags = vec![(0, false); CACHED_PAGES];
+        let call = Access::call().filter(|call| call.word(tags.as_ptr() as usize).is_some());
+        Some(Self { access: call.or_else(Access::file)?, tags, pages: vec![0; CACHED_PAGES * PAGE] })
     }
 
     fn page(&mut self, number: usize) -> Option<&[u8]> {
         let place = number % CACHED_PAGES;
         let page = &mut self.pages[place * PAGE..][..PAGE];
         if self.tags[place].0 != number {
-            let is_read = match &self.file {
-                Some(file) => file.read_exact_at(page, (number * PAGE) as u64).is_ok(),
-                None => {
-                    let local = libc::iovec { iov_base: page.as_mut_ptr().cast(), iov_len: PAGE };
-                    let remote = libc::iovec { iov_base: (number * PAGE) as *mut _, iov_len: PAGE };
-                    // SAFETY: the kernel writes only to `page`, and checks the other address.
-                    unsafe { libc::process_vm_readv(self.pid, &local, 1, &remote, 1, 0) == PAGE as isize }
-                }
-            };
-            self.tags[place] = (number, is_read);
+            self.tags[place] = (number, self.access.read(number * PAGE, page));
         }
         self.tags[place].1.then_some(page)
     }

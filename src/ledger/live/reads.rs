@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use vramtrace_capture::{Block, ChainId, Lives, OriginId, Reads};
+use vramtrace_capture::{Block, ChainId, Kind, Lives, OriginId, Reads};
 
 use super::lives::Standing;
 use super::{Ledger, Writer};
@@ -221,7 +221,10 @@ impl Ledger {
     /// An origin has grown. Returns whether it seems to grow with a model's layers, and not with its steps.
     pub(super) fn suspect(&self, origin: OriginId, standing: Standing, has_risen_twice: bool) -> bool {
         let described = self.catalog.lock().origin_of(origin);
-        if described.space.kind.is_pages() && self.has_tensors.load(Relaxed) || described.backward.is_some() {
+        // Operators read the blocks inside pages, so pages are watched only if those blocks are not recorded.
+        let kind = described.space.kind;
+        let is_divided = kind == Kind::PoolPages || kind.is_pages() && self.has_tensors.load(Relaxed);
+        if is_divided || described.backward.is_some() {
             return true;
         }
         let is_bounded = lock(&self.watch).origins.get(&origin).is_some_and(|watched| watched.is_bounded);

@@ -12,11 +12,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use vramtrace::internal::ledger::Operand;
 use vramtrace::internal::options::Options;
 use vramtrace::internal::record;
+use vramtrace::internal::stack::python_layout;
 
 use super::classes::{Class, Classes};
 use super::graph;
 use super::real::Real;
-use crate::memory::{Memory, WORD, is_pointer};
+use crate::memory::{Memory, WORD, is_pointer, read_word};
 
 /// A `c10::IValue`.
 #[repr(C)]
@@ -233,23 +234,35 @@ fn python_slot(tensor: usize) -> Option<usize> {
 
 /// Whether a live tensor is an `nn.Parameter`. We do not hold the GIL, so its Python object is read with care.
 fn is_parameter(tensor: usize) -> bool {
-    /// Where a Python type names its base class.
-    const BASE: usize = 256;
+    /// Classes that have been met, each with its answer in the lowest bit. Most operators ask, so it must be quick.
+    static KNOWN: [AtomicUsize; 61] = [const { AtomicUsize::new(0) }; 61];
     let is_it = || {
         // SAFETY: the slot is within the tensor, which the running operator keeps alive.
-        let python = Some(unsafe { word(tensor, python_slot(tensor)?) } & !1).filter(|&it| it != 0)?;
-        let (layout, mut memory) = (vramtrace::internal::stack::python_layout()?, Memory::new()?);
-        let mut class = memory.at(python, layout.object_type)?;
-        for _ in 0..4 {
-            let name = memory.at(class, layout.type_name)?;
-            if memory.name(name) == b"Parameter" {
-                return Some(());
-            }
-            class = memory.at(class, BASE)?;
+        let python = Some(unsafe { word(tensor, python_slot(tensor)?) } & !1).filter(|&it| is_pointer(it))?;
+        let class = read_word(python + python_layout()?.object_type).filter(|&it| is_pointer(it))?;
+        let place = &KNOWN[class / WORD % KNOWN.len()];
+        let mut known = place.load(Relaxed);
+        if known & !1 != class {
+            known = class | usize::from(is_parameter_class(class)?);
+            place.store(known, Relaxed);
         }
-        None
+        Some(known & 1 == 1)
     };
-    is_it().is_some()
+    is_it().unwrap_or(false)
+}
+
+fn is_parameter_class(mut class: usize) -> Option<bool> {
+    /// Where a Python type names its base class.
+    const BASE: usize = 256;
+    let (layout, mut memory) = (python_layout()?, Memory::new()?);
+    for _ in 0..4 {
+        let Some(name) = memory.at(class, layout.type_name) else { break };
+        if memory.name(name) == b"Parameter" {
+            return Some(true);
+        }
+        class = memory.at(class, BASE)?;
+    }
+    Some(false)
 }
 
 /// # Safety
