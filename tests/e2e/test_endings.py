@@ -220,7 +220,8 @@ def test_a_program_that_is_stopped_gets_the_verdicts_of_one_that_ends(tmp_path, 
     piles = {it["sites"][0]["source"].split("# ")[-1]: it for it in process["findings"] if it["reason"]}
     verdicts = {name: it["verdict"] for name, it in piles.items()}
     assert verdicts == {"preloaded": "gathered", "appended": "leak", "copied": "leak"}, done.stderr
-    assert piles["copied"]["bytes_per_step"] == pytest.approx(2**16, rel=0.05)
+    # PyTorch leaves up to 1 MiB of a block unsplit, and counts that as allocated.
+    assert 2**16 <= piles["copied"]["bytes_per_step"] <= 2**16 + 2**20 / 80
     assert "every" not in re.findall(r"growing [\d.]+ KiB (\w+)", done.stderr)
     # Python frees everything after Ctrl-C, and the figures are from before that.
     assert process["devices"][0]["live_bytes"] >= (40 + 99) * 2**16, done.stderr
