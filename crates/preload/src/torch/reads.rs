@@ -11,12 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use vramtrace::internal::ledger::Operand;
 use vramtrace::internal::options::Options;
-use vramtrace::internal::record;
 use vramtrace::internal::stack::python_layout;
+use vramtrace::internal::{loader, record};
 
 use super::classes::{Class, Classes};
-use super::graph;
 use super::real::Real;
+use super::{callback_lock, graph};
 use crate::memory::{Memory, WORD, is_pointer, read_word};
 
 /// A `c10::IValue`.
@@ -70,7 +70,12 @@ pub fn watch(is_on: bool) -> bool {
     if !super::tensors::seen_on_any_device() && !super::forward::has_seen_nodes() && !Options::get().serve {
         return false;
     }
-    let Some(observer) = OBSERVER.get_or_init(register) else { return false };
+    // No thread waits for another to register, since after a fork that other thread may be gone.
+    static IS_ASKED: AtomicBool = AtomicBool::new(false);
+    if !IS_ASKED.swap(true, Relaxed) {
+        OBSERVER.get_or_init(register);
+    }
+    let Some(Some(observer)) = OBSERVER.get() else { return false };
     IS_ON.store(is_on, Relaxed);
     (if is_on { observer.enable } else { observer.disable })(observer.handle);
     true
@@ -88,8 +93,10 @@ fn register() -> Option<Observer> {
     let add = find(c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
     let name = find(c"_ZNK2at14RecordFunction4nameEv")?;
     let (enable, disable) = (find(c"_ZN2at16reenableCallbackEm")?, find(c"_ZN2at15disableCallbackEm")?);
+    let (remove, variables) = (find(c"_ZN2at14removeCallbackEm")?, callback_lock::variables_beside(add)?);
+    let start = start as *const () as usize;
     let callback = Callback {
-        start: start as *const () as usize,
+        start,
         end: ended,
         sampling_probability: 1.0,
         // Operators only, and not backward's nodes or the user's own ranges.
@@ -100,8 +107,16 @@ fn register() -> Option<Observer> {
     };
     // SAFETY: the mangled names spell out these signatures. A `RecordFunction` of the expected layout was just seen.
     unsafe {
+        let handle = loader::while_no_fork(|| {
+            let handle = transmute::<usize, extern "C-unwind" fn(Callback) -> u64>(add)(callback);
+            let found = callback_lock::find(variables, start);
+            if found.is_none() {
+                transmute::<usize, extern "C-unwind" fn(u64)>(remove)(handle);
+            }
+            found.map(|()| handle)
+        })?;
         Some(Observer {
-            handle: transmute::<usize, extern "C-unwind" fn(Callback) -> u64>(add)(callback),
+            handle,
             inputs,
             outputs,
             name: transmute::<usize, extern "C" fn(usize) -> *const c_char>(name),
