@@ -13,7 +13,12 @@ from . import workers as w
 from .results import Section
 from .workers import Contender, Timing
 
-MODELS = {"transformer": "Transformer", "leaking": "The same, leaking", "resnet": "ResNet-18", "decoding": "Llama, a token"}
+MODELS = {
+    "transformer": "Transformer",
+    "leaking": "The same, leaking",
+    "resnet": "ResNet-18",
+    "decoding": "Llama, a token",
+}
 WARM_UP, ROUNDS, STEPS = 40, 100, 3
 # Two processes of one program can differ in speed for their whole lives, so each way runs in several.
 PROCESSES = 3
