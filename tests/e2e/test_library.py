@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from support import ALARMS, PROGRAMS, example, line_of, report_of, traced, vramtrace
+from support import ALARMS, PROGRAMS, ROOT, example, line_of, report_of, traced, vramtrace
 
 OWNERS = PROGRAMS / "library/owners.rs"
 DEVICES = {"VRAMTRACE_SIM_DEVICES": "2", "RUST_BACKTRACE": "0"}
@@ -87,6 +87,18 @@ def test_a_dump_names_each_block_by_scope_label_and_hand_over(run, tmp_path, gua
     holders = [by_size[size]["holder"] for size in range(1, 8)]
     assert holders == ["weights", "epoch", "epoch/eval/logits", "cache", None, "later", None]
     assert by_size[4]["sites"][0]["line"] == line_of(OWNERS, "// handed over")
+
+
+def test_the_crate_may_be_built_from_another_folder_than_the_command(run, tmp_path):
+    def lines(capture):
+        (process,) = report_of(capture)["processes"]
+        return [[site["line"] for site in finding["sites"]] for finding in process["findings"]]
+
+    run("owners")
+    here, moved = tmp_path / "dumped.vramtrace", tmp_path / "moved.vramtrace"
+    # A path of the same length leaves the records whole.
+    moved.write_bytes(here.read_bytes().replace(bytes(ROOT), b"/".ljust(len(bytes(ROOT)), b"x")))
+    assert moved.read_bytes() != here.read_bytes() and lines(moved) == lines(here)
 
 
 def test_a_scope_that_must_release_says_what_it_did_not(run):

@@ -24,7 +24,7 @@ pub fn is_our_own(capture: &Capture, frame: &Frame) -> bool {
     module_of(capture, frame).is_some_and(|module| file_name(&module.path).starts_with("libvramtrace"))
         || frame.calls.last().is_some_and(|call| {
             NAMES.iter().any(|name| call.function.contains(name))
-                || call.file.as_deref().is_some_and(is_our_source)
+                || call.file.as_deref().is_some_and(|file| is_our_source(capture, file))
         }) && is_runtime(capture, frame)
 }
 
@@ -35,11 +35,12 @@ fn is_runtime(capture: &Capture, frame: &Frame) -> bool {
 }
 
 /// With only line tables, a function's name lacks its crate, and its file is all there is to go by.
-fn is_our_source(file: &str) -> bool {
+fn is_our_source(capture: &Capture, file: &str) -> bool {
     let is_fetched = ["/registry/src/", "/git/checkouts/"].iter().any(|folder| file.contains(folder));
-    let checkout = env!("CARGO_MANIFEST_DIR").trim_end_matches("crates/analysis");
-    file.strip_prefix(checkout)
-        .is_some_and(|rest| rest.starts_with("src/") || rest.starts_with("crates/burn/"))
+    // Captures before format 3 do not name the folder.
+    let this_checkout = env!("CARGO_MANIFEST_DIR").trim_end_matches("/crates/analysis");
+    file.strip_prefix(capture.process.crate_folder.as_deref().unwrap_or(this_checkout))
+        .is_some_and(|rest| rest.starts_with("/src/") || rest.starts_with("/crates/burn/"))
         || file.contains("/vramtrace/src/allocator/")
         || is_fetched && file.contains("/vramtrace-")
 }
@@ -79,6 +80,7 @@ pub fn standing(capture: &Capture, frame: &Frame, call: Option<&Call>) -> Standi
         Place::Python { .. } => {
             python_standing(&with_slashes(file.unwrap_or_default()), &capture.process.user_packages)
         }
+        _ if file.is_some_and(|file| is_our_source(capture, file)) => Standing::Runtime,
         _ => native_standing(module_of(capture, frame), call.map_or("", |call| &call.function), file),
     }
 }
@@ -135,7 +137,6 @@ fn native_standing(module: Option<&Module>, function: &str, file: Option<&str>) 
         || function == "_start"
         || filed(frames::RUNTIME_FILES)
         || is_package && filed(&["/cudarc-"])
-        || file.is_some_and(is_our_source)
     {
         return Standing::Runtime;
     }
@@ -170,12 +171,17 @@ mod tests {
 
     #[test]
     fn our_frames_are_known_by_their_file_when_their_names_are_bare() {
-        let capture = Capture::new(Default::default());
+        let mut capture = Capture::new(Default::default());
+        capture.process.crate_folder = Some("/home/u/vendor/tracer".into());
         let is_ours = |file: &str| {
             let call = Call { function: "serve".into(), file: Some(file.into()), ..Call::default() };
             is_our_own(&capture, &Frame { place: Place::Named, calls: vec![call] })
         };
         assert!(is_ours("/home/u/.cargo/git/checkouts/vramtrace-1a2b/3c4d/src/intercept/hooks/mod.rs"));
+        assert!(is_ours("/home/u/vendor/tracer/src/intercept/hooks/mod.rs"));
+        assert!(is_ours("/home/u/vendor/tracer/crates/burn/src/allocator.rs"));
+        assert!(!is_ours("/home/u/vendor/tracer/examples/train.rs"));
+        assert!(!is_ours("/home/u/vendor/tracer-demo/src/main.rs"));
         assert!(!is_ours("/home/u/vramtrace-demo/src/main.rs"));
     }
 

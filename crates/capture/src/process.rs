@@ -59,6 +59,8 @@ pub struct Process {
     pub user_packages: Vec<String>,
     /// The status that it passed to `exit`, or `_exit`.
     pub exit_status: Option<i32>,
+    /// The folder from which the program compiled the vramtrace crate, if it links it.
+    pub crate_folder: Option<String>,
 }
 
 /// What was left out at the ledger's limits.

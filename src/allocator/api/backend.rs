@@ -43,6 +43,10 @@ impl Period {
 }
 
 linked! {
+    fn introduce(crate_folder: String) -> () {
+        record::set_crate_folder(&crate_folder);
+    }
+
     fn owner(path: String) -> OwnerId {
         recorded(|entry| entry.owner(&path)).unwrap_or_default()
     }

@@ -15,7 +15,7 @@ use crate::cuda::loader;
 use crate::stderr::say;
 
 /// Raise the last number with any change to a linked function or to a type that one passes.
-const RELEASE: &[u8] = concat!(env!("CARGO_PKG_VERSION"), " link 3\0").as_bytes();
+const RELEASE: &[u8] = concat!(env!("CARGO_PKG_VERSION"), " link 4\0").as_bytes();
 
 pub type Reply = unsafe extern "C" fn(receiver: *mut c_void, bytes: *const u8, length: usize);
 type Call = unsafe extern "C" fn(request: *const u8, length: usize, reply: Reply, receiver: *mut c_void);
@@ -72,10 +72,13 @@ pub(super) fn shim() -> Option<Shim> {
     }
     *SHIM.get_or_init(|| {
         // SAFETY: RTLD_DEFAULT is a handle, and the shim defines the name with the signature of `serve_link`.
-        unsafe {
+        let shim = unsafe {
             let address = loader::symbol(libc::RTLD_DEFAULT, c"vramtrace_library_v1")?;
-            Some(Shim(std::mem::transmute::<usize, Call>(address)))
-        }
+            Shim(std::mem::transmute::<usize, Call>(address))
+        };
+        // This copy's frames will be in the shim's stacks, where they must not be taken for the user's.
+        shim.call::<()>("introduce", &(env!("CARGO_MANIFEST_DIR"),));
+        Some(shim)
     })
 }
 

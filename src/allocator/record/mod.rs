@@ -20,7 +20,7 @@ pub use entry::Entry;
 pub use exit::leaving;
 pub use framework::{Framework, catch_up, set_framework, takes_framework_pages};
 pub use observers::{on_gauges, on_walk_due, on_watch};
-pub use recording::{arrive, is_recording, set_fact, set_simulated, warn};
+pub use recording::{arrive, is_recording, set_crate_folder, set_fact, set_simulated, warn};
 pub use thread::{ThisThread, adopt_thread, enter, enter_if_recording, is_inside};
 
 pub use crate::ledger::Ticket;

@@ -25,6 +25,7 @@ pub(super) static SETUP: Mutex<Setup> = Mutex::new(Setup {
     simulated: false,
     facts: BTreeMap::new(),
     warnings: Vec::new(),
+    crate_folder: None,
     catalog: None,
 });
 
@@ -36,6 +37,7 @@ pub(super) struct Setup {
     simulated: bool,
     facts: BTreeMap<String, String>,
     warnings: Vec<String>,
+    crate_folder: Option<String>,
     pub catalog: Option<Arc<SharedCatalog>>,
 }
 
@@ -44,6 +46,8 @@ impl Setup {
         (process.way, process.simulated) = (self.way, self.simulated);
         process.facts.extend(self.facts.clone());
         process.warnings.clone_from(&self.warnings);
+        let own = || (self.way != AttachMode::Shim).then(|| env!("CARGO_MANIFEST_DIR").to_owned());
+        process.crate_folder = self.crate_folder.clone().or_else(own);
     }
 }
 
@@ -84,9 +88,13 @@ pub fn arrive(way: AttachMode) {
     update(|setup| setup.way = setup.way.max(way));
 }
 
-/// This and the next two may be called before recording starts, and do not start it.
+/// This and the next three may be called before recording starts, and do not start it.
 pub fn set_simulated() {
     update(|setup| setup.simulated = true);
+}
+
+pub fn set_crate_folder(folder: &str) {
+    update(|setup| setup.crate_folder = Some(folder.to_owned()));
 }
 
 pub fn set_fact(name: &str, value: &str) {
