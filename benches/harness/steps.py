@@ -70,7 +70,8 @@ def time_added() -> Section:
     return section
 
 
-def instructions(contender: Contender, steps: int = 10) -> float:
+def instructions(contender: Contender, steps: int = 11) -> float:
+    """Counts the median step, since callgrind is so slow that work on a timer would swell the mean."""
     with w.scratch() as folder:
         callgrind = [
             "valgrind",
@@ -80,9 +81,12 @@ def instructions(contender: Contender, steps: int = 10) -> float:
         ]
         with w.started(replace(contender, command=[*callgrind, *contender.command])) as worker:
             worker.run(WARM_UP)
-            worker.run(steps)
+            for _ in range(steps):
+                worker.run(1)
         dumps = "".join(path.read_text(errors="replace") for path in folder.iterdir())
-    return sum(map(int, re.findall(r"^totals: (\d+)", dumps, re.MULTILINE))) / steps
+    # The other dumps are of the warm-up and the exit, when nothing is counted.
+    totals = sorted(map(int, re.findall(r"^totals: (\d+)", dumps, re.MULTILINE)))
+    return statistics.median(totals[-steps:])
 
 
 def instructions_added() -> Section:
